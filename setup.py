@@ -1,0 +1,43 @@
+"""Builds one abi3 extension per Cython module in tidl/_core."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CORE = Path("tidl/_core")
+MICRO = CORE / "micro"
+# Fused multiply-adds would round differently from NumPy, and from CPU to CPU.
+FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-pthread"]
+
+
+def extension(source: Path) -> Extension:
+    holds_tiles = source.stem == "isa"
+    return Extension(
+        f"tidl._core.{source.stem}",
+        [str(path) for path in (source, *(sorted(MICRO.glob("*.c")) if holds_tiles else ()))],
+        depends=[str(path) for path in MICRO.glob("*.h" if holds_tiles else "tiles.h")],
+        include_dirs=[str(MICRO), "tidl/include"],
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        py_limited_api=True,
+        extra_compile_args=FLAGS,
+        extra_link_args=["-pthread"],
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(CORE.glob("*.pyx"))],
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+            "auto_pickle": False,
+            "binding": False,
+        },
+    ),
+    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": os.cpu_count()}},
+)

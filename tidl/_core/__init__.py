@@ -1,0 +1,1 @@
+"""Native kernels, buffers and threads. Nothing here imports the rest of tidl."""

@@ -1,0 +1,1 @@
+"""Turns a network into a plan: options, placement, CpuRef, CpuAcc and user-defined layers."""

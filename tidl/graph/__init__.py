@@ -1,0 +1,1 @@
+"""The network, its operations and their arithmetic. Nothing here knows a file or a device."""

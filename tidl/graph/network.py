@@ -1,0 +1,161 @@
+"""The graph: layers in running order, joined by named tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from tidl.graph.board import Board
+from tidl.graph.calibration import Calibration
+from tidl.graph.errors import TidlError, require
+from tidl.graph.limits import MAX_LAYERS
+from tidl.graph.ops import Operation
+from tidl.graph.recipe import Preprocessing
+from tidl.graph.tensor import Array, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    name: str
+    op: Operation
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    index: int | None = None
+    """Its record in `Network.board`. One record can give several layers."""
+
+    @property
+    def kind(self) -> str:
+        return self.op.kind
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """An immutable model, checked when it is made. Tensors keep the model's own axis order."""
+
+    tensors: Mapping[str, Tensor]
+    layers: tuple[Layer, ...]
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    """Stored values of the tensors that are neither inputs nor computed."""
+    labels: tuple[str, ...] = ()
+    preprocessing: Preprocessing | None = None
+    calibration: Calibration | None = None
+    board: Board | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            len(self.layers) <= MAX_LAYERS,
+            f"the network has {len(self.layers):,} layers; the limit is {MAX_LAYERS:,}",
+        )
+        require(bool(self.input_names), "the network has no inputs")
+        require(bool(self.output_names), "the network has no outputs")
+        self._check_wiring()
+        for name, value in self.constants.items():
+            tensor = self.tensors[name]
+            require(
+                (value.shape, value.dtype) == (tensor.shape, tensor.dtype),
+                f"constant {name!r} is {value.dtype} {value.shape}, "
+                f"but its tensor is {tensor.dtype} {tensor.shape}",
+            )
+        for layer in self.layers:
+            try:
+                layer.op.check(self.inputs_of(layer), self.outputs_of(layer))
+            except TidlError as error:
+                raise TidlError(f"layer {layer.name!r} ({layer.kind}): {error}") from None
+
+    def _check_wiring(self) -> None:
+        known: set[str] = set()
+        layer_names: set[str] = set()
+
+        def define(names: Iterable[str]) -> None:
+            for name in names:
+                tensor = self.tensors.get(name)
+                require(tensor is not None and tensor.name == name, f"no tensor is named {name!r}")
+                require(name not in known, f"tensor {name!r} has two sources")
+                known.add(name)
+
+        define((*self.input_names, *self.constants))
+        for layer in self.layers:
+            require(layer.name not in layer_names, f"two layers are named {layer.name!r}")
+            layer_names.add(layer.name)
+            for name in layer.inputs:
+                require(name in known, f"layer {layer.name!r} reads {name!r} before it is computed")
+            define(layer.outputs)
+        for name in self.output_names:
+            require(name in known, f"no layer computes the output {name!r}")
+
+    def __repr__(self) -> str:
+        sides = (
+            ", ".join(f"{tensor.name}: {tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
+            for tensors in (self.inputs, self.outputs)
+        )
+        return f"<Network of {len(self.layers)} layers: {' -> '.join(sides)}>"
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tuple(self.tensors[name] for name in self.input_names)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(self.tensors[name] for name in self.output_names)
+
+    def inputs_of(self, layer: Layer) -> list[Tensor]:
+        return [self.tensors[name] for name in layer.inputs]
+
+    def outputs_of(self, layer: Layer) -> list[Tensor]:
+        return [self.tensors[name] for name in layer.outputs]
+
+    @cached_property
+    def producers(self) -> Mapping[str, Layer]:
+        return {name: layer for layer in self.layers for name in layer.outputs}
+
+    @cached_property
+    def consumers(self) -> Mapping[str, Sequence[Layer]]:
+        """For every tensor, the layers that read it, each once."""
+        readers: dict[str, list[Layer]] = {name: [] for name in self.tensors}
+        for layer in self.layers:
+            for name in dict.fromkeys(layer.inputs):
+                readers[name].append(layer)
+        return readers
+
+    def only_consumer(self, name: str) -> Layer | None:
+        """The one layer that reads a tensor which is not also an output."""
+        readers = self.consumers[name]
+        return readers[0] if len(readers) == 1 and name not in self.output_names else None
+
+    def rebuilt(
+        self,
+        layers: Iterable[Layer],
+        tensors: Iterable[Tensor] = (),
+        constants: Mapping[str, Array] | None = None,
+        *,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> Network:
+        """A copy with these layers, and these tensors added or replaced. Unused tensors go."""
+        layers = tuple(layers)
+        inputs = self.input_names if input_names is None else tuple(input_names)
+        outputs = self.output_names if output_names is None else tuple(output_names)
+        used = {*inputs, *outputs}.union(*(layer.inputs + layer.outputs for layer in layers))
+        all_tensors = {**self.tensors, **{tensor.name: tensor for tensor in tensors}}
+        all_constants = {**self.constants, **(constants or {})}
+        return replace(
+            self,
+            layers=layers,
+            input_names=inputs,
+            output_names=outputs,
+            tensors={name: tensor for name, tensor in all_tensors.items() if name in used},
+            constants={name: value for name, value in all_constants.items() if name in used},
+        )
+
+
+def unused_name(wanted: str, taken: set[str]) -> str:
+    """`wanted`, or else it with a number. The name is added to `taken`."""
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    taken.add(name)
+    return name

@@ -1,0 +1,60 @@
+"""The operations that a layer can hold, each with its reference arithmetic in NumPy."""
+
+from tidl.graph.ops.base import OPERATIONS, Operation
+from tidl.graph.ops.elementwise import Elementwise, Select
+from tidl.graph.ops.linear import Convolution, Dense, MatrixProduct, Weighted, narrow_weights
+from tidl.graph.ops.movement import (
+    Broadcast,
+    Concat,
+    Gather,
+    GatherND,
+    Movement,
+    Pad,
+    Reshape,
+    Slice,
+    Split,
+    Transpose,
+)
+from tidl.graph.ops.pointwise import Cast, Pointwise
+from tidl.graph.ops.pooling import AveragePool, Averaging, MaxPool, Pool
+from tidl.graph.ops.reduction import ArgMax, Reduce, Softmax, TopK
+from tidl.graph.ops.resize import Blending, Resize, Samples
+from tidl.graph.ops.user import UserDefined
+from tidl.graph.ops.window import Window
+
+__all__ = [
+    "OPERATIONS",
+    "ArgMax",
+    "AveragePool",
+    "Averaging",
+    "Blending",
+    "Broadcast",
+    "Cast",
+    "Concat",
+    "Convolution",
+    "Dense",
+    "Elementwise",
+    "Gather",
+    "GatherND",
+    "MatrixProduct",
+    "MaxPool",
+    "Movement",
+    "Operation",
+    "Pad",
+    "Pointwise",
+    "Pool",
+    "Reduce",
+    "Reshape",
+    "Resize",
+    "Samples",
+    "Select",
+    "Slice",
+    "Softmax",
+    "Split",
+    "TopK",
+    "Transpose",
+    "UserDefined",
+    "Weighted",
+    "Window",
+    "narrow_weights",
+]

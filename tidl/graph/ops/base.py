@@ -1,0 +1,103 @@
+"""What every operation provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from tidl.graph.errors import require
+from tidl.graph.tensor import Array, Tensor
+
+Arrays = Sequence[Array]
+Tensors = Sequence[Tensor]
+
+OPERATIONS: dict[str, type[Operation]] = {}
+"""Every operation by its `kind`, which is also its name in a saved file."""
+
+
+@dataclass(frozen=True, eq=False)
+class Operation(ABC):
+    """A computation and its parameters. `compute` is the definition that CpuAcc must match.
+
+    Fields hold only numbers, strings, bytes, enums, arrays, tuples and dataclasses of those,
+    so that any operation can be saved.
+    """
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            OPERATIONS[cls.kind] = cls
+
+    @abstractmethod
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        """Raise TidlError unless the tensors fit. Native kernels rely on this for their bounds."""
+
+    @abstractmethod
+    def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        """Map stored input values to stored output values, leaving the inputs untouched."""
+
+    def accumulate(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Array | None:
+        """The int64 accumulators after the activation, if there is an output stage."""
+        return None
+
+    def macs(self, inputs: Tensors, outputs: Tensors) -> int:
+        return 0
+
+
+def real_values(values: Arrays, inputs: Tensors) -> list[Array]:
+    """Dequantize. Floats widen to float64, so that results do not depend on the CPU's libraries."""
+    real = (tensor.dequantize(value) for value, tensor in zip(values, inputs, strict=True))
+    return [value.astype(np.float64) if value.dtype.kind == "f" else value for value in real]
+
+
+def steps_from_zero(value: Array, tensor: Tensor) -> Array:
+    return np.asarray(value.astype(np.int64) - tensor.zero_point)
+
+
+def require_counts(inputs: Tensors, outputs: Tensors, wanted: int, given: int = 1) -> None:
+    require(
+        (len(inputs), len(outputs)) == (wanted, given),
+        f"has {len(inputs)} inputs and {len(outputs)} outputs, but needs {wanted} and {given}",
+    )
+
+
+def require_shape(tensor: Tensor, shape: Sequence[int]) -> None:
+    require(
+        tensor.shape == tuple(shape),
+        f"tensor {tensor.name!r} has shape {tensor.shape}, but must have {tuple(shape)}",
+    )
+
+
+def require_axis(axis: int, tensor: Tensor) -> None:
+    require(0 <= axis < len(tensor.shape), f"axis {axis} is outside shape {tensor.shape}")
+
+
+def require_same_type(source: Tensor, target: Tensor) -> None:
+    require(
+        source.dtype == target.dtype,
+        f"tensor {target.name!r} is {target.dtype}, but must be {source.dtype} as its input is",
+    )
+
+
+def require_choice(value: str, choices: Sequence[str]) -> None:
+    require(value in choices, f"{value!r} is not one of {', '.join(choices)}")
+
+
+def require_table(table: Array, inputs: Tensors, output: Tensor) -> None:
+    require(
+        all(tensor.is_byte for tensor in (*inputs, output))
+        and table.shape == (256,) * len(inputs)
+        and table.dtype == output.dtype,
+        f"a table maps bytes to bytes, with 256 {output.dtype} entries along each input's axis",
+    )
+
+
+def look_up(table: Array, values: Arrays, inputs: Tensors) -> Array:
+    """Index a table whose entries follow `Tensor.every_value`."""
+    pairs = zip(values, inputs, strict=True)
+    return np.asarray(table[tuple(v.astype(np.intp) - tensor.limits[0] for v, tensor in pairs)])

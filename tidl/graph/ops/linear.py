@@ -1,0 +1,223 @@
+"""Operations with weights: convolution, dense and matrix product."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidl.graph.errors import TidlError, require
+from tidl.graph.fixed_point import OutputStage
+from tidl.graph.limits import MAX_TENSOR_ELEMENTS
+from tidl.graph.ops.base import (
+    Arrays,
+    Operation,
+    Tensors,
+    real_values,
+    require_counts,
+    require_shape,
+)
+from tidl.graph.ops.window import Pair, Window, from_planar, image_shape, to_planar
+from tidl.graph.tensor import Array, Tensor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Weighted(Operation):
+    """Sums of products, plus a bias per output channel.
+
+    With a stage, `acc = sum((x - zero_point) * weight) + bias`. The weights are then int8 or int16
+    with their own zero point already subtracted. Without one, weights and bias are float32.
+    """
+
+    weights: Array
+    bias: Array
+    stage: OutputStage | None = None
+
+    @property
+    def channel_axis(self) -> int:
+        return -1
+
+    @abstractmethod
+    def products(self, value: Array, output: Tensor) -> Array:
+        """The sums without the bias, in float64, which holds any integer layer's exactly."""
+
+    def _check_numbers(self, source: Tensor, output: Tensor) -> None:
+        channels = len(self.weights)
+        require(self.bias.shape == (channels,), f"needs {channels} biases, not {self.bias.shape}")
+        if self.stage is None:
+            require(
+                self.weights.dtype == self.bias.dtype == np.float32,
+                "weights and bias must be float32 where there is no output stage",
+            )
+            return
+        require(source.is_byte, f"integer weights need an int8 or uint8 input, not {source.dtype}")
+        require(self.weights.dtype in (np.int8, np.int16), "integer weights are int8 or int16")
+        require(
+            self.bias.dtype.kind == "i" and float(np.abs(self.bias * 1.0).max()) < 2**60,
+            "integer weights need an integer bias that fits 60 bits",
+        )
+        self.stage.check(channels, output)
+
+    def _biased(self, sums: Array) -> Array:
+        shape = (-1, 1, 1) if self.channel_axis == 1 else (-1,)
+        return np.asarray(sums + self.bias.reshape(shape))
+
+    def _accumulators(self, value: Array, source: Tensor, output: Tensor) -> Array:
+        sums = self.products(value.astype(np.float64) - source.zero_point, output)
+        return self._biased(sums.astype(np.int64))
+
+    def accumulate(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Array | None:
+        if self.stage is None:
+            return None
+        accumulators = self._accumulators(values[0], inputs[0], outputs[0])
+        return self.stage.activate(accumulators, self.channel_axis).reshape(outputs[0].shape)
+
+    def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        (output,) = outputs
+        if self.stage is None:
+            real = real_values(values, inputs)[0].astype(np.float64, copy=False)
+            result = output.quantize(self._biased(self.products(real, output)))
+        else:
+            accumulators = self._accumulators(values[0], inputs[0], output)
+            result = self.stage.apply(accumulators, output, self.channel_axis)
+        return [result.reshape(output.shape)]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Convolution(Weighted):
+    """Weights are (output channels, input channels per group, height, width), transposed or not.
+
+    Transposed, input y adds to output `y * stride + tap * dilation - pad`. The output tensor then
+    sets the size, and the bottom and right pads are unused.
+    """
+
+    kind = "convolution"
+    window: Window
+    groups: int = 1
+    channels_last: bool = False
+    transposed: bool = False
+
+    @property
+    def channel_axis(self) -> int:
+        return -1 if self.channels_last else 1
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        require_counts(inputs, outputs, 1)
+        source = image_shape(inputs[0], self.channels_last)
+        target = image_shape(outputs[0], self.channels_last)
+        self.window.check(source)
+        require(
+            self.groups >= 1 and source[1] % self.groups == target[1] % self.groups == 0,
+            f"{self.groups} groups do not divide {source[1]} input and {target[1]} output channels",
+        )
+        wanted = (target[1], source[1] // self.groups, *self.window.kernel)
+        require(self.weights.shape == wanted, f"needs weights {wanted}, not {self.weights.shape}")
+        size = target[2:] if self.transposed else self.window.output_size(*source[2:])
+        require(
+            (target[0], *target[2:]) == (source[0], *size),
+            f"gives {source[0]} images of {size[0]}x{size[1]}, but its output is {outputs[0].shape}",
+        )
+        if self.transposed:
+            height, width = self._canvas_size(source[2:], target[2:])
+            require(
+                target[0] * target[1] * height * width <= 2 * MAX_TENSOR_ELEMENTS,
+                f"{self.window} spreads its input past {2 * MAX_TENSOR_ELEMENTS:,} elements",
+            )
+        self._check_numbers(inputs[0], outputs[0])
+
+    def macs(self, inputs: Tensors, outputs: Tensors) -> int:
+        visited = inputs[0] if self.transposed else outputs[0]
+        batch, _, height, width = image_shape(visited, self.channels_last)
+        return batch * height * width * self.weights.size
+
+    def products(self, value: Array, output: Tensor) -> Array:
+        image = to_planar(value, self.channels_last)
+        shape = image_shape(output, self.channels_last)
+        sums = self._scatter(image, shape) if self.transposed else self._gather(image, shape)
+        return from_planar(sums, self.channels_last)
+
+    def _gather(self, image: Array, shape: tuple[int, int, int, int]) -> Array:
+        sums = np.zeros(shape)
+        for tap, seen in self.window.taps(image, shape[2:], 0):
+            sums += self._mix_channels(seen, tap)
+        return sums
+
+    def _scatter(self, image: Array, shape: tuple[int, int, int, int]) -> Array:
+        size = (image.shape[2], image.shape[3])
+        canvas = np.zeros((*shape[:2], *self._canvas_size(size, shape[2:])))
+        for tap, rows, columns in self.window.slices(size):
+            canvas[:, :, rows, columns] += self._mix_channels(image, tap)
+        top, left = self.window.pads[:2]
+        return canvas[:, :, top : top + shape[2], left : left + shape[3]]
+
+    def _canvas_size(self, source: Pair, target: Pair) -> Pair:
+        height, width = (
+            max(self.window.reach(axis, source[axis]), self.window.pads[axis] + target[axis])
+            for axis in (0, 1)
+        )
+        return height, width
+
+    def _mix_channels(self, image: Array, tap: Pair) -> Array:
+        batch, _, height, width = image.shape
+        weights = self.weights[:, :, tap[0], tap[1]].astype(np.float64)
+        weights = weights.reshape(self.groups, -1, weights.shape[1])
+        pixels = image.reshape(batch, self.groups, -1, height * width)
+        mixed = weights * pixels if weights.shape[2] == 1 else weights @ pixels
+        return np.asarray(mixed.reshape(batch, -1, height, width))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dense(Weighted):
+    """Weights are (outputs, inputs). Both tensors are read as rows, whatever their shapes."""
+
+    kind = "dense"
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        require_counts(inputs, outputs, 1)
+        require(self.weights.ndim == 2 and self.weights.size > 0, "weights must be a matrix")
+        channels, depth = self.weights.shape
+        require(
+            inputs[0].size % depth == 0 and outputs[0].size == inputs[0].size // depth * channels,
+            f"maps {depth} values to {channels}, not {inputs[0].shape} to {outputs[0].shape}",
+        )
+        self._check_numbers(inputs[0], outputs[0])
+
+    def macs(self, inputs: Tensors, outputs: Tensors) -> int:
+        return inputs[0].size * len(self.weights)
+
+    def products(self, value: Array, output: Tensor) -> Array:
+        rows = value.reshape(-1, self.weights.shape[1])
+        return np.asarray(rows @ self.weights.T.astype(np.float64))
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixProduct(Operation):
+    """NumPy's matmul of two tensors' real values, each with at least two axes."""
+
+    kind = "matrix_product"
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        require_counts(inputs, outputs, 2)
+        left, right = (tensor.shape for tensor in inputs)
+        problem = f"cannot multiply matrices {left} and {right}"
+        require(min(len(left), len(right)) >= 2 and left[-1] == right[-2], problem)
+        try:
+            batch = np.broadcast_shapes(left[:-2], right[:-2])
+        except ValueError:
+            raise TidlError(problem) from None
+        require_shape(outputs[0], (*batch, left[-2], right[-1]))
+
+    def macs(self, inputs: Tensors, outputs: Tensors) -> int:
+        return outputs[0].size * inputs[0].shape[-1]
+
+    def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        left, right = real_values(values, inputs)
+        return [outputs[0].quantize(left @ right)]
+
+
+def narrow_weights(weights: Array) -> Array:
+    """Integer weights in the smaller of int8 and int16 that holds them."""
+    low, high = int(weights.min()), int(weights.max())
+    require(low >= -(2**15) and high < 2**15, f"weights span {low}..{high}; they must fit 16 bits")
+    return weights.astype(np.int8 if low >= -128 and high <= 127 else np.int16, copy=False)

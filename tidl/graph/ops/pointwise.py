@@ -1,0 +1,123 @@
+"""Functions of one value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tidl.graph.errors import require
+from tidl.graph.ops.base import (
+    Arrays,
+    Operation,
+    Tensors,
+    look_up,
+    real_values,
+    require_choice,
+    require_counts,
+    require_shape,
+    require_table,
+)
+from tidl.graph.tensor import Array, Tensor
+
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+
+def _sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+def _gelu_tanh(x: Array) -> Any:
+    return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+
+# Name -> the number of parameters, and the function.
+FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
+    "identity": (0, lambda x: x),
+    "abs": (0, np.abs),
+    "ceil": (0, np.ceil),
+    "clip": (2, lambda x, low, high: np.minimum(np.maximum(x, low), high)),
+    "cos": (0, np.cos),
+    "elu": (1, lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x)),
+    "erf": (0, _erf),
+    "exp": (0, np.exp),
+    "floor": (0, np.floor),
+    "gelu": (0, lambda x: x / 2 * (1 + _erf(x / math.sqrt(2)))),
+    "gelu_tanh": (0, _gelu_tanh),
+    "hard_sigmoid": (2, lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1)),
+    "hard_swish": (0, lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
+    "leaky_relu": (1, lambda x, alpha: np.where(x < 0, alpha * x, x)),
+    "log": (0, np.log),
+    "mish": (0, lambda x: x * np.tanh(np.logaddexp(0, x))),
+    "negate": (0, np.negative),
+    "not": (0, np.logical_not),
+    "reciprocal": (0, lambda x: 1 / x),
+    "relu": (0, lambda x: np.maximum(x, 0)),
+    "round": (0, np.rint),
+    "rsqrt": (0, lambda x: 1 / np.sqrt(x)),
+    "selu": (2, lambda x, alpha, gamma: gamma * np.where(x <= 0, alpha * np.expm1(x), x)),
+    "sigmoid": (0, _sigmoid),
+    "sign": (0, np.sign),
+    "silu": (0, lambda x: x * _sigmoid(x)),
+    "sin": (0, np.sin),
+    "softplus": (0, lambda x: np.logaddexp(0, x)),
+    "softsign": (0, lambda x: x / (1 + np.abs(x))),
+    "sqrt": (0, np.sqrt),
+    "square": (0, np.square),
+    "tanh": (0, np.tanh),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Pointwise(Operation):
+    """Dequantize, apply a function, quantize. So "identity" converts between scales and types.
+
+    A table, where there is one, gives the result; `function` is then only a label.
+    """
+
+    kind = "pointwise"
+    function: str
+    parameters: tuple[float, ...] = ()
+    table: Array | None = None
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        require_counts(inputs, outputs, 1)
+        require_shape(outputs[0], inputs[0].shape)
+        if self.table is not None:
+            require_table(self.table, inputs, outputs[0])
+            return
+        require_choice(self.function, list(FUNCTIONS))
+        count = FUNCTIONS[self.function][0]
+        require(len(self.parameters) == count, f"{self.function} takes {count} parameters")
+        require(
+            inputs[0].dtype != np.bool_ or self.function in ("identity", "not"),
+            f"{self.function} takes numbers, not booleans",
+        )
+
+    def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        if self.table is not None:
+            return [look_up(self.table, values, inputs)]
+        function = FUNCTIONS[self.function][1]
+        return [outputs[0].quantize(function(*real_values(values, inputs), *self.parameters))]
+
+    def tabulate(self, source: Tensor, output: Tensor) -> Array:
+        """The result for each stored value of a byte input."""
+        with np.errstate(all="ignore"):
+            return self.compute([source.every_value()], [source], [output])[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Operation):
+    """Stored values in another type, as C converts them. Scales play no part."""
+
+    kind = "cast"
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        require_counts(inputs, outputs, 1)
+        require_shape(outputs[0], inputs[0].shape)
+
+    def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        return [values[0].astype(outputs[0].dtype)]

@@ -1,0 +1,192 @@
+"""Operations along whole axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tidl.graph.errors import require
+from tidl.graph.fixed_point import OutputStage
+from tidl.graph.ops.base import (
+    Arrays,
+    Operation,
+    Tensors,
+    real_values,
+    require_axis,
+    require_choice,
+    require_counts,
+    require_shape,
+    steps_from_zero,
+)
+from tidl.graph.tensor import Array, Tensor
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "maximum": np.max,
+    "mean": np.mean,
+    "minimum": np.min,
+    "product": np.prod,
+    "sum": np.sum,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Operation):
+    """Reduces real values. The output may have any shape of the right size.
+
+    With a stage, the accumulator is `gain * sum(x - zero_point)`, for a mean too.
+    """
+
+    kind = "reduce"
+    function: str
+    axes: tuple[int, ...]
+    gain: int = 1
+    stage: OutputStage | None = None
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        require_counts(inputs, outputs, 1)
+        require_choice(self.function, list(FUNCTIONS))
+        _require_reduced(inputs[0], outputs[0], self.axes)
+        if self.stage is not None:
+            require_choice(self.function, ("mean", "sum"))
+            require(inputs[0].is_byte, "an output stage needs a byte input")
+            require(0 < self.gain < 2**20, f"the gain {self.gain} must be from 1 to 2**20")
+            self.stage.check(1, outputs[0])
+
+    def count(self, source: Tensor) -> int:
+        return math.prod(source.shape[axis] for axis in self.axes)
+
+    def _accumulators(self, value: Array, source: Tensor) -> Array:
+        return np.ravel(steps_from_zero(value, source).sum(self.axes) * self.gain)
+
+    def accumulate(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Array | None:
+        if self.stage is None:
+            return None
+        return self.stage.activate(self._accumulators(values[0], inputs[0]), -1)
+
+    def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        (output,) = outputs
+        if self.stage is not None:
+            result = self.stage.apply(self._accumulators(values[0], inputs[0]), output)
+        else:
+            real = real_values(values, inputs)[0]
+            result = output.quantize(FUNCTIONS[self.function](real, axis=self.axes))
+        return [result.reshape(output.shape)]
+
+
+@dataclass(frozen=True, eq=False)
+class ArgMax(Operation):
+    """The index of the extreme along an axis. The output may have any shape of the right size."""
+
+    kind = "argmax"
+    axis: int
+    smallest: bool = False
+    last_on_ties: bool = False
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        require_counts(inputs, outputs, 1)
+        _require_reduced(inputs[0], outputs[0], (self.axis,))
+        count, dtype = inputs[0].shape[self.axis], outputs[0].dtype
+        require(
+            dtype.kind in "iu" and count - 1 <= np.iinfo(dtype).max,
+            f"{dtype} cannot hold an index among {count}",
+        )
+
+    def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        value = np.flip(values[0], self.axis) if self.last_on_ties else values[0]
+        index = np.asarray(value.argmin(self.axis) if self.smallest else value.argmax(self.axis))
+        if self.last_on_ties:
+            index = np.asarray(value.shape[self.axis] - 1 - index)
+        return [index.astype(outputs[0].dtype).reshape(outputs[0].shape)]
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Operation):
+    """Softmax of `beta * x` over adjacent axes taken together, or its logarithm."""
+
+    kind = "softmax"
+    axes: tuple[int, ...]
+    beta: float = 1.0
+    logarithm: bool = False
+    round_down: bool = False
+    """Byte outputs are floored, not rounded to the nearest."""
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        require_counts(inputs, outputs, 1)
+        require(
+            len(self.axes) > 0
+            and self.axes == tuple(range(self.axes[0], self.axes[0] + len(self.axes))),
+            f"axes {self.axes} must be adjacent and rising",
+        )
+        for axis in self.axes:
+            require_axis(axis, inputs[0])
+        require(0 < self.beta < math.inf, f"beta is {self.beta}; it must be positive")
+        require(outputs[0].size == inputs[0].size, "the output must be as large as the input")
+
+    def is_tabulated(self, source: Tensor, output: Tensor) -> bool:
+        return source.scale is not None and output.scale is not None and not self.logarithm
+
+    def exponentials(self, source: Tensor) -> Array:
+        """The unnormalised weight of a byte that lies 0..255 steps below the largest."""
+        step = self.beta * (source.scale or 1.0)
+        return np.array([math.exp(-below * step) if below else 1.0 for below in range(256)])
+
+    def split(self, source: Tensor) -> tuple[int, int, int]:
+        """The sizes before, across and after the axes."""
+        before = math.prod(source.shape[: self.axes[0]])
+        after = math.prod(source.shape[self.axes[-1] + 1 :])
+        return before, source.size // (before * after), after
+
+    def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        (source,), (output,) = inputs, outputs
+        value = values[0].reshape(self.split(source))
+        if self.is_tabulated(source, output):
+            weights = self.exponentials(source)[value.max(1, keepdims=True) - value.astype(np.intp)]
+            # cumsum adds strictly in order, which a native loop can repeat bit for bit.
+            steps = weights / weights.cumsum(1)[:, -1:] * (1 / (output.scale or 1.0))
+            stored = (np.floor(steps) if self.round_down else np.rint(steps)) + output.zero_point
+            return [np.clip(stored, *output.limits).astype(output.dtype).reshape(output.shape)]
+        logits = real_values([value], inputs)[0] * self.beta
+        logits -= logits.max(1, keepdims=True)
+        total = np.exp(logits).sum(1, keepdims=True)
+        real = logits - np.log(total) if self.logarithm else np.exp(logits) / total
+        return [output.quantize(real).reshape(output.shape)]
+
+
+@dataclass(frozen=True, eq=False)
+class TopK(Operation):
+    """The extreme stored values along an axis, in order, and their indices. Ties go to the first."""
+
+    kind = "top_k"
+    axis: int
+    smallest: bool = False
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        require_counts(inputs, outputs, 1, 2)
+        require_axis(self.axis, inputs[0])
+        require_axis(self.axis, outputs[0])
+        shape = list(inputs[0].shape)
+        shape[self.axis] = min(shape[self.axis], outputs[0].shape[self.axis])
+        for output in outputs:
+            require_shape(output, shape)
+
+    def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        (value,) = values
+        keys = value if self.smallest else (-value if value.dtype.kind == "f" else ~value)
+        order = np.argsort(keys, self.axis, kind="stable")
+        order = order.take(np.arange(outputs[0].shape[self.axis]), self.axis)
+        best = np.take_along_axis(value, order, self.axis)
+        return [best.astype(outputs[0].dtype), order.astype(outputs[1].dtype)]
+
+
+def _require_reduced(source: Tensor, output: Tensor, axes: tuple[int, ...]) -> None:
+    for axis in axes:
+        require_axis(axis, source)
+    require(len(set(axes)) == len(axes), f"axes {axes} repeat")
+    require(
+        output.size * math.prod(source.shape[axis] for axis in axes) == source.size,
+        f"reducing {source.shape} over axes {axes} does not give {output.shape}",
+    )

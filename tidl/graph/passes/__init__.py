@@ -1,0 +1,1 @@
+"""Rewrites: each pass is a function from a network to a network."""

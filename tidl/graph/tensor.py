@@ -1,0 +1,98 @@
+"""A tensor's description: shape, element type and what its integers stand for."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tidl.graph.errors import TidlError
+from tidl.graph.limits import MAX_RANK, MAX_TENSOR_ELEMENTS
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+FLOAT32 = np.dtype(np.float32)
+INT8 = np.dtype(np.int8)
+UINT8 = np.dtype(np.uint8)
+ELEMENT_TYPES = (FLOAT32, INT8, UINT8, np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.bool_))
+_FLOAT32_RANGE = np.finfo(np.float32)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """With a scale, a stored value q stands for `(q - zero_point) * scale`."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    scale: float | None = None
+    zero_point: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(int(side) for side in self.shape))
+        object.__setattr__(self, "dtype", np.dtype(self.dtype))
+        object.__setattr__(self, "zero_point", int(self.zero_point))
+        if self.scale is not None:
+            object.__setattr__(self, "scale", float(self.scale))
+        if problem := self._problem():
+            raise TidlError(f"tensor {self.name!r} {problem}")
+
+    def _problem(self) -> str | None:
+        if len(self.shape) > MAX_RANK:
+            return f"has {len(self.shape)} axes; the limit is {MAX_RANK}"
+        if any(side < 1 for side in self.shape):
+            return f"has shape {self.shape}; every side must be at least 1"
+        if self.size > MAX_TENSOR_ELEMENTS:
+            return f"has shape {self.shape}; the limit is {MAX_TENSOR_ELEMENTS:,} elements"
+        if self.dtype not in ELEMENT_TYPES:
+            return f"has type {self.dtype}; use one of {', '.join(map(str, ELEMENT_TYPES))}"
+        if self.scale is None:
+            return "has a zero point but no scale" if self.zero_point else None
+        if not self.is_byte:
+            return f"is quantized to {self.dtype}; use int8 or uint8"
+        if not float(_FLOAT32_RANGE.tiny) <= self.scale <= float(_FLOAT32_RANGE.max):
+            return f"has scale {self.scale}; it must be a positive, finite float32"
+        if not self.limits[0] <= self.zero_point <= self.limits[1]:
+            return f"has zero point {self.zero_point}, which does not fit {self.dtype}"
+        return None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_byte(self) -> bool:
+        return self.dtype in (INT8, UINT8)
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The smallest and the largest stored value of a byte tensor."""
+        return (-128, 127) if self.dtype == INT8 else (0, 255)
+
+    def every_value(self) -> Array:
+        """A byte tensor's 256 stored values, rising: the order of a table's entries."""
+        return np.arange(self.limits[0], self.limits[1] + 1).astype(self.dtype)
+
+    def quantize(self, array: ArrayLike) -> Array:
+        """Turn real values into stored ones, rounding ties to even. NaN becomes real zero."""
+        if self.scale is None:
+            return np.asarray(array).astype(self.dtype, copy=False)
+        with np.errstate(over="ignore"):
+            steps = np.rint(np.asarray(array, np.float32) / np.float32(self.scale))
+        stored = np.clip(np.nan_to_num(steps) + np.float32(self.zero_point), *self.limits)
+        return np.asarray(stored).astype(self.dtype)
+
+    def dequantize(self, array: ArrayLike) -> Array:
+        """Turn stored values into float32 real ones. Without a scale they stay as they are."""
+        if self.scale is None:
+            return np.asarray(array)
+        steps = np.asarray(array, np.float32) - np.float32(self.zero_point)
+        return np.asarray(steps * np.float32(self.scale))

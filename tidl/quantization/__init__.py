@@ -1,0 +1,1 @@
+"""Calibration, the quantizer and error analysis."""

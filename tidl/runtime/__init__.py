@@ -1,0 +1,1 @@
+"""Runs plans: TI's API, sessions, tracing and subgraphs."""
