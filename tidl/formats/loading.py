@@ -1,0 +1,145 @@
+"""`tidl.load`: picks the reader for a file, and gives every reader's refusals one form."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tidl.graph.errors import TidlError, require
+from tidl.graph.limits import MAX_FILE_BYTES
+from tidl.graph.network import Network
+from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.recipe import Preprocessing
+from tidl.graph.tensor import Shape
+
+FilePath = str | os.PathLike[str]
+InputShapes = Mapping[str, Sequence[int]]
+ShapeFunctions = Mapping[str, Callable[[Sequence[Shape], bytes], Sequence[Sequence[int]]]]
+
+_MODEL_SUFFIXES = (".onnx", ".tflite", ".tidl")
+_TEXT_SUFFIXES = (".txt", ".cfg", ".conf", ".ini")
+
+
+def load(
+    path: FilePath,
+    param_path: FilePath | None = None,
+    *,
+    input_shapes: InputShapes | None = None,
+    outputs: Sequence[str] | None = None,
+    udl_shapes: ShapeFunctions | None = None,
+) -> Network:
+    """Read an .onnx, .tflite or .tidl file, a TI configuration, or TI's two binaries.
+
+    `input_shapes` fixes inputs' sizes by name. `outputs` cuts the graph at the named tensors.
+    `udl_shapes` maps a user-defined type to `function(input_shapes, blob) -> output_shapes`.
+    """
+    path = Path(path)
+    names = [outputs] if isinstance(outputs, str) else outputs
+    require(names is None or len(names) > 0, "outputs= is empty; name at least one tensor")
+    try:
+        if param_path is not None:
+            return _fitted(_read_pair(path, Path(param_path)), input_shapes, names)
+        suffix = _checked_suffix(path)
+        if suffix == ".onnx":
+            from tidl.formats.onnx.reader import read_onnx
+
+            return read_onnx(path, input_shapes=input_shapes, outputs=names, udl_shapes=udl_shapes)
+        if suffix == ".tflite":
+            from tidl.formats.tflite.reader import read_tflite
+
+            return read_tflite(
+                path, input_shapes=input_shapes, outputs=names, udl_shapes=udl_shapes
+            )
+        if suffix == ".tidl":
+            from tidl.formats.native.reader import read_native
+
+            return _fitted(read_native(path), input_shapes, names)
+        return _fitted(_read_configured(path), input_shapes, names)
+    except OSError as error:
+        raise TidlError(f"cannot read {error.filename or path}: {error.strerror}") from error
+    except MemoryError as error:
+        raise TidlError(f"{path}: there is not enough memory to load it") from error
+    except TidlError as error:
+        if path.name in str(error):
+            raise
+        raise TidlError(f"{path}: {error}") from error.__cause__
+
+
+def _first_bytes(path: Path) -> bytes:
+    require("\0" not in str(path), f"{str(path)!r} is not a file name")
+    size = path.stat().st_size
+    require(path.is_file(), f"{path} is not a file; name the model file itself")
+    require(size > 0, f"{path} is empty")
+    require(size <= MAX_FILE_BYTES, f"{path} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+    with path.open("rb") as file:
+        return file.read(64)
+
+
+def _suffix_for(head: bytes) -> str | None:
+    """The format whose signature a file starts with."""
+    if head[4:8] == b"TFL3":
+        return ".tflite"
+    if head[4:10] == b'\0\0\0\0{"':
+        return ".tidl"
+    # ONNX has none, but its writers begin with the IR version and then a later field.
+    if len(head) > 2 and head[0] == 0x08 and 0 < head[1] < 0x20 and head[2] in b"\x12\x1a\x28\x3a":
+        return ".onnx"
+    return None
+
+
+def _checked_suffix(path: Path) -> str:
+    head, suffix = _first_bytes(path), path.suffix.lower()
+    fitting = _suffix_for(head)
+    require(fitting in (None, suffix), f"{path} holds a {fitting} model; give it that suffix")
+    require(
+        not head.startswith(b"version https://git-lfs"),
+        f"{path} is a Git LFS pointer, not the model; fetch it with `git lfs pull`",
+    )
+    require(
+        suffix != ".bin",
+        f"{path} is at most half of a TI network; give the network and the parameter file, "
+        "or the configuration that names both",
+    )
+    require(
+        suffix in _MODEL_SUFFIXES + _TEXT_SUFFIXES or b"\0" not in head,
+        f"{path} is not in a format that tidl reads; "
+        f"use {', '.join(_MODEL_SUFFIXES)} or a TI configuration",
+    )
+    return suffix
+
+
+def _read_pair(net_path: Path, param_path: Path) -> Network:
+    from tidl.formats.ti.reader import read_ti
+
+    suffix = _suffix_for(_first_bytes(net_path))
+    require(suffix is None, f"{net_path} holds a {suffix} model, which takes no parameter file")
+    return read_ti(net_path, param_path)
+
+
+def _read_configured(path: Path) -> Network:
+    from tidl.formats.configuration import binaries_of
+
+    net_path, param_path, ti_type = binaries_of(path)
+    network = _read_pair(Path(net_path), Path(param_path))
+    return replace(network, preprocessing=Preprocessing(ti_type=ti_type))
+
+
+def _fitted(network: Network, shapes: InputShapes | None, outputs: Sequence[str] | None) -> Network:
+    """Apply `load`'s arguments to a network whose sizes are all fixed."""
+    own = {tensor.name: tensor.shape for tensor in network.inputs}
+    for name, shape in (shapes or {}).items():
+        require(
+            own.get(name) == tuple(shape),
+            f"input_shapes= gives {name!r} shape {tuple(shape)}, but the inputs are fixed at {own}",
+        )
+    if outputs is None:
+        return network
+    unknown = [name for name in outputs if name not in network.tensors]
+    require(not unknown, f"outputs= names no tensor with {unknown}; `tidl inspect` lists them")
+    # What is left no longer matches the board's records and layer groups.
+    layers = tuple(replace(layer, index=None) for layer in network.layers)
+    return drop_unused_layers(
+        replace(network, layers=layers, output_names=tuple(outputs), board=None)
+    )
