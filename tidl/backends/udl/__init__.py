@@ -1,0 +1,1 @@
+"""User-defined layers: their interface, their life in a workspace, and edits that add them."""
