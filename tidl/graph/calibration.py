@@ -4,7 +4,63 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tidl.graph.errors import require
+from tidl.graph.tensor import Array
+
+RANGE_METHODS = ("mse", "minmax", "percentile")
+
+
+@dataclass(frozen=True)
+class QuantizerSettings:
+    """The keywords of `tidl.quantize`."""
+
+    ranges: str = "mse"
+    percentile: float = 99.99
+    equalize: bool = True
+    bias_correction: bool = True
+    float_tail: bool = True
+    keep_float: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(
+            self.ranges in RANGE_METHODS,
+            f"ranges is {self.ranges!r}; use one of {', '.join(RANGE_METHODS)}",
+        )
+        require(
+            isinstance(self.percentile, int | float) and 50 < self.percentile <= 100,
+            f"percentile is {self.percentile!r}; use a number above 50 and up to 100, like 99.99",
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class TensorRecord:
+    """One tensor of the float model. Values are in that model's units."""
+
+    name: str
+    stored_as: str | None
+    """The byte tensor that stands for it, if any."""
+    minima: Array
+    maxima: Array
+    """For each channel, over all the frames."""
+    bulk: tuple[float, float]
+    """The range without the hundredth of the values at either end."""
+    gains: Array | None = None
+    """What equalisation multiplied each channel by."""
+
+    def __post_init__(self) -> None:
+        require(
+            self.minima.ndim == 1
+            and self.minima.size > 0
+            and self.maxima.shape == self.minima.shape
+            and (self.gains is None or self.gains.shape == self.minima.shape),
+            f"the calibration record of {self.name!r} needs one value per channel",
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
     frames: int
+    settings: QuantizerSettings = QuantizerSettings()
+    tensors: tuple[TensorRecord, ...] = ()
+    float_layers: tuple[str, ...] = ()
+    """Every layer that was left in float, whether by request or not."""
