@@ -1,0 +1,64 @@
+"""Checks a caller's arrays against a network's inputs and outputs, and explains any refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tidl.graph.errors import TidlError, require
+from tidl.graph.tensor import Array, Tensor
+
+
+def _one_each(given: object, tensors: Sequence[Tensor], side: str) -> Sequence[object]:
+    items = given if isinstance(given, tuple | list) else (given,)
+    names = ", ".join(repr(tensor.name) for tensor in tensors)
+    wanted = "one array" if len(tensors) == 1 else f"a tuple of {len(tensors)} arrays"
+    require(
+        len(items) == len(tensors),
+        f"the network's {side} ({names}) need {wanted}, but {len(items)} came",
+    )
+    return items
+
+
+def _check(array: Array, tensor: Tensor, what: str) -> None:
+    require(
+        tensor.shape in (array.shape, (1, *array.shape)),
+        f"{what} {tensor.name!r} must have shape {tensor.shape}, not {array.shape}",
+    )
+    if array.dtype != tensor.dtype:
+        quantizable = what == "input" and tensor.scale is not None and array.dtype.kind == "f"
+        remedy = "; the input's quantize() converts real values" if quantizable else ""
+        raise TidlError(f"{what} {tensor.name!r} must be {tensor.dtype}, not {array.dtype}{remedy}")
+
+
+def contiguous_inputs(tensors: Sequence[Tensor], frame: object) -> tuple[Array, ...]:
+    """One C-contiguous array for each input. Nothing is cast."""
+    arrays = []
+    for item, tensor in zip(_one_each(frame, tensors, "inputs"), tensors, strict=True):
+        require(
+            hasattr(item, "__array__")
+            or hasattr(item, "__array_interface__")
+            or isinstance(item, memoryview),
+            f"input {tensor.name!r} must be a {tensor.dtype} array of shape {tensor.shape}, "
+            f"not {type(item).__name__}",
+        )
+        array = np.asarray(item)
+        _check(array, tensor, "input")
+        arrays.append(np.asarray(array, order="C"))
+    return tuple(arrays)
+
+
+def fillable_outputs(tensors: Sequence[Tensor], out: object) -> tuple[Array, ...]:
+    """The arrays of `out=`, one for each output."""
+    arrays = []
+    for item, tensor in zip(_one_each(out, tensors, "outputs"), tensors, strict=True):
+        if not isinstance(item, np.ndarray):
+            raise TidlError(f"out= for {tensor.name!r} must be an array, not {type(item).__name__}")
+        _check(item, tensor, "out= for")
+        require(
+            item.flags.c_contiguous and item.flags.writeable,
+            f"out= for {tensor.name!r} must be C-contiguous and writable",
+        )
+        arrays.append(item)
+    return tuple(arrays)
