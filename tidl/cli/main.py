@@ -1,0 +1,92 @@
+"""The `tidl` command: finds the subcommand, and reports its errors and warnings."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+import tidl
+from tidl.cli.flag_groups import with_groups_spread
+from tidl.cli.terminal import report
+from tidl.graph.errors import TidlError, TidlWarning
+from tidl.runtime.extras import optional_imports
+
+# Each module has a function `command`, and is imported only when it is asked for.
+COMMANDS = {
+    "run": ("run", "Run a model on photos, video, a camera or arrays."),
+    "import": ("import_model", "Quantize a model and save it as one .tidl file."),
+    "demo": ("demo", "Classify drawn digits through an EVE+DSP pipeline."),
+    "inspect": ("inspect", "List a model's layers, or draw its graph."),
+    "compare": ("compare", "Find where quantization costs accuracy, and what would help."),
+    "eval": ("evaluate", "Measure top-1 and top-5 accuracy on labelled data."),
+    "bench": ("bench", "Measure latency, throughput and each layer's time."),
+    "timeline": ("timeline", "Chart frames across devices and stages."),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, by default the process's own, and return its exit status."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    return reporting_problems(lambda: _application(words)(words, prog_name="tidl"))
+
+
+def reporting_problems(action: Callable[[], object]) -> int:
+    """The action's exit status. Each warning or refusal is one message, without a traceback."""
+    shown: set[str] = set()
+
+    def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            report("warning", message)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", TidlWarning)
+        warnings.showwarning = show_once
+        try:
+            with optional_imports():
+                action()
+        except (TidlError, OSError) as error:
+            report("error", error)
+            return 1
+        except SystemExit as stop:
+            return int(stop.code or 0)
+    return 0
+
+
+def _application(words: Sequence[str]) -> typer.Typer:
+    application = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    application.callback()(_overview)
+    chosen = next((word for word in words if not word.startswith("-")), None)
+    for name, (module, summary) in COMMANDS.items():
+        if name == chosen:
+            command = importlib.import_module(f"tidl.cli.{module}").command
+            application.command(name, short_help=summary)(with_groups_spread(command))
+        else:
+            application.command(name, short_help=summary)(lambda: None)
+    return application
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tidl {tidl.__version__}")
+        raise typer.Exit
+
+
+def _overview(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A fast, exact int8 CNN runtime for CPUs."""
