@@ -8,8 +8,10 @@ from functools import partial
 
 import numpy as np
 
+from tidl._core.compiled_layer import CompiledKernel
 from tidl._core.kernel import Kernel, PythonKernel
 from tidl.backends.program import Program
+from tidl.backends.udl.compiled import CompiledLayer, native_addresses
 from tidl.backends.udl.instance import Instance, create_instances, user_layers
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.evaluate import LayerFunction
@@ -32,6 +34,9 @@ class BoundWorkspace:
                 instance = instances[layer.name]
                 instance.setup([x.shape for x in inputs], [x.shape for x in outputs])
                 cleanup.callback(instance.close)
+                # A subclass may override `execute`, which a native call would pass over.
+                if type(compiled := instance.implementation) is CompiledLayer:
+                    return CompiledKernel(*native_addresses(compiled, instance.cookie), instance)
                 return PythonKernel(partial(instance.execute, inputs, outputs))
 
             self.workspace = program.workspace(bind)

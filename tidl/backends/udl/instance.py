@@ -21,7 +21,7 @@ class Instance:
     """Whatever goes wrong in the user's code leaves here as a TidlError that names the layer."""
 
     def __init__(self, implementation: IUDL, context: UDLContext, cookie: Any) -> None:
-        self.implementation, self._cookie = implementation, cookie
+        self.implementation, self.cookie = implementation, cookie
         self._title = _title(context)
         self._closer: Callable[[], object] | None = None
 
@@ -32,7 +32,7 @@ class Instance:
             raise self.failure(f"setup returned {result!r}, not True, for {shapes}")
         # Kernels hold this object, so a dropped layer is closed only once nothing can run it.
         self._closer = weakref.finalize(
-            self, _close, self.implementation, self._cookie, self._title, os.getpid()
+            self, _close, self.implementation, self.cookie, self._title, os.getpid()
         )
 
     def execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
@@ -68,10 +68,11 @@ class Instance:
 
     def _call(self, method: str, inputs: object, outputs: object) -> object:
         try:
-            result = getattr(self.implementation, method)(self._cookie, inputs, outputs)
+            result = getattr(self.implementation, method)(self.cookie, inputs, outputs)
             return result and True
-        except Exception as error:
-            raise self.failure(f"{method} raised {error!r}") from error
+        # sys.exit() on a device's thread must fail its frame, not end whoever waits for it.
+        except (Exception, SystemExit) as error:
+            raise self.failure(f"{method} raised {type(error).__name__}: {error}") from error
 
 
 def _title(context: UDLContext) -> str:
