@@ -1,0 +1,73 @@
+"""Recognises activations that an exporter spelled out, such as `x * sigmoid(x)`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tidl.graph.network import Layer, Network
+from tidl.graph.ops import Elementwise, Pointwise
+from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.passes.tables import pointwise_sources, probe
+from tidl.graph.tensor import FLOAT32
+
+_ACTIVATIONS = (
+    Pointwise("relu"),
+    Pointwise("clip", (0.0, 6.0)),
+    Pointwise("silu"),
+    Pointwise("hard_swish"),
+    Pointwise("hard_sigmoid", (1 / 6, 0.5)),
+    Pointwise("hard_sigmoid", (0.2, 0.5)),
+    Pointwise("gelu"),
+    Pointwise("gelu_tanh"),
+    Pointwise("mish"),
+)
+_LONGEST_SPELLING = 12
+# Spellings are too many to list, so they are compared by value: densely where activations bend,
+# and far enough out to notice a clip.
+_FAR = np.geomspace(8, 1e30, 48)
+_SAMPLES = np.concatenate([-_FAR, np.linspace(-8, 8, 257), _FAR]).astype(np.float32)
+
+
+def recognize_activations(network: Network) -> Network:
+    order = {layer.name: position for position, layer in enumerate(network.layers)}
+    layers = [
+        _recognize(network, layer, order) if isinstance(layer.op, Elementwise) else layer
+        for layer in network.layers
+    ]
+    return drop_unused_layers(network.rebuilt(layers))
+
+
+def _recognize(network: Network, last: Layer, order: Mapping[str, int]) -> Layer:
+    """Grow a group backwards from `last`, trying it whenever it reads just one tensor."""
+    group: list[Layer] = []
+    unexplained = set(last.outputs)
+    while len(group) < _LONGEST_SPELLING:
+        producers = [network.producers[name] for name in unexplained if name in network.producers]
+        if not producers:
+            break
+        layer = max(producers, key=lambda producer: order[producer.name])
+        sources = pointwise_sources(network, layer)
+        if not sources or any(network.tensors[n].dtype != FLOAT32 for n in sources):
+            break
+        group.insert(0, layer)
+        unexplained = unexplained.difference(layer.outputs).union(sources)
+        if len(unexplained) == 1 and (op := _matching(network, group, *unexplained)):
+            return Layer(last.name, op, tuple(unexplained), last.outputs, last.index)
+    return last
+
+
+def _matching(network: Network, group: Sequence[Layer], source: str) -> Pointwise | None:
+    samples = {source: _SAMPLES}
+    for layer in group:
+        samples[layer.outputs[0]] = probe(network, layer, samples)
+    (output,) = network.outputs_of(group[-1])
+    if output.dtype != FLOAT32:
+        return None
+    for op in _ACTIVATIONS:
+        with np.errstate(all="ignore"):
+            (expected,) = op.compute([_SAMPLES], [output], [output])
+        if np.allclose(samples[output.name], expected, rtol=2e-6, atol=2e-6):
+            return op
+    return None

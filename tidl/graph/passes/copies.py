@@ -1,0 +1,95 @@
+"""Removes layers that change nothing, and work that needs no input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from tidl.graph.evaluate import compute_layer
+from tidl.graph.network import Layer, Network
+from tidl.graph.ops import Pointwise, Reshape, Transpose, UserDefined
+from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.tensor import Tensor
+
+
+def same_encoding(first: Tensor, second: Tensor) -> bool:
+    """Whether equal stored values stand for equal real ones."""
+    return (
+        first.dtype == second.dtype
+        and first.scale == second.scale
+        and first.zero_point == second.zero_point
+    )
+
+
+def is_conversion(layer: Layer) -> bool:
+    """Whether a layer only quantizes, dequantizes or requantizes."""
+    op = layer.op
+    return isinstance(op, Pointwise) and op.function == "identity" and op.table is None
+
+
+def fold_constants(network: Network) -> Network:
+    constants = dict(network.constants)
+    layers = []
+    for layer in network.layers:
+        if isinstance(layer.op, UserDefined) or not all(n in constants for n in layer.inputs):
+            layers.append(layer)
+            continue
+        results = compute_layer(network, layer, [constants[name] for name in layer.inputs])
+        constants.update(zip(layer.outputs, map(np.asarray, results), strict=True))
+    return network.rebuilt(layers, constants=constants)
+
+
+def merge_rearrangements(network: Network) -> Network:
+    """Two reshapes in a row become one, and so do two transposes."""
+    latest: dict[str, Layer] = {}
+    layers = []
+    for layer in network.layers:
+        before = latest.get(layer.inputs[0])
+        if before and isinstance(layer.op, Reshape) and isinstance(before.op, Reshape):
+            layer = replace(layer, inputs=before.inputs)
+        elif before and isinstance(layer.op, Transpose) and isinstance(before.op, Transpose):
+            order = tuple(before.op.order[axis] for axis in layer.op.order)
+            layer = replace(layer, op=Transpose(order), inputs=before.inputs)
+        latest[layer.outputs[0]] = layer
+        layers.append(layer)
+    return drop_unused_layers(network.rebuilt(layers))
+
+
+def drop_copies(network: Network) -> Network:
+    """Of two names for the same values, the later stays, unless the earlier is an edge's."""
+    fixed = {*network.input_names, *network.output_names, *network.constants}
+    originals: dict[str, str] = {}
+    names: dict[str, str] = {}
+    layers = []
+    for layer in network.layers:
+        if _is_copy(network, layer):
+            original, copy = originals.get(layer.inputs[0], layer.inputs[0]), layer.outputs[0]
+            is_fixed = names.get(original, original) in fixed
+            if not (is_fixed and copy in fixed):
+                originals[copy] = original
+                if not is_fixed:
+                    names[original] = copy
+                continue
+        layers.append(layer)
+    names.update({copy: names.get(original, original) for copy, original in originals.items()})
+    return network.rebuilt(
+        replace(layer, inputs=_renamed(layer.inputs, names), outputs=_renamed(layer.outputs, names))
+        for layer in layers
+    )
+
+
+def _renamed(names: Iterable[str], new: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(new.get(name, name) for name in names)
+
+
+def _is_copy(network: Network, layer: Layer) -> bool:
+    source, output = network.tensors[layer.inputs[0]], network.tensors[layer.outputs[0]]
+    if source.shape != output.shape or not same_encoding(source, output):
+        return False
+    if isinstance(layer.op, Transpose):
+        return layer.op.order == tuple(range(len(source.shape)))
+    if isinstance(layer.op, Pointwise) and source.is_byte:
+        return np.array_equal(layer.op.tabulate(source, output), source.every_value())
+    return isinstance(layer.op, Reshape) or is_conversion(layer)

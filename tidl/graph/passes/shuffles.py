@@ -1,0 +1,208 @@
+"""Replaces channel shuffles, and the joins and splits around them, by one copy per channel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tidl.graph.network import Layer, Network, unused_name
+from tidl.graph.ops import (
+    Concat,
+    Convolution,
+    Gather,
+    Operation,
+    Pointwise,
+    Reshape,
+    Slice,
+    Split,
+    Transpose,
+)
+from tidl.graph.passes.copies import is_conversion
+from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.tensor import Array, Tensor
+
+# Channels are traced one by one, so absurdly deep tensors are left alone.
+_MOST_CHANNELS = 1 << 13
+
+
+@dataclass(frozen=True, eq=False)
+class _Origin:
+    """A byte image, and what each of its stored values has become on the way."""
+
+    tensor: Tensor
+    table: Array
+
+
+@dataclass(frozen=True)
+class _Route:
+    """Where each channel of a tensor comes from. Its channels may span several axes."""
+
+    lanes: list[tuple[_Origin, int]]
+    shuffled: bool = False
+
+
+def untangle_shuffles(network: Network) -> Network:
+    """Exact. Each shuffled byte image becomes Slices, a Concat and a Gather of its origins.
+
+    Where only ungrouped convolutions read it, their weights are permuted in place of the Gather.
+    """
+    routes: dict[str, _Route] = {}
+    for layer in network.layers:
+        routes.update(_follow(network, layer, routes))
+    emitter = _Emitter(network, routes)
+    for layer in network.layers:
+        emitter.add(layer)
+    return drop_unused_layers(network.rebuilt(emitter.layers, emitter.tensors, emitter.constants))
+
+
+def _follow(network: Network, layer: Layer, routes: dict[str, _Route]) -> dict[str, _Route]:
+    """The routes of a layer's outputs, if it only converts and moves whole channels."""
+    op, inputs, outputs = layer.op, network.inputs_of(layer), network.outputs_of(layer)
+    if not (isinstance(op, Concat | Reshape | Transpose | Split | Slice) or is_conversion(layer)):
+        return {}
+    frames = {(t.shape[0], t.shape[-2:]) if len(t.shape) >= 4 else None for t in inputs + outputs}
+    if len(frames) > 1 or None in frames or not _keeps_pixels(op, len(inputs[0].shape)):
+        return {}
+    if any(_stripped(tensor).size > _MOST_CHANNELS for tensor in inputs + outputs):
+        return {}
+    lanes: list[tuple[_Origin, int]] = []
+    numbers = []
+    for position, tensor in enumerate(inputs):
+        route = routes.get(tensor.name) or _start(network, tensor)
+        if route is None:
+            return {}
+        numbers.append(np.arange(len(route.lanes)).reshape(_stripped(tensor).shape) + len(lanes))
+        conversion = op.conversion(position) if isinstance(op, Concat) else op
+        lanes += _converted(route, conversion, tensor, outputs[0])
+    if isinstance(op, Concat):
+        numbers = [np.concatenate(numbers, op.axis)]
+    elif not isinstance(op, Pointwise):
+        numbers = list(op.compute(numbers, [_stripped(inputs[0])], [*map(_stripped, outputs)]))
+    shuffled = isinstance(op, Transpose) or any(
+        routes[name].shuffled for name in layer.inputs if name in routes
+    )
+    return {
+        name: _Route([lanes[number] for number in chosen.flat], shuffled)
+        for name, chosen in zip(layer.outputs, numbers, strict=True)
+    }
+
+
+def _keeps_pixels(op: Operation, rank: int) -> bool:
+    outer = (0, rank - 2, rank - 1)
+    if isinstance(op, Transpose):
+        return all(op.order[axis] == axis for axis in outer)
+    if isinstance(op, Slice):
+        return all((op.starts[axis], op.steps[axis]) == (0, 1) for axis in outer)
+    return True
+
+
+def _stripped(tensor: Tensor) -> Tensor:
+    return Tensor(tensor.name, (1, *tensor.shape[1:-2], 1, 1), np.dtype(np.int64))
+
+
+def _start(network: Network, tensor: Tensor) -> _Route | None:
+    if tensor.scale is None or len(tensor.shape) != 4 or tensor.name in network.constants:
+        return None
+    origin = _Origin(tensor, tensor.every_value())
+    return _Route([(origin, channel) for channel in range(tensor.shape[1])])
+
+
+def _converted(
+    route: _Route, op: Operation, source: Tensor, output: Tensor
+) -> list[tuple[_Origin, int]]:
+    if not isinstance(op, Pointwise):
+        return route.lanes
+    with np.errstate(all="ignore"):
+        after = {
+            origin: _Origin(origin.tensor, op.compute([origin.table], [source], [output])[0])
+            for origin in {origin for origin, _ in route.lanes}
+        }
+    return [(after[origin], channel) for origin, channel in route.lanes]
+
+
+class _Emitter:
+    """Adds the direct form of every shuffled image. Pruning keeps those that are still read."""
+
+    def __init__(self, network: Network, routes: dict[str, _Route]) -> None:
+        self.layers: list[Layer] = []
+        self.tensors: list[Tensor] = []
+        self.constants: dict[str, Array] = {}
+        self._network, self._routes = network, routes
+        self._unshuffled: dict[str, tuple[str, Array]] = {}
+        self._taken = {*network.tensors, *(layer.name for layer in network.layers)}
+
+    def add(self, layer: Layer) -> None:
+        op, outputs = layer.op, self._network.outputs_of(layer)
+        if isinstance(op, Convolution) and layer.inputs[0] in self._unshuffled:
+            name, positions = self._unshuffled[layer.inputs[0]]
+            weights = op.weights.take(np.argsort(positions), axis=1)
+            self.layers.append(replace(layer, op=replace(op, weights=weights), inputs=(name,)))
+        elif all(map(self._is_shuffled_image, outputs)):
+            for number, output in enumerate(outputs):
+                name = self._name(f"{layer.name}/{number}") if number else layer.name
+                self._assemble(name, output)
+        else:
+            self.layers.append(layer)
+
+    def _is_shuffled_image(self, tensor: Tensor) -> bool:
+        route = self._routes.get(tensor.name)
+        return bool(route and route.shuffled and tensor.scale and len(tensor.shape) == 4)
+
+    def _assemble(self, name: str, output: Tensor) -> None:
+        pieces, positions = _pieces(self._routes[output.name])
+        inputs = [self._slice(name, *piece) for piece in pieces]
+        tables = tuple(origin.table for origin, _, _ in pieces)
+        plain = (Pointwise("identity").tabulate(tensor, output) for tensor in inputs)
+        concat = Concat(1, () if all(map(np.array_equal, tables, plain)) else tables)
+        names = tuple(tensor.name for tensor in inputs)
+        if np.array_equal(positions, np.arange(len(positions))):
+            self.layers.append(Layer(name, concat, names, (output.name,)))
+            return
+        joined = self._tensor(replace(output, name=f"{output.name}/unshuffled"))
+        self.layers.append(Layer(name, concat, names, (joined.name,)))
+        indices = self._tensor(Tensor(f"{output.name}/channels", positions.shape, positions.dtype))
+        self.constants[indices.name] = positions
+        gathered = (joined.name, indices.name)
+        self.layers.append(
+            Layer(self._name(f"{name}/shuffle"), Gather(1), gathered, (output.name,))
+        )
+        if output.name not in self._network.output_names and all(
+            isinstance(reader.op, Convolution) and reader.op.groups == 1
+            for reader in self._network.consumers[output.name]
+        ):
+            self._unshuffled[output.name] = (joined.name, positions)
+
+    def _slice(self, name: str, origin: _Origin, start: int, count: int) -> Tensor:
+        whole = origin.tensor
+        if count == whole.shape[1]:
+            return whole
+        shape = (whole.shape[0], count, *whole.shape[2:])
+        part = self._tensor(
+            replace(whole, name=f"{whole.name}/{start}:{start + count}", shape=shape)
+        )
+        op = Slice((0, start, 0, 0), (1, 1, 1, 1))
+        self.layers.append(Layer(self._name(f"{name}/slice"), op, (whole.name,), (part.name,)))
+        return part
+
+    def _tensor(self, tensor: Tensor) -> Tensor:
+        self.tensors.append(replace(tensor, name=self._name(tensor.name)))
+        return self.tensors[-1]
+
+    def _name(self, wanted: str) -> str:
+        return unused_name(wanted, self._taken)
+
+
+def _pieces(route: _Route) -> tuple[list[tuple[_Origin, int, int]], Array]:
+    """Ranges (origin, start, count) that hold all channels, and each one's place among them."""
+    ranks = {origin: rank for rank, origin in enumerate(dict(route.lanes))}
+    order = sorted(
+        range(len(route.lanes)), key=lambda at: (ranks[route.lanes[at][0]], route.lanes[at][1])
+    )
+    pieces: list[tuple[_Origin, int, int]] = []
+    for origin, channel in (route.lanes[at] for at in order):
+        if pieces and pieces[-1][0] is origin and sum(pieces[-1][1:]) == channel:
+            pieces[-1] = (origin, pieces[-1][1], pieces[-1][2] + 1)
+        else:
+            pieces.append((origin, channel, 1))
+    return pieces, np.argsort(order).astype(np.int32)

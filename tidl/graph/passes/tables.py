@@ -1,0 +1,83 @@
+"""Turns any pointwise computation from one byte tensor to another into a table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidl.graph.evaluate import compute_layer
+from tidl.graph.network import Layer, Network
+from tidl.graph.ops import Cast, Elementwise, Pointwise, Reshape, Select
+from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.tensor import Array
+
+
+@dataclass(frozen=True)
+class _Trace:
+    """A tensor's stored value for each stored value of the byte tensor `root`."""
+
+    root: str
+    values: Array
+    label: str = ""
+
+
+def pointwise_sources(network: Network, layer: Layer) -> list[str]:
+    """The tensors that a layer maps value by value, with one function for all. Else none."""
+    if not isinstance(layer.op, Pointwise | Elementwise | Select | Cast | Reshape):
+        return []
+    sources = [name for name in layer.inputs if name not in network.constants]
+    shape = network.outputs_of(layer)[0].shape
+    fits = all(
+        tensor.shape == shape if tensor.name in sources else tensor.size == 1
+        for tensor in network.inputs_of(layer)
+    )
+    return sources if fits and shape else []
+
+
+def probe(network: Network, layer: Layer, samples: Mapping[str, Array]) -> Array:
+    """A pointwise layer's results for a row of sample values of each of its sources."""
+    if isinstance(layer.op, Reshape):
+        return samples[layer.inputs[0]]
+    values = [
+        network.constants[name].reshape(1) if name in network.constants else samples[name]
+        for name in layer.inputs
+    ]
+    return compute_layer(network, layer, values)[0]
+
+
+def fold_pointwise_into_tables(network: Network) -> Network:
+    """Exact: a table holds what the layers that it replaces would have computed."""
+    traces: dict[str, _Trace] = {}
+    layers = []
+    for layer in network.layers:
+        trace = _extend(network, layer, traces)
+        if trace is not None:
+            (output,) = network.outputs_of(layer)
+            traces[output.name] = trace
+            is_plain = isinstance(layer.op, Pointwise | Reshape) and layer.inputs == (trace.root,)
+            if output.scale is not None and not is_plain:
+                op = Pointwise(trace.label or "identity", table=trace.values)
+                layer = Layer(layer.name, op, (trace.root,), layer.outputs, layer.index)
+        layers.append(layer)
+    return drop_unused_layers(network.rebuilt(layers))
+
+
+def _extend(network: Network, layer: Layer, traces: Mapping[str, _Trace]) -> _Trace | None:
+    sources = {}
+    for name in pointwise_sources(network, layer):
+        tensor = network.tensors[name]
+        if name not in traces and not tensor.is_byte:
+            return None
+        sources[name] = traces.get(name) or _Trace(name, tensor.every_value())
+    roots = {trace.root for trace in sources.values()}
+    if len(roots) != 1:
+        return None
+    values = probe(network, layer, {name: trace.values for name, trace in sources.items()})
+    labels = {trace.label for trace in sources.values()}
+    if isinstance(layer.op, Pointwise | Elementwise):
+        labels.add(layer.op.function)
+    labels -= {"", "identity"}
+    label = "composed" if len(labels) > 1 else "".join(labels)
+    return _Trace(roots.pop(), np.ascontiguousarray(values), label)
