@@ -1,0 +1,34 @@
+"""The frames that calibration and comparison are given."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tidl.graph.errors import TidlError, require
+from tidl.graph.network import Network
+from tidl.graph.ops.base import Arrays
+from tidl.runtime.frames import contiguous_inputs
+
+
+def checked_frames(network: Network, frames: Iterable[object]) -> Iterator[Arrays]:
+    """Each frame as one array per input, in that input's exact shape."""
+    require(
+        isinstance(frames, Iterable) and not isinstance(frames, str | bytes | os.PathLike),
+        f"frames must be an iterable of arrays, not {type(frames).__name__}; "
+        "tidl.preprocess turns a photo into one",
+    )
+    for index, frame in enumerate(frames):
+        try:
+            arrays = contiguous_inputs(network.inputs, frame)
+        except TidlError as error:
+            raise TidlError(f"frame {index}: {error}") from None
+        pairs = list(zip(arrays, network.inputs, strict=True))
+        for array, tensor in pairs:
+            require(
+                bool(np.isfinite(array).all()),
+                f"frame {index}: input {tensor.name!r} holds infinity or NaN",
+            )
+        yield [array.reshape(tensor.shape) for array, tensor in pairs]

@@ -1,0 +1,193 @@
+"""Decides which layers stay in float."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidl.graph.calibration import QuantizerSettings
+from tidl.graph.errors import TidlError
+from tidl.graph.network import Layer, Network
+from tidl.graph.ops import (
+    ArgMax,
+    AveragePool,
+    Concat,
+    Elementwise,
+    Pointwise,
+    Reduce,
+    Softmax,
+    UserDefined,
+    Weighted,
+)
+from tidl.graph.passes.tables import pointwise_sources
+from tidl.graph.tensor import FLOAT32
+from tidl.quantization.statistics import Statistics
+from tidl.quantization.structure import activation_bounds, by_channel, keeps_scale
+
+UNLIKE = 4.0
+"""Joined tensors whose sizes differ by more would cost the smaller one over two bits."""
+# One layer's channels differ far more than whole tensors do, without being unlike quantities.
+_UNLIKE_CHANNELS = 64.0
+_BYTE_ARITHMETIC = ("add", "subtract", "multiply", "maximum", "minimum", "prelu")
+# Their results span many octaves, or jump.
+_FLOAT_FUNCTIONS = ("ceil", "exp", "floor", "log", "reciprocal", "round", "rsqrt", "sign", "square")
+
+
+@dataclass(frozen=True)
+class Precision:
+    float_layers: Set[str]
+    """They read and write floats."""
+    inner_tensors: Set[str]
+    """Steps inside a function of one value. They are not rounded, and vanish into its table."""
+
+
+def check_layer_names(network: Network, names: Sequence[str]) -> None:
+    known = [layer.name for layer in network.layers]
+    for name in names:
+        if name in known:
+            continue
+        if name in network.producers:
+            hint = f"that is a tensor, computed by layer {network.producers[name].name!r}"
+        elif close := difflib.get_close_matches(str(name), known):
+            hint = f"did you mean {' or '.join(map(repr, close))}?"
+        else:
+            hint = "`tidl inspect` lists them"
+        raise TidlError(f"there is no layer named {name!r} to keep in float; {hint}")
+
+
+def choose_precision(
+    network: Network, seen: Mapping[str, Statistics], settings: QuantizerSettings
+) -> Precision:
+    inner = _inner_tensors(network)
+    tail = _tail(network) if settings.float_tail else set()
+    chosen: set[str] = set()
+
+    def from_float(name: str) -> bool:
+        return name in network.producers and network.producers[name].name in chosen
+
+    for layer in network.layers:
+        follows = any(from_float(name) for name in layer.inputs if name in seen)
+        if (
+            layer.name in settings.keep_float
+            or not (layer.outputs[0] in inner or _has_byte_form(network, layer))
+            or (follows and (layer.name in tail or activation_bounds(layer)))
+            or (layer.name in tail and _mixes_scales(network, layer, seen))
+            or (settings.float_tail and _gives_unlike_results(network, layer, seen))
+        ):
+            chosen.add(layer.name)
+    for layer in reversed(network.layers):
+        readers = [reader.name for name in layer.outputs for reader in network.consumers[name]]
+        arithmetic = isinstance(layer.op, Pointwise | Elementwise) and not keeps_scale(layer)
+        # Rounding such a result would serve nobody: only float layers read it.
+        if layer.name in tail and arithmetic and readers and chosen.issuperset(readers):
+            chosen.add(layer.name)
+    return Precision(chosen | _moves_between_floats(network, chosen), inner)
+
+
+def _inner_tensors(network: Network) -> set[str]:
+    roots: dict[str, str] = {}
+    for layer in network.layers:
+        sources = {roots.get(name, name) for name in pointwise_sources(network, layer)}
+        tensors = (*network.inputs_of(layer), *network.outputs_of(layer))
+        fusable = activation_bounds(layer) and layer.inputs[0] not in roots
+        if (
+            len(sources) == 1
+            and isinstance(layer.op, Pointwise | Elementwise)
+            and all(tensor.dtype == FLOAT32 for tensor in tensors)
+            and not (fusable and network.only_consumer(layer.inputs[0]))
+        ):
+            roots[layer.outputs[0]] = sources.pop()
+    return {
+        name
+        for name, root in roots.items()
+        if name not in network.output_names
+        and all(roots.get(reader.outputs[0]) == root for reader in network.consumers[name])
+    }
+
+
+def _has_byte_form(network: Network, layer: Layer) -> bool:
+    op, inputs = layer.op, network.inputs_of(layer)
+    if keeps_scale(layer) or isinstance(op, ArgMax):
+        return inputs[0].dtype == FLOAT32
+    if any(tensor.dtype != FLOAT32 for tensor in (*inputs, *network.outputs_of(layer))):
+        return False
+    if isinstance(op, Pointwise):
+        return op.function not in _FLOAT_FUNCTIONS
+    if isinstance(op, Elementwise):
+        constants = [network.constants[name] for name in layer.inputs if name in network.constants]
+        return all(np.isfinite(x).all() for x in constants) and (
+            op.function in _BYTE_ARITHMETIC
+            or (op.function == "divide" and pointwise_sources(network, layer) == [layer.inputs[0]])
+        )
+    if isinstance(op, Reduce):
+        return op.function != "product"
+    if isinstance(op, Softmax):
+        return not op.logarithm
+    return isinstance(op, Weighted | AveragePool | Concat | UserDefined)
+
+
+def _tail(network: Network) -> set[str]:
+    """The layers that no layer with weights depends on."""
+    feeding: set[str] = set()
+    tail = set()
+    for layer in reversed(network.layers):
+        if isinstance(layer.op, Weighted) or feeding.intersection(layer.outputs):
+            feeding.update(layer.inputs)
+        else:
+            tail.add(layer.name)
+    return tail
+
+
+def _mixes_scales(network: Network, layer: Layer, seen: Mapping[str, Statistics]) -> bool:
+    constants = [network.constants[name] for name in layer.inputs if name in network.constants]
+    if isinstance(layer.op, Concat):
+        sizes = [float(seen[name].magnitudes.max()) for name in layer.inputs if name in seen]
+        sizes += [float(np.abs(value).max()) for value in constants]
+        return max(sizes) > UNLIKE * min(sizes)
+    if isinstance(layer.op, Elementwise):
+        # Anchors, grids and strides: they give each element a scale of its own.
+        return layer.op.function != "prelu" and any(x.min() != x.max() for x in constants)
+    if isinstance(layer.op, UserDefined):
+        tensors = (*network.inputs_of(layer), *network.outputs_of(layer))
+        return len(tensors) > 2 or tensors[0].shape != tensors[1].shape
+    return False
+
+
+def _gives_unlike_results(network: Network, layer: Layer, seen: Mapping[str, Statistics]) -> bool:
+    """Whether one last layer computes, say, both boxes and scores."""
+    if not isinstance(layer.op, Weighted) or not _is_result(network, layer.outputs[0]):
+        return False
+    sizes = seen[layer.outputs[0]].magnitudes
+    if len(sizes) != len(layer.op.weights) or not sizes.any():
+        return False
+    # A class can score near zero on a few frames by chance, but not with small weights too.
+    weights = np.abs(by_channel(layer.op.weights, 0)).max(1)
+    small = (_UNLIKE_CHANNELS * sizes < sizes.max()) & (UNLIKE * weights < weights.max())
+    return bool((small & (sizes > 0)).any())
+
+
+def _is_result(network: Network, name: str) -> bool:
+    return name in network.output_names or any(
+        _is_result(network, layer.outputs[0])
+        for layer in network.consumers[name]
+        if keeps_scale(layer) or isinstance(layer.op, Concat)
+    )
+
+
+def _moves_between_floats(network: Network, chosen: set[str]) -> set[str]:
+    """Layers that only carry values from a float source to a reader that wants floats."""
+    fed_floats = {*network.input_names, *network.constants}
+    for layer in network.layers:
+        if layer.name in chosen or (keeps_scale(layer) and layer.inputs[0] in fed_floats):
+            fed_floats.update(layer.outputs)
+    wanted, moves = set(network.output_names), set()
+    for layer in reversed(network.layers):
+        if layer.name in chosen:
+            wanted.update(layer.inputs)
+        elif fed_floats.intersection(layer.outputs) & wanted:
+            moves.add(layer.name)
+            wanted.update(layer.inputs)
+    return moves

@@ -1,0 +1,154 @@
+"""What one pass over the frames shows of each tensor, in memory that does not grow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidl.graph.errors import require
+from tidl.graph.evaluate import LayerFunction, walk
+from tidl.graph.network import Network
+from tidl.graph.ops import Weighted
+from tidl.graph.ops.base import Arrays
+from tidl.graph.tensor import FLOAT32, Array
+from tidl.quantization.structure import activation_bounds, by_channel, channel_axes
+
+# A magnitude's code is its float32 exponent and first three mantissa bits: 8 bins an octave,
+# found with no logarithm, and so the same on every CPU.
+_DROPPED_BITS = 20
+_BINS = 96
+_BULK_TAIL = 0.01
+
+
+def _codes(values: Array) -> Array:
+    return np.asarray((values.view(np.int32) & 0x7FFFFFFF) >> _DROPPED_BITS)
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """Rising values, and how often each was seen."""
+
+    values: Array
+    counts: Array
+
+    def without_tails(self, share: float) -> tuple[float, float]:
+        """The range that is left when this share of the values goes from either end."""
+        seen = np.cumsum(self.counts)
+        low = np.searchsorted(seen, seen[-1] * share, side="right")
+        high = np.searchsorted(seen, seen[-1] * (1 - share))
+        return float(self.values[min(low, high)]), float(self.values[high])
+
+    @property
+    def bulk(self) -> tuple[float, float]:
+        return self.without_tails(_BULK_TAIL)
+
+
+class Statistics:
+    """Extremes and a histogram for each channel, so that channels can be rescaled afterwards."""
+
+    def __init__(
+        self, channels: int, axis: int | None, *, histogram: bool = True, mean: bool = False
+    ) -> None:
+        self.axis = axis
+        self.finite = True
+        self.minima = np.full(channels, np.inf, np.float32)
+        self.maxima = np.full(channels, -np.inf, np.float32)
+        self.levels: Array | None = np.empty(0, np.float32)
+        """The distinct values, for as long as a byte could hold them."""
+        self._frames = 0
+        self._total: Array | None = np.zeros(()) if mean else None
+        # By channel, sign, and distance below the code of the channel's largest magnitude.
+        self._counts = np.zeros((channels, 2, _BINS), np.float32) if histogram else None
+        self._tops = np.zeros(channels, np.int32)
+
+    @property
+    def magnitudes(self) -> Array:
+        return np.asarray(np.maximum(-self.minima, self.maxima))
+
+    @property
+    def mean(self) -> Array:
+        """The average frame."""
+        assert self._total is not None
+        return self._total / self._frames
+
+    def add(self, value: Array) -> None:
+        rows = np.ascontiguousarray(by_channel(value, self.axis), np.float32)
+        minima, maxima = rows.min(1), rows.max(1)
+        if not (np.isfinite(minima).all() and np.isfinite(maxima).all()):
+            self.finite = False
+            rows = np.nan_to_num(rows, posinf=0, neginf=0)
+            minima, maxima = rows.min(1), rows.max(1)
+        np.minimum(self.minima, minima, out=self.minima)
+        np.maximum(self.maxima, maxima, out=self.maxima)
+        self._frames += 1
+        if self._total is not None:
+            self._total = self._total + value.astype(np.float64)
+        if self.levels is not None:
+            levels = np.union1d(self.levels, rows)
+            self.levels = levels if len(levels) <= 256 else None
+        if self._counts is not None:
+            self._count(rows, self._counts)
+
+    def _count(self, rows: Array, counts: Array) -> None:
+        tops = _codes(self.magnitudes)
+        starts = np.arange(0, counts.size, _BINS).reshape(-1, 2, 1)
+        moved = starts + np.minimum(
+            np.arange(_BINS) + (tops - self._tops)[:, None, None], _BINS - 1
+        )
+        bins = np.minimum(tops[:, None] - _codes(rows), _BINS - 1) + starts[:, 0]
+        bins += (rows < 0) * _BINS
+        counts.ravel()[:] = np.bincount(moved.ravel(), counts.ravel(), counts.size) + np.bincount(
+            bins.ravel(), minlength=counts.size
+        )
+        self._tops = tops
+
+    def distribution(self, gains: Array | None = None) -> Distribution:
+        """Of all channels together, each multiplied by its gain."""
+        if self._counts is None:
+            values = np.stack([self.minima, self.maxima], 1)[:, :, None]
+            counts = np.ones_like(values)
+        else:
+            codes = np.maximum(self._tops[:, None] - np.arange(_BINS, dtype=np.int32), 0)
+            centres = ((codes << _DROPPED_BITS) | (1 << _DROPPED_BITS - 1)).view(np.float32)
+            centres[:, 0], centres[:, -1] = self.magnitudes, 0
+            values = np.stack([centres, -centres], 1)
+            values = values.clip(self.minima[:, None, None], self.maxima[:, None, None])
+            counts = self._counts
+        if gains is not None:
+            values = values * gains[:, None, None]
+        values, counts = values[counts > 0], counts[counts > 0]
+        order = np.argsort(values, kind="stable")
+        return Distribution(values[order].astype(np.float64), counts[order].astype(np.float64))
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    frames: int
+    tensors: Mapping[str, Statistics]
+    """Every float tensor that is not a constant."""
+
+
+def observe(
+    network: Network, frames: Iterable[Arrays], overrides: Mapping[str, LayerFunction]
+) -> Observations:
+    tensors = {}
+    for name, axis in channel_axes(network).items():
+        tensor, reader = network.tensors[name], network.only_consumer(name)
+        if tensor.dtype == FLOAT32:
+            tensors[name] = Statistics(
+                1 if axis is None else tensor.shape[axis],
+                axis,
+                # What an activation cuts off does not count towards any range.
+                histogram=name in network.input_names or not (reader and activation_bounds(reader)),
+                mean=any(isinstance(layer.op, Weighted) for layer in network.consumers[name]),
+            )
+    count = 0
+    for frame in frames:
+        count += 1
+        for name, value in walk(network, frame, overrides):
+            if name in tensors:
+                tensors[name].add(value)
+    require(count > 0, "there are no frames to calibrate on; give at least one, and better 100")
+    return Observations(count, tensors)

@@ -1,0 +1,103 @@
+"""Facts about a float network's shape that the quantizer and the report both need."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from tidl.graph.network import Layer, Network
+from tidl.graph.ops import (
+    Convolution,
+    Dense,
+    MaxPool,
+    Movement,
+    Pad,
+    Pointwise,
+    Pool,
+    Reshape,
+    Resize,
+    Transpose,
+)
+from tidl.graph.tensor import Array, Shape
+
+# Statistics take memory for each channel, so a longer axis counts as one channel.
+_MAX_CHANNELS = 4096
+
+Axes = Mapping[str, int | None]
+
+
+def activation_bounds(layer: Layer) -> tuple[float, float] | None:
+    """What a ReLU or a clip limits values to."""
+    op = layer.op
+    if not isinstance(op, Pointwise) or op.table is not None:
+        return None
+    if op.function == "clip":
+        return op.parameters[0], op.parameters[1]
+    return (0.0, math.inf) if op.function == "relu" else None
+
+
+def keeps_scale(layer: Layer) -> bool:
+    """Whether a layer can work on its first input's bytes without giving them a new scale."""
+    op = layer.op
+    if isinstance(op, Pad):
+        return op.mode != "constant" or op.value == 0
+    if isinstance(op, Pointwise) and op.function == "identity":
+        return op.table is None
+    return isinstance(op, Movement | MaxPool | Resize) or activation_bounds(layer) is not None
+
+
+def scale_owner(network: Network, name: str) -> str:
+    """The earliest tensor whose scale this one inherits."""
+    while (layer := network.producers.get(name)) and keeps_scale(layer):
+        name = layer.inputs[0]
+    return name
+
+
+def channel_axes(network: Network) -> Axes:
+    """For each tensor that is not a constant, the axis of its channels, if it has a usable one."""
+    axes: dict[str, int] = {}
+    spatial = (x.op for x in network.layers if isinstance(x.op, Convolution | Pool | Resize))
+    channels_last = next((op.channels_last for op in spatial), True)
+    for tensor in network.inputs:
+        rank = len(tensor.shape)
+        planar = rank > 2 and not channels_last and tensor.shape[1] <= tensor.shape[-1]
+        axes[tensor.name] = 1 if planar else rank - 1
+    for layer in network.layers:
+        source = next((name for name in layer.inputs if name in axes), None)
+        for output in network.outputs_of(layer):
+            if isinstance(layer.op, Convolution | Pool | Resize):
+                axes[output.name] = 3 if layer.op.channels_last else 1
+            elif source is None or isinstance(layer.op, Dense):
+                axes[output.name] = len(output.shape) - 1
+            else:
+                shape = network.tensors[source].shape
+                axes[output.name] = _follow(layer, axes[source], shape, output.shape)
+    return {
+        name: axis if axis >= 0 and network.tensors[name].shape[axis] <= _MAX_CHANNELS else None
+        for name, axis in axes.items()
+    }
+
+
+def _follow(layer: Layer, axis: int, source: Shape, target: Shape) -> int:
+    if axis < 0:
+        return len(target) - 1
+    if isinstance(layer.op, Transpose):
+        return layer.op.order.index(axis)
+    if len(source) == len(target) and not isinstance(layer.op, Reshape):
+        return axis
+    for at in reversed(range(len(target))):
+        if target[at] == source[axis] and math.prod(target[:at]) == math.prod(source[:axis]):
+            return at
+    return len(target) - 1
+
+
+def by_channel(value: Array, axis: int | None) -> Array:
+    """A matrix with one row for each channel."""
+    if axis is None:
+        return value.reshape(1, -1)
+    return value.swapaxes(0, axis).reshape(value.shape[axis], -1)
+
+
+def along(per_channel: Array, axis: int | None, rank: int) -> Array:
+    """Shaped to broadcast along a tensor's channel axis."""
+    return per_channel.reshape([-1 if side == axis else 1 for side in range(rank)])

@@ -1,0 +1,49 @@
+"""Int8 weights with a scale for each output channel."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tidl.graph.fixed_point import OutputStage
+from tidl.graph.ops import Weighted
+from tidl.graph.tensor import Array, Tensor
+from tidl.quantization.structure import along, by_channel
+
+_LARGEST_WEIGHT = 127
+# Leaves half of a 32-bit accumulator for the products.
+_LARGEST_BIAS = 2.0**30
+# Output steps per accumulator step. Finer weights would change nothing.
+_SMALLEST_GAIN = 2.0**-32
+
+
+def quantize_weights(op: Weighted, source: Tensor, output: Tensor, mean: Array | None) -> Weighted:
+    """Given the layer's `mean` input, the bias takes up the mean error of the rounded weights."""
+    assert source.scale is not None and output.scale is not None
+    weights, bias = op.weights.astype(np.float64), op.bias.astype(np.float64)
+    scales = np.maximum(
+        np.abs(by_channel(weights, 0)).max(1) / _LARGEST_WEIGHT,
+        np.maximum(np.abs(bias) / _LARGEST_BIAS, output.scale * _SMALLEST_GAIN) / source.scale,
+    )
+    steps = along(scales, 0, weights.ndim)
+    rounded = np.rint(weights / steps)
+    if mean is not None:
+        errors = replace(op, weights=rounded * steps - weights).products(mean, output)
+        bias -= by_channel(errors, op.channel_axis).mean(1)
+    units = scales * source.scale
+    return replace(
+        op,
+        weights=rounded.astype(np.int8),
+        bias=np.rint(bias / units).clip(-1.5 * _LARGEST_BIAS, 1.5 * _LARGEST_BIAS).astype(np.int32),
+        stage=OutputStage.float32(units / output.scale),
+    )
+
+
+def real_weights(op: Weighted, source: Tensor, output: Tensor) -> Weighted:
+    """The float layer that an integer one stands for, without its activation."""
+    assert op.stage is not None and source.scale is not None and output.scale is not None
+    units = op.stage.gains * output.scale
+    weights = op.weights * along(units / source.scale, 0, op.weights.ndim)
+    bias = op.bias * units
+    return replace(op, weights=weights.astype(np.float32), bias=bias.astype(np.float32), stage=None)
