@@ -19,6 +19,7 @@ from tidl.graph.ops.pointwise import Cast, Pointwise
 from tidl.graph.ops.pooling import AveragePool, Averaging, MaxPool, Pool
 from tidl.graph.ops.reduction import ArgMax, Reduce, Softmax, TopK
 from tidl.graph.ops.resize import Blending, Resize, Samples
+from tidl.graph.ops.ssd import DetectionOutput
 from tidl.graph.ops.user import UserDefined
 from tidl.graph.ops.window import Window
 
@@ -33,6 +34,7 @@ __all__ = [
     "Concat",
     "Convolution",
     "Dense",
+    "DetectionOutput",
     "Elementwise",
     "Gather",
     "GatherND",

@@ -1,0 +1,1 @@
+"""TI's network and parameter files. docs/ti-files.md describes them and their arithmetic."""
