@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -203,7 +203,10 @@ def ready_for(sources: Sequence[Source], network: Network, flags: RecipeFlags) -
     return flags.apply(network)
 
 
-def count_frames(sources: Iterable[Source], network: Network) -> int | None:
+def count_frames(
+    sources: Iterable[Source], network: Network, limit: int | None = None
+) -> int | None:
+    """How many frames to expect, where that is known."""
     total = 0
     for source in sources:
         try:
@@ -211,9 +214,9 @@ def count_frames(sources: Iterable[Source], network: Network) -> int | None:
         except (TidlError, OSError):
             continue  # It is reported when its turn comes.
         if count is None:
-            return None
+            return limit
         total += count
-    return total
+    return min(total, limit or total)
 
 
 def _warn_and_skip(error: Exception) -> None:
@@ -224,7 +227,7 @@ def read_frames(
     sources: Iterable[Source],
     network: Network,
     unreadable: Callable[[Exception], None] = _warn_and_skip,
-) -> Iterator[Frame]:
+) -> Generator[Frame, None, None]:
     """Every source's frames in turn. One that cannot be read does not stop the others."""
     for source in sources:
         try:

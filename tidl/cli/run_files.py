@@ -1,0 +1,99 @@
+"""The files that `tidl run` writes: pictures, annotated video and raw outputs."""
+
+from __future__ import annotations
+
+import warnings
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from tidl.cli.annotation import annotated
+from tidl.cli.results import Result
+from tidl.cli.sources import Frame, Source
+from tidl.cli.video import write_video
+from tidl.formats.files import atomic_write
+from tidl.formats.labels import Colour
+from tidl.graph.errors import TidlError, TidlWarning
+from tidl.graph.network import Network, unused_name
+from tidl.graph.tensor import Array
+from tidl.runtime.images import write_image
+from tidl.runtime.preprocessing import image_input
+from tidl.runtime.ti_preprocessing import TI_RECIPES
+
+
+class RunFiles(ExitStack):
+    """Takes frames in order. A video is finished when the next source starts, or on exit."""
+
+    def __init__(
+        self,
+        network: Network,
+        colours: Mapping[int, Colour],
+        pictures: Path | None,
+        raw_outputs: Path | None,
+    ) -> None:
+        super().__init__()
+        self._network, self._colours = network, colours
+        self._pictures, self._raw_outputs = pictures, raw_outputs
+        self._source: Source | None = None
+        self._stem = ""
+        self._stems: set[str] = set()
+        self._append_to_video: Callable[[Array], None] | None = None
+        for folder in filter(None, (pictures, raw_outputs)):
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise TidlError(f"cannot make the folder {folder}: {error.strerror}") from None
+
+    def write(self, frame: Frame, outputs: Sequence[Array], result: Result) -> None:
+        if frame.source is not self._source:
+            self.close()
+            self._source, self._append_to_video = frame.source, None
+            self._stem = unused_name(frame.source.path.stem.replace(":", ""), self._stems)
+        name = self._stem if frame.index is None else f"{self._stem}.{frame.index:06}"
+        if self._raw_outputs is not None:
+            self._write_outputs(self._raw_outputs / f"{name}.outputs.npz", outputs)
+        if self._pictures is None:
+            return
+        image = self._image_in(frame.arrays[0]) if frame.image is None else frame.image
+        if image is None:
+            return
+        picture = annotated(image, result, self._colours)
+        if frame.rate is None:
+            suffix = ".jpg" if frame.source.path.suffix.lower() in (".jpg", ".jpeg") else ".png"
+            write_image(self._pictures / f"{name}.annotated{suffix}", picture)
+            return
+        if self._append_to_video is None:
+            path = self._pictures / f"{self._stem}.annotated.mp4"
+            self._append_to_video = self.enter_context(write_video(path, frame.rate, picture))
+        self._append_to_video(picture)
+
+    def _write_outputs(self, path: Path, outputs: Sequence[Array]) -> None:
+        # np.savez would take an output named "file" for its own argument.
+        with atomic_write(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+            for name, array in dict(zip(self._network.output_names, outputs, strict=True)).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+
+    def _image_in(self, array: Array) -> Array | None:
+        """The photo that the network's recipe would have turned into this input."""
+        recipe = self._network.preprocessing
+        if recipe is None or len(self._network.inputs) > 1:
+            problem = "arrays are drawn only when the model or flags give their preprocessing"
+            warnings.warn(problem, TidlWarning, stacklevel=2)
+            return None
+        target = image_input(self._network)
+        values = array.reshape(array.shape[-3:])
+        values = values.transpose(1, 2, 0) if target.channels_first else values
+        if recipe.ti_type is None:
+            order = recipe.channel_order
+            pixels = target.tensor.dequantize(values) / np.array(recipe.scale) + recipe.mean
+        else:
+            ti = TI_RECIPES[recipe.ti_type]
+            order = ti.channel_order
+            pixels = values + np.array(ti.mean or (0,))[: target.channels]
+        channels = [0, 0, 0] if target.channels < 3 else [2, 1, 0] if order == "RGB" else [0, 1, 2]
+        image: Array = np.clip(np.rint(np.nan_to_num(pixels[..., channels])), 0, 255)
+        return image.astype(np.uint8)
