@@ -1,0 +1,32 @@
+"""What the figures were measured on."""
+
+from __future__ import annotations
+
+import os
+import platform
+from importlib.metadata import version
+
+from pytest_benchmark.plugin import get_cpu_info
+
+from bench.peers import PEERS
+from tidl.backends.settings import default_instruction_set
+
+
+def peak(instruction_set: str | None = None) -> float:
+    """One core's multiply-accumulates per second, measured now."""
+    from tidl._core.isa import InstructionSet
+
+    chosen = InstructionSet(instruction_set or default_instruction_set())
+    return max(chosen.peak_macs_per_second() for _ in range(3))
+
+
+def describe() -> dict[str, str]:
+    cpu = get_cpu_info()
+    return {
+        "CPU": f"{cpu['brand_raw']} (family {cpu.get('family')}, model {cpu.get('model')})",
+        "Cores": str(len(os.sched_getaffinity(0))),
+        "Instruction set": default_instruction_set(),
+        "Peak of one core": f"{peak() / 1e9:.0f} GMAC/s",
+        "Python": platform.python_version(),
+        **{peer.name: version(peer.package) for peer in PEERS},
+    }

@@ -1,0 +1,58 @@
+"""What a run measures."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from bench.timing import Timing
+
+MODES = ("One thread", "Two threads", "Two streams")
+
+
+@dataclass(frozen=True)
+class Race:
+    """One model in one mode, on tidl and every peer."""
+
+    model: str
+    mode: str
+    target: float
+    timings: dict[str, Timing]
+    notes: dict[str, str]
+    """The form and the setting that each peer was fastest with."""
+    share_of_peak: float
+
+    @property
+    def best_peer(self) -> str:
+        return min(self.notes, key=lambda peer: self.timings[peer].median)
+
+    @property
+    def ratio(self) -> float:
+        return self.timings[self.best_peer].median / self.timings["tidl"].median
+
+    @property
+    def ratio_of_minima(self) -> float:
+        return min(self.timings[peer].minimum for peer in self.notes) / self.timings["tidl"].minimum
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Any other measurement: a ratio, with the quantities that it comes from."""
+
+    name: str
+    detail: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def is_met(self) -> bool:
+        if self.at_most is not None:
+            return self.value <= self.at_most
+        return self.at_least is None or self.value >= self.at_least
+
+
+@dataclass
+class Results:
+    machine: dict[str, str]
+    races: list[Race] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
