@@ -1,0 +1,82 @@
+"""`tidl bench`: latency, throughput and each layer's time."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from tidl.cli.arguments import BackendFlags, Json, Model, ModelFlags
+from tidl.cli.terminal import printable
+from tidl.runtime.benchmark import Benchmark, benchmark
+
+
+def command(
+    model: Model,
+    loading: ModelFlags,
+    backend: BackendFlags,
+    threads: Annotated[int, typer.Option(help="Threads that share one frame.")] = 1,
+    devices: Annotated[
+        int | None,
+        typer.Option(help="Frames in flight for throughput.", show_default="what the cores allow"),
+    ] = None,
+    seconds: Annotated[float, typer.Option(help="Roughly how long to measure.")] = 3.0,
+    as_json: Json = False,
+) -> None:
+    """Measure a model's latency, throughput and each layer's time, on a frame of noise."""
+    result = benchmark(
+        loading.load(model),
+        seconds=seconds,
+        devices=devices,
+        threads=threads,
+        options=backend.options(),
+    )
+    print(_json(result) if as_json else f"{_layer_table(result)}\n\n{_summary(result)}")
+
+
+def _json(result: Benchmark) -> str:
+    content = asdict(result)
+    for entry, layer in zip(content["layers"], result.layers, strict=True):
+        entry["gmacs_per_second"] = layer.gmacs_per_second
+    return json.dumps(content, indent=1)
+
+
+def _layer_table(result: Benchmark) -> str:
+    total = sum(layer.milliseconds for layer in result.layers) or 1.0
+    rows = [("Layer", "Kind", "Backend", "Kernel", "MMAC", "µs", "Share", "GMAC/s")]
+    rows += [
+        (
+            _shortened(printable(layer.name)),
+            layer.kind,
+            layer.backend,
+            layer.kernel,
+            f"{layer.macs / 1e6:.2f}" if layer.macs else "",
+            f"{layer.milliseconds * 1e3:.1f}",
+            f"{layer.milliseconds / total:.1%}",
+            f"{layer.gmacs_per_second:.1f}" if layer.gmacs_per_second else "",
+        )
+        for layer in result.layers
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    template = "  ".join(
+        f"{{:{side}{width}}}" for side, width in zip("<<<<>>>>", widths, strict=True)
+    )
+    return "\n".join(template.format(*row).rstrip() for row in rows)
+
+
+def _shortened(name: str, width: int = 40) -> str:
+    """Converters join the names of fused layers, and the end tells them apart."""
+    return name if len(name) <= width else f"...{name[3 - width :]}"
+
+
+def _summary(result: Benchmark) -> str:
+    rate = result.macs / result.median_ms / 1e6
+    return (
+        f"Latency     {result.median_ms:.3f} ms median, {result.minimum_ms:.3f} minimum, "
+        f"{result.p99_ms:.3f} at the 99th percentile (threads: {result.threads})\n"
+        f"Throughput  {result.frames_per_second:,.1f} frames/s (devices: {result.devices})\n"
+        f"Work        {result.macs / 1e6:,.1f} MMAC a frame, {rate:.1f} GMAC/s "
+        f"on {result.instruction_set}"
+    )
