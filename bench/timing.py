@@ -49,15 +49,17 @@ def calls_per_turn(call: Call) -> int:
     return max(round(TURN_SECONDS / sample(call, 1)[0]), LEAST_CALLS_PER_TURN)
 
 
-def fastest(calls: Mapping[Any, Call], rounds: int = 2) -> Any:
-    """The key of the call with the lowest median. Calls far behind drop out after one try."""
-    first = {key: sample(call, 1)[0] for key, call in calls.items()}
+def fastest(calls: Mapping[Any, Call], rounds: int = 3) -> Any:
+    """The key of the call with the best lower quartile. Calls far behind get only one try."""
+    first = {key: min(sample(call, 2)) for key, call in calls.items()}
     close = {key: seconds for key, seconds in first.items() if seconds < 2 * min(first.values())}
+    if len(close) == 1:
+        return next(iter(close))
     samples = {key: [seconds] for key, seconds in close.items()}
-    for _ in range(rounds if len(close) > 1 else 0):
+    for _ in range(rounds):
         for key, seconds in close.items():
             samples[key] += sample(calls[key], max(round(TURN_SECONDS / 2 / seconds), 1))
-    return min(samples, key=lambda key: statistics.median(samples[key]))
+    return min(samples, key=lambda key: statistics.quantiles(samples[key])[0])
 
 
 def race(

@@ -1,0 +1,69 @@
+# Each target first sets up what it needs in .venv. docs/building.md describes them.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+JOBS ?= auto
+FUZZ_CASES ?= 100000
+CORE := setup.py $(wildcard tidl/_core/*.pyx tidl/_core/*.pxd tidl/_core/micro/* tidl/include/*)
+
+.PHONY: demo test build lint format bench fuzz test-arm test-dist dist clean
+
+demo: $(VENV)/demo.stamp
+	$(BIN)/tidl demo
+
+test: build
+	$(BIN)/pytest -n $(JOBS) $(TESTS)
+
+build: $(VENV)/test.stamp $(VENV)/core.stamp
+
+lint: build
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/cython-lint tidl/_core/*.pyx tidl/_core/*.pxd
+	$(BIN)/mypy
+	$(BIN)/stubtest --concise --mypy-config-file pyproject.toml tidl._core
+
+format: build
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+bench: build $(VENV)/bench.stamp
+	$(BIN)/pytest bench -q --benchmark-columns=median,min,rounds --benchmark-sort=name $(BENCH)
+
+fuzz: build
+	$(BIN)/python -m tests.sanitized_build address -- -m tests.fuzz --cases $(FUZZ_CASES)
+
+test-arm: build
+	.ci/arm $(BIN)/python
+
+test-dist: build $(VENV)/dist.stamp
+	$(BIN)/pytest tests/distribution
+
+dist: $(VENV)/dist.stamp
+	$(BIN)/python -m build
+
+clean:
+	rm -rf build dist tidl/_core/*.so $(VENV)/*.stamp
+
+# Dependency groups need pip 25.1.
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+
+$(VENV)/demo.stamp: pyproject.toml $(CORE) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/test.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[vision,report,cluster]" --group test
+	touch $@ $(VENV)/core.stamp $(VENV)/demo.stamp
+
+$(VENV)/bench.stamp $(VENV)/dist.stamp: $(VENV)/%.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+# pip builds every extension afresh. After an edit, this builds only those that changed.
+$(VENV)/core.stamp: $(CORE) | $(VENV)/test.stamp
+	test $@ -nt $$(ls -t $(CORE) | head -n 1) || $(BIN)/python setup.py --quiet build_ext --inplace
+	touch $@ $(VENV)/demo.stamp

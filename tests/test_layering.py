@@ -1,0 +1,87 @@
+"""Imports point one way, and importing the package is cheap."""
+
+import ast
+import re
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import tidl
+
+PACKAGE = Path(tidl.__file__).parent
+UP_TO_RUNTIME = {"runtime", "backends", "formats", "graph"}
+# Each part of the package, and the others that it may import.
+ALLOWED = {
+    "_core": set(),
+    "graph": set(),
+    "formats": {"graph"},
+    "backends": {"graph", "_core"},
+    "runtime": UP_TO_RUNTIME | {"_core"},
+    "quantization": UP_TO_RUNTIME,
+    "imgutil": UP_TO_RUNTIME,
+    "demo": UP_TO_RUNTIME,
+    "cli": UP_TO_RUNTIME | {"quantization", "imgutil", "demo", "__init__"},
+    "__main__": {"cli"},
+}
+PEERS = {"onnxruntime", "openvino", "ai_edge_litert"}
+
+
+def imported_modules(path):
+    """Also those that a function imports, or names for importlib."""
+    text = path.read_text(encoding="utf-8")
+    if path.suffix in (".pyx", ".pxd"):
+        yield from re.findall(r"^\s*(?:from|c?import) ([\w.]+)", text, re.MULTILINE)
+        return
+    package = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
+    for node in ast.walk(ast.parse(text)):
+        match node:
+            case ast.Import(names=names):
+                yield from (alias.name for alias in names)
+            case ast.ImportFrom(module=module, names=names, level=level):
+                base = resolve_name("." * level + (module or ""), package)
+                yield from (f"{base}.{alias.name}" for alias in names)
+            case ast.Constant(value=str(name)) if re.fullmatch(r"tidl(\.\w+){2,}", name):
+                yield name
+
+
+def part_of(module):
+    top, part, *_ = [*module.split("."), ""]
+    if top != "tidl":
+        return top if top in PEERS else None
+    return part if part in ALLOWED else "__init__"
+
+
+def sources_of(part):
+    paths = [PACKAGE / f"{part}.py", *(PACKAGE / part).rglob("*")]
+    return [path for path in paths if path.suffix in (".py", ".pyx", ".pxd") and path.exists()]
+
+
+def test_every_part_has_its_place():
+    found = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")}
+    assert {name.removesuffix(".py") for name in found} == {*ALLOWED, "__init__"}
+
+
+@pytest.mark.parametrize("part", ALLOWED)
+def test_imports_point_down(part):
+    wrong = [
+        f"{path.relative_to(PACKAGE)} imports {module}"
+        for path in sources_of(part)
+        for module in imported_modules(path)
+        if part_of(module) not in {None, part, *ALLOWED[part]}
+    ]
+    assert not wrong
+
+
+def test_the_public_names_need_only_numpy():
+    script = (
+        "import sys; before = set(sys.modules); from tidl import *; "
+        "print(*(name for name, module in sys.modules.items() "
+        "if name not in before and getattr(module, '__file__', None)))"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    packages = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
+    assert {name for name in packages if not name.startswith("_sysconfig")} == {"numpy", "tidl"}
+    assert "tidl._core.workspace" in loaded
