@@ -1,8 +1,17 @@
 """Sizes past which a model is refused. Each is far above any real network's."""
 
 MAX_FILE_BYTES = 1 << 30
+# What a reader derives from a file: widened weights, tables and folded constants.
+MAX_LOAD_BYTES = 1 << 30
 MAX_LAYERS = 20_000
+MAX_TENSORS = 100_000
+# The inputs or the outputs of one layer.
+MAX_OPERANDS = 1 << 12
 MAX_RANK = 8
 MAX_TENSOR_ELEMENTS = 1 << 28
+# All tensors together.
+MAX_NETWORK_BYTES = 1 << 34
+# Multiplications, window taps and elements moved; `cost.layer_work` counts them.
+MAX_FRAME_WORK = 1 << 41
 # Strides, dilations, pads and kernel sides.
 MAX_WINDOW_SIDE = 1 << 14

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from tidl.graph.board import Board
 from tidl.graph.calibration import Calibration
+from tidl.graph.cost import layer_work
 from tidl.graph.errors import TidlError, require
-from tidl.graph.limits import MAX_LAYERS
+from tidl.graph.limits import MAX_FRAME_WORK, MAX_LAYERS, MAX_NETWORK_BYTES, MAX_OPERANDS
 from tidl.graph.ops import Operation
+from tidl.graph.ops.base import Tensors
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import Array, Tensor
+
+# Every pass makes a new network, mostly of the same operations on the same tensors.
+_CHECKED: WeakKeyDictionary[Operation, tuple[Tensors, Tensors, int]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +55,8 @@ class Network:
     board: Board | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "tensors", MappingProxyType(dict(self.tensors)))
+        object.__setattr__(self, "constants", MappingProxyType(dict(self.constants)))
         require(
             len(self.layers) <= MAX_LAYERS,
             f"the network has {len(self.layers):,} layers; the limit is {MAX_LAYERS:,}",
@@ -59,11 +71,30 @@ class Network:
                 f"constant {name!r} is {value.dtype} {value.shape}, "
                 f"but its tensor is {tensor.dtype} {tensor.shape}",
             )
-        for layer in self.layers:
-            try:
-                layer.op.check(self.inputs_of(layer), self.outputs_of(layer))
-            except TidlError as error:
-                raise TidlError(f"layer {layer.name!r} ({layer.kind}): {error}") from None
+        _freeze((self.calibration, *self.constants.values()))
+        self._check_cost(sum(map(self._check_layer, self.layers)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickling goes through the constructor, so the copy is checked and read-only too."""
+        values = (getattr(self, entry.name) for entry in fields(self))
+        return Network, tuple(dict(x) if isinstance(x, Mapping) else x for x in values)
+
+    def _check_layer(self, layer: Layer) -> int:
+        try:
+            return check_operation(layer.op, self.inputs_of(layer), self.outputs_of(layer))
+        except TidlError as error:
+            raise TidlError(f"layer {layer.name!r} ({layer.kind}): {error}") from None
+
+    def _check_cost(self, work: int) -> None:
+        size = sum(tensor.nbytes for tensor in self.tensors.values())
+        require(
+            size <= MAX_NETWORK_BYTES,
+            f"the network's tensors take {size:,} bytes; the limit is {MAX_NETWORK_BYTES:,}",
+        )
+        require(
+            work <= MAX_FRAME_WORK,
+            f"a frame takes {work:,} operations; the limit is {MAX_FRAME_WORK:,}",
+        )
 
     def _check_wiring(self) -> None:
         known: set[str] = set()
@@ -141,6 +172,14 @@ class Network:
         used = {*inputs, *outputs}.union(*(layer.inputs + layer.outputs for layer in layers))
         all_tensors = {**self.tensors, **{tensor.name: tensor for tensor in tensors}}
         all_constants = {**self.constants, **(constants or {})}
+        same_graph = (layers, inputs, outputs) == (self.layers, self.input_names, self.output_names)
+        if (
+            same_graph
+            and not constants
+            and all_tensors == self.tensors
+            and used == set(all_tensors)
+        ):
+            return self
         return replace(
             self,
             layers=layers,
@@ -149,6 +188,28 @@ class Network:
             tensors={name: tensor for name, tensor in all_tensors.items() if name in used},
             constants={name: value for name, value in all_constants.items() if name in used},
         )
+
+
+def check_operation(op: Operation, inputs: Tensors, outputs: Tensors) -> int:
+    """Check that the tensors fit, make the operation's arrays read-only, and count its work."""
+    known = _CHECKED.get(op)
+    if known is not None and known[:2] == (inputs, outputs):
+        return known[2]
+    count = max(len(inputs), len(outputs))
+    require(count <= MAX_OPERANDS, f"it has {count:,} operands; the limit is {MAX_OPERANDS:,}")
+    op.check(inputs, outputs)
+    _freeze(op)
+    work = layer_work(op, inputs, outputs)
+    _CHECKED[op] = (list(inputs), list(outputs), work)
+    return work
+
+
+def _freeze(value: object) -> None:
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    elif isinstance(value, tuple) or is_dataclass(value):
+        for part in value if isinstance(value, tuple) else vars(value).values():
+            _freeze(part)
 
 
 def unused_name(wanted: str, taken: set[str]) -> str:

@@ -1,0 +1,1 @@
+"""TFLite models. `schema` parses the file, `operators` turn each operator into layers."""

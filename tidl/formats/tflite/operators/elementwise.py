@@ -1,0 +1,188 @@
+"""Activations, conversions and arithmetic."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tidl.formats.tflite import arithmetic
+from tidl.formats.tflite.arithmetic import Bounds, scale32
+from tidl.formats.tflite.builder import Node
+from tidl.graph.errors import TidlError, require
+from tidl.graph.ops import Cast, Elementwise, Pointwise, Select
+from tidl.graph.passes.integer_rules import integer_rule
+from tidl.graph.tensor import Shape, Tensor
+
+_UNARY = {
+    "ABS": Pointwise("abs"),
+    "CEIL": Pointwise("ceil"),
+    "COS": Pointwise("cos"),
+    "ELU": Pointwise("elu", (1.0,)),
+    "EXP": Pointwise("exp"),
+    "FLOOR": Pointwise("floor"),
+    "HARD_SWISH": Pointwise("hard_swish"),
+    "LOG": Pointwise("log"),
+    "LOGICAL_NOT": Pointwise("not"),
+    "LOGISTIC": Pointwise("sigmoid"),
+    "NEG": Pointwise("negate"),
+    "RELU": Pointwise("relu"),
+    "RELU6": Pointwise("clip", (0.0, 6.0)),
+    "RELU_0_TO_1": Pointwise("clip", (0.0, 1.0)),
+    "RELU_N1_TO_1": Pointwise("clip", (-1.0, 1.0)),
+    "ROUND": Pointwise("round"),
+    "RSQRT": Pointwise("rsqrt"),
+    "SIGN": Pointwise("sign"),
+    "SIN": Pointwise("sin"),
+    "SQRT": Pointwise("sqrt"),
+    "SQUARE": Pointwise("square"),
+    "TANH": Pointwise("tanh"),
+}
+_BINARY = {
+    "ADD": "add",
+    "DIV": "divide",
+    "EQUAL": "equal",
+    "FLOOR_DIV": "floor_divide",
+    "FLOOR_MOD": "floor_modulo",
+    "GREATER": "greater",
+    "GREATER_EQUAL": "greater_equal",
+    "LESS": "less",
+    "LESS_EQUAL": "less_equal",
+    "LOGICAL_AND": "and",
+    "LOGICAL_OR": "or",
+    "MAXIMUM": "maximum",
+    "MINIMUM": "minimum",
+    "MUL": "multiply",
+    "NOT_EQUAL": "not_equal",
+    "POW": "power",
+    "PRELU": "prelu",
+    "SQUARED_DIFFERENCE": "squared_difference",
+    "SUB": "subtract",
+}
+_TABLE_BYTES = 256 * 256
+
+
+def _pointwise(node: Node, op: Pointwise) -> None:
+    source = node.input()
+    output = node.output(source.shape)
+    if source.scale is not None and output.scale is not None:
+        op = _tabulated(op, source, output)
+    node.emit(op, [source], source.shape)
+
+
+def _tabulated(op: Pointwise, source: Tensor, output: Tensor) -> Pointwise:
+    match op.function, op.parameters:
+        case "relu", ():
+            table = arithmetic.clamping_table(source, output, arithmetic.RELU)
+        case "clip", (low, high):
+            table = arithmetic.clamping_table(source, output, (low, high))
+        case "leaky_relu", (alpha,):
+            table = arithmetic.leaky_relu_table(source, output, alpha)
+        case "hard_swish", ():
+            table = arithmetic.hard_swish_table(source, output)
+        case "abs", ():
+            table = arithmetic.abs_table(source, output)
+        case "identity", ():
+            table = arithmetic.requantizing_table(source, output)
+        case _:
+            table = arithmetic.function_table(op, source, output)
+    return replace(op, table=table)
+
+
+def _unary(node: Node) -> None:
+    _pointwise(node, _UNARY[node.kind])
+
+
+def _leaky_relu(node: Node) -> None:
+    _pointwise(node, Pointwise("leaky_relu", (node.option("Alpha", 0.0),)))
+
+
+def _gelu(node: Node) -> None:
+    _pointwise(node, Pointwise("gelu_tanh" if node.option("Approximate") else "gelu"))
+
+
+def _quantize(node: Node) -> None:
+    step = arithmetic.scale64(node.output(()))
+    from_bytes = node.input().scale is not None
+    _pointwise(node, Pointwise("identity") if from_bytes else Pointwise("round_away", (step,)))
+
+
+def _cast(node: Node) -> None:
+    node.accept("InDataType", "OutDataType")
+    node.emit(Cast(), [node.input()], node.input().shape)
+
+
+def _common_shape(inputs: list[Tensor]) -> Shape:
+    shapes = [tensor.shape for tensor in inputs]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise TidlError(f"shapes {shapes} do not broadcast together") from None
+
+
+def _binary(node: Node) -> None:
+    node.accept("PotScaleInt16")
+    inputs = [node.input(0), node.input(1)]
+    output = node.output(_common_shape(inputs))
+    bounds = arithmetic.fused_bounds(node.option("FusedActivationFunction"))
+    op = Elementwise(_BINARY[node.kind])
+    exact = None if output.scale is None else _on_bytes(op, inputs, output, bounds)
+    if exact is None:
+        node.emit_activated(op, inputs, output, arithmetic.clamping(bounds, output))
+    else:
+        node.builder.spend(_TABLE_BYTES)
+        node.emit(exact, inputs, output.shape)
+
+
+def _on_bytes(
+    op: Elementwise, inputs: list[Tensor], output: Tensor, bounds: Bounds
+) -> Elementwise | None:
+    first, second = inputs
+    clamp = arithmetic.stored_bounds(bounds, output)
+    if op.function == "multiply":
+        gain = scale32(first) * scale32(second) / scale32(output)
+        return replace(op, gains=(1, 1), stage=arithmetic.twice_rounded(gain, clamp))
+    if op.function in ("add", "subtract"):
+        sign = 1 if op.function == "add" else -1
+        table = arithmetic.sum_table(first, second, sign, output, bounds)
+        # The table decides. The stage is what remains when FastMathEnabled drops the table.
+        fast = integer_rule(op, inputs, [output])
+        assert isinstance(fast, Elementwise)
+        return replace(fast, table=table, stage=fast.stage and replace(fast.stage, clamp=clamp))
+    if bounds != arithmetic.UNBOUNDED:
+        return None
+    if op.function == "prelu":
+        return replace(op, table=arithmetic.prelu_table(first, second, output))
+    if op.function == "squared_difference":
+        return replace(op, table=arithmetic.squared_difference_table(first, second, output))
+    if op.function in ("maximum", "minimum") and first.dtype == second.dtype == output.dtype:
+        choose = np.maximum if op.function == "maximum" else np.minimum
+        return replace(op, table=choose.outer(first.every_value(), second.every_value()))
+    return None
+
+
+def _add_all(node: Node) -> None:
+    node.emit(Elementwise("add"), node.inputs(), _common_shape(node.inputs()))
+
+
+def _select(node: Node) -> None:
+    inputs = [node.input(position) for position in range(3)]
+    rank = len(inputs[1].shape)
+    require(inputs[0].dtype == np.bool_, f"the condition is {inputs[0].dtype}, not bool")
+    if node.kind == "SELECT" and len(inputs[0].shape) == 1 < rank:
+        # The first version lines a vector up with the leading axis.
+        inputs[0] = node.reshaped(inputs[0], inputs[0].shape + (1,) * (rank - 1))
+    node.emit(Select(), inputs, _common_shape(inputs))
+
+
+CONVERTERS = {
+    **dict.fromkeys(_UNARY, _unary),
+    **dict.fromkeys(_BINARY, _binary),
+    "ADD_N": _add_all,
+    "CAST": _cast,
+    "GELU": _gelu,
+    "LEAKY_RELU": _leaky_relu,
+    "QUANTIZE": _quantize,
+    "SELECT": _select,
+    "SELECT_V2": _select,
+}

@@ -1,0 +1,27 @@
+"""TFLite's two kinds of padding, as windows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tidl.formats.tflite.builder import Node
+from tidl.graph.errors import require
+from tidl.graph.ops import Window
+from tidl.graph.ops.window import Pair
+
+_SAME, _VALID = 0, 1
+
+
+def window_of(node: Node, kernel: Pair, size: Pair, dilations: Pair = (1, 1)) -> Window:
+    """SAME gives one output per stride of `size`, with the odd pad at the end."""
+    strides = (node.option("StrideH"), node.option("StrideW"))
+    window, padding = Window(kernel, strides, dilations), node.option("Padding")
+    window.check((1, 1, *size))
+    require(padding in (_SAME, _VALID), f"padding {padding} is neither SAME nor VALID")
+    if padding == _VALID:
+        return window
+    rows, columns = (
+        max(window.reach(axis, -(-size[axis] // strides[axis])) - size[axis], 0) for axis in (0, 1)
+    )
+    top, left = rows // 2, columns // 2
+    return replace(window, pads=(top, left, rows - top, columns - left))

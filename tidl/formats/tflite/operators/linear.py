@@ -1,0 +1,160 @@
+"""Convolutions, dense layers and matrix products."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tidl.formats.tflite import arithmetic
+from tidl.formats.tflite.builder import Node
+from tidl.formats.tflite.operators.constants import real_constant
+from tidl.formats.tflite.operators.geometry import window_of
+from tidl.graph.errors import TidlError, require
+from tidl.graph.fixed_point import OutputStage, Rounding
+from tidl.graph.ops import (
+    Convolution,
+    Dense,
+    MatrixProduct,
+    Transpose,
+    Weighted,
+    narrow_weights,
+)
+from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Shape, Tensor
+
+# Unset, int32 and int64.
+_BIAS_TYPES = (0, 2, 4)
+
+
+def _weights(node: Node, source: Tensor, rank: int, channel_axis: int) -> Array:
+    """Input 1 as `Weighted` takes it. Symmetric int8 and float weights are not copied."""
+    value, record = node.constant(1), node.record(1)
+    require(value.ndim == rank and value.size > 0, f"weights need {rank} axes, not {value.shape}")
+    if source.dtype == FLOAT32:
+        return real_constant(node, 1)
+    require(value.dtype in (INT8, UINT8), f"{source.dtype} input cannot meet {value.dtype} weights")
+    count = len(record.scales)
+    require(
+        count == len(record.zero_points)
+        and (
+            count == 1 or (count, record.channel_axis) == (value.shape[channel_axis], channel_axis)
+        ),
+        f"weights {record.name!r} need one scale, or one for each channel of axis {channel_axis}",
+    )
+    node.builder.spend(value.nbytes)
+    if value.dtype == INT8 and not record.zero_points.any():
+        return value
+    require(
+        bool(np.all((record.zero_points >= -128) & (record.zero_points <= 255))),
+        f"weights {record.name!r} have a zero point that is no byte",
+    )
+    along = [-1 if axis == channel_axis else 1 for axis in range(rank)]
+    return narrow_weights(value - record.zero_points.astype(np.int16).reshape(along))
+
+
+def _bias(node: Node, position: int, source: Tensor, channels: int) -> Array:
+    """Its own scales are never used, so it does not matter which axis they name."""
+    kind = node.option("QuantizedBiasType")
+    require(kind in _BIAS_TYPES, f"the bias type {kind} is neither int32 nor int64")
+    if not node.has_input(position):
+        return np.zeros(channels, np.float32 if source.dtype == FLOAT32 else np.int32)
+    return node.constant(position).reshape(-1)
+
+
+def _stage(node: Node, op: Weighted, source: Tensor, output: Tensor) -> OutputStage:
+    products = node.record(1).scales.astype(np.float64) * arithmetic.scale64(source)
+    gains = products / arithmetic.scale64(output)
+    if isinstance(op, Dense):
+        return OutputStage(Rounding.FLOAT64, gains)
+    return arithmetic.twice_rounded(gains)
+
+
+def _emit(node: Node, op: Weighted, source: Tensor, shape: Shape) -> None:
+    output = node.output(shape)
+    bounds = arithmetic.fused_bounds(node.option("FusedActivationFunction"))
+    if source.dtype == FLOAT32:
+        node.emit_activated(op, [source], output, arithmetic.clamping(bounds, output))
+        return
+    stage = replace(
+        _stage(node, op, source, output), clamp=arithmetic.stored_bounds(bounds, output)
+    )
+    node.emit(replace(op, stage=stage), [source], shape)
+
+
+def _convolve(node: Node, source: Tensor, weights: Array, groups: int) -> None:
+    batch, height, width, _ = source.shape
+    dilations = (node.option("DilationHFactor", 1), node.option("DilationWFactor", 1))
+    window = window_of(node, (weights.shape[2], weights.shape[3]), (height, width), dilations)
+    bias = _bias(node, 2, source, len(weights))
+    op = Convolution(weights=weights, bias=bias, window=window, groups=groups, channels_last=True)
+    shape = (batch, *window.output_size(height, width), len(weights))
+    _emit(node, op, source, shape)
+
+
+def _convolution(node: Node) -> None:
+    source = node.input(0, rank=4)
+    weights = _weights(node, source, 4, channel_axis=0).transpose(0, 3, 1, 2)
+    _convolve(node, source, weights, max(source.shape[3] // weights.shape[1], 1))
+
+
+def _depthwise(node: Node) -> None:
+    node.accept("DepthMultiplier")
+    source = node.input(0, rank=4)
+    weights = _weights(node, source, 4, channel_axis=3).transpose(3, 0, 1, 2)
+    _convolve(node, source, weights, source.shape[3])
+
+
+def _transposed(node: Node) -> None:
+    source = node.input(2, rank=4)
+    _, height, width, channels = node.integers(0, 4)
+    shape = node.output((source.shape[0], height, width, channels)).shape
+    weights = _weights(node, source, 4, channel_axis=0).transpose(0, 3, 1, 2)
+    op = Convolution(
+        weights=weights,
+        bias=_bias(node, 3, source, len(weights)),
+        window=window_of(node, (weights.shape[2], weights.shape[3]), (height, width)),
+        channels_last=True,
+        transposed=True,
+    )
+    _emit(node, op, source, shape)
+
+
+def _dense(node: Node) -> None:
+    # With float inputs, we keep the floats that LiteRT would quantize in the way that this names.
+    node.accept("AsymmetricQuantizeInputs")
+    source = node.input()
+    weights = _weights(node, source, 2, channel_axis=0)
+    channels, depth = weights.shape
+    rows = source.shape[:-1] if node.option("KeepNumDims") else (max(source.size // depth, 1),)
+    op = Dense(weights=weights, bias=_bias(node, 2, source, channels))
+    _emit(node, op, source, (*rows, channels))
+
+
+def _matrix_product(node: Node) -> None:
+    node.accept("AsymmetricQuantizeInputs")
+    left, right = node.input(0), node.input(1)
+    require(min(len(left.shape), len(right.shape)) >= 2, "both inputs need at least two axes")
+    if node.option("AdjX"):
+        left = _flipped(node, left)
+    if node.option("AdjY"):
+        right = _flipped(node, right)
+    try:
+        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    except ValueError:
+        raise TidlError(f"cannot multiply matrices {left.shape} and {right.shape}") from None
+    node.emit(MatrixProduct(), [left, right], (*batch, left.shape[-2], right.shape[-1]))
+
+
+def _flipped(node: Node, source: Tensor) -> Tensor:
+    rank = len(source.shape)
+    order = (*range(rank - 2), rank - 1, rank - 2)
+    return node.step(Transpose(order), [source], [source.shape[axis] for axis in order])
+
+
+CONVERTERS = {
+    "BATCH_MATMUL": _matrix_product,
+    "CONV_2D": _convolution,
+    "DEPTHWISE_CONV_2D": _depthwise,
+    "FULLY_CONNECTED": _dense,
+    "TRANSPOSE_CONV": _transposed,
+}
