@@ -7,7 +7,7 @@ JOBS ?= auto
 FUZZ_CASES ?= 100000
 CORE := setup.py $(wildcard tidl/_core/*.pyx tidl/_core/*.pxd tidl/_core/micro/* tidl/include/*)
 
-.PHONY: demo test build lint format bench fuzz test-arm test-dist dist clean
+.PHONY: demo test build lint format bench accuracy fuzz test-arm test-dist dist clean
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
@@ -30,6 +30,9 @@ format: build
 
 bench: build $(VENV)/bench.stamp
 	$(BIN)/pytest bench -q --benchmark-columns=median,min,rounds --benchmark-sort=name $(BENCH)
+
+accuracy: build
+	$(BIN)/python -m bench.accuracy
 
 fuzz: build
 	$(BIN)/python -m tests.sanitized_build address -- -m tests.fuzz --cases $(FUZZ_CASES)
