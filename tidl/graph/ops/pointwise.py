@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tidl.graph.errors import require
+from tidl.graph.fixed_point import round_half_away
 from tidl.graph.ops.base import (
     Arrays,
     Operation,
@@ -32,6 +33,11 @@ def _sigmoid(x: Array) -> Any:
 
 def _gelu_tanh(x: Array) -> Any:
     return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+
+def _round_away(x: Array, step: float) -> Any:
+    """To the nearest multiple of `step`, dividing in float32, with ties away from zero."""
+    return round_half_away(x.astype(np.float32) / np.float32(step)) * np.float64(step)
 
 
 # Name -> the number of parameters, and the function.
@@ -57,6 +63,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "reciprocal": (0, lambda x: 1 / x),
     "relu": (0, lambda x: np.maximum(x, 0)),
     "round": (0, np.rint),
+    "round_away": (1, _round_away),
     "rsqrt": (0, lambda x: 1 / np.sqrt(x)),
     "selu": (2, lambda x, alpha, gamma: gamma * np.where(x <= 0, alpha * np.expm1(x), x)),
     "sigmoid": (0, _sigmoid),
