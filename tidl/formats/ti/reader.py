@@ -69,7 +69,9 @@ def read_model(net_path: FilePath, param_path: FilePath) -> TiModel:
 
 def _read(path: FilePath, check_size: Callable[[int], None]) -> bytes:
     try:
-        check_size(os.path.getsize(path))
+        size = os.path.getsize(path)
+        require(os.path.isfile(path), "is not a file; name the binary itself")
+        check_size(size)
         data = Path(path).read_bytes()
     except OSError as error:
         raise TidlError(f"cannot be read: {error.strerror}") from None
