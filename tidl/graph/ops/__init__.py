@@ -20,6 +20,7 @@ from tidl.graph.ops.pooling import AveragePool, Averaging, MaxPool, Pool
 from tidl.graph.ops.reduction import ArgMax, Reduce, Softmax, TopK
 from tidl.graph.ops.resize import Blending, Resize, Samples
 from tidl.graph.ops.ssd import DetectionOutput
+from tidl.graph.ops.suppression import NonMaxSuppression
 from tidl.graph.ops.user import UserDefined
 from tidl.graph.ops.window import Window
 
@@ -41,6 +42,7 @@ __all__ = [
     "MatrixProduct",
     "MaxPool",
     "Movement",
+    "NonMaxSuppression",
     "Operation",
     "Pad",
     "Pointwise",

@@ -66,7 +66,7 @@ def _destinies(network: Network) -> dict[str, Tensor]:
         outputs = network.outputs_of(reader)
         if is_conversion(reader) and outputs[0].scale is not None:
             return [outputs[0]]
-        if _selects_values(reader.op) or _clamps(reader.op):
+        if _selects_values(reader.op) or _clamps(reader.op) or isinstance(reader.op, Concat):
             return [destinies.get(output.name) for output in outputs]
         return [None]
 

@@ -1,0 +1,1 @@
+"""The ONNX reader. docs/onnx.md says what it accepts."""

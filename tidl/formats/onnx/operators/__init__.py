@@ -1,0 +1,31 @@
+"""One converter per ONNX operator. Importing a module here registers its operators."""
+
+from tidl.formats.onnx.operators import (
+    arithmetic,
+    constants,
+    indexing,
+    linear,
+    normalization,
+    padded,
+    pooling,
+    quantization,
+    reduction,
+    resizing,
+    shaping,
+)
+from tidl.formats.onnx.registry import CONVERTERS
+
+__all__ = [
+    "CONVERTERS",
+    "arithmetic",
+    "constants",
+    "indexing",
+    "linear",
+    "normalization",
+    "padded",
+    "pooling",
+    "quantization",
+    "reduction",
+    "resizing",
+    "shaping",
+]

@@ -1,0 +1,108 @@
+"""Operators that take indices."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from tidl.formats.onnx.draft import Site, axis_of, with_side
+from tidl.formats.onnx.operators.padded import blank_padding
+from tidl.formats.onnx.operators.shaping import concatenate
+from tidl.formats.onnx.registry import operator
+from tidl.graph.errors import require
+from tidl.graph.ops import Gather, GatherND, Slice
+from tidl.graph.ops.movement import require_indices
+from tidl.graph.tensor import Tensor
+
+
+@operator("Gather", inputs=2)
+def _gather(site: Site, *, axis: int = 0) -> Tensor:
+    source = site.stored(0)
+    axis = axis_of(axis, len(source.shape))
+    indices = _indices(site)
+    shape = with_side(source.shape, axis, *indices.shape)
+    if not site.is_constant(1):
+        return _blanked(
+            site, site.emit(Gather(axis), [source, indices], shape), axis, indices.shape
+        )
+    positions = site.constant(1).ravel().astype(np.int64)
+    require_indices(positions, source.shape[axis])
+    positions %= source.shape[axis]
+    if np.any(np.diff(positions) != 1):
+        return site.emit(Gather(axis), [source, indices], shape)
+    starts = with_side((0,) * len(source.shape), axis, int(positions[0]))
+    op = Slice(starts, (1,) * len(starts))
+    return site.reshape(site.emit(op, [source], with_side(source.shape, axis, indices.size)), shape)
+
+
+@operator("GatherND", inputs=2)
+def _gather_nd(site: Site, *, batch_dims: int = 0) -> Tensor:
+    source, indices = site.stored(0), _indices(site)
+    require(
+        0 <= batch_dims < len(indices.shape)
+        and source.shape[:batch_dims] == indices.shape[:batch_dims],
+        f"{batch_dims} batch axes do not fit {source.shape} and {indices.shape}",
+    )
+    grid = indices.shape[:-1]
+    batches = [_coordinates(site, grid, axis, indices) for axis in range(batch_dims)]
+    return _look_up(site, source, concatenate(site, [*batches, indices], -1))
+
+
+@operator("GatherElements", inputs=2)
+def _gather_elements(site: Site, *, axis: int = 0) -> Tensor:
+    source, indices = site.stored(0), _indices(site)
+    rank, grid = len(source.shape), indices.shape
+    require(len(grid) == rank, f"indices of shape {grid} do not fit {source.shape}")
+    columns = [
+        site.reshape(indices, (*grid, 1))
+        if along == axis_of(axis, rank)
+        else _coordinates(site, grid, along, indices)
+        for along in range(rank)
+    ]
+    return _look_up(site, source, concatenate(site, columns, -1))
+
+
+@operator("ScatterND", inputs=3)
+def _scatter_nd(site: Site, *, reduction: Literal["none"] = "none") -> Tensor:
+    """Exporters write assignment to a slice this way. It gathers from old and new values."""
+    source, updates, indices = site.tensor(0), site.tensor(2), site.constant(1)
+    depth = indices.shape[-1]
+    require(
+        indices.dtype.kind == "i" and updates.shape == (*indices.shape[:-1], *source.shape[depth:]),
+        f"updates {updates.shape} do not fit {source.shape} and indices {indices.shape}",
+    )
+    count, length = math.prod(source.shape[:depth]), math.prod(source.shape[depth:])
+    site.reserve(4 * count)
+    rows = np.arange(count, dtype=np.int32).reshape(source.shape[:depth])
+    rows[tuple(indices.reshape(-1, depth).T)] = count + np.arange(updates.size // length)
+    pieces = [site.reshape(piece, (piece.size // length, length)) for piece in (source, updates)]
+    inputs = [concatenate(site, pieces, 0), site.literal(rows.ravel())]
+    return site.reshape(site.emit(Gather(0), inputs, (count, length)), source.shape)
+
+
+def _indices(site: Site) -> Tensor:
+    """Those in padding rows become 0, whatever arithmetic has made of them."""
+    indices = site.tensor(1)
+    require(indices.dtype.kind in "iu", f"its indices are {indices.dtype}, not integers")
+    return _blanked(site, indices, 0, indices.shape)
+
+
+def _blanked(site: Site, tensor: Tensor, first_axis: int, grid: tuple[int, ...]) -> Tensor:
+    """`grid` is the part of the tensor's shape, from `first_axis`, that indices span."""
+    real_rows = site.padding_of(1)
+    if real_rows is None or real_rows.size not in grid:
+        return tensor
+    return blank_padding(site, tensor, first_axis + grid.index(real_rows.size), real_rows)
+
+
+def _coordinates(site: Site, grid: tuple[int, ...], axis: int, like: Tensor) -> Tensor:
+    along = np.indices(grid, like.dtype, sparse=True)[axis]
+    return site.literal(np.broadcast_to(along, grid)[..., None])
+
+
+def _look_up(site: Site, source: Tensor, positions: Tensor) -> Tensor:
+    *grid, depth = positions.shape
+    found = site.emit(GatherND(), [source, positions], (*grid, *source.shape[depth:]))
+    return _blanked(site, found, 0, tuple(grid))

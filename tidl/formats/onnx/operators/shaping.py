@@ -1,0 +1,230 @@
+"""Operators that rearrange values in a way that is fixed at load."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from tidl.formats.onnx.draft import Result, Site, axis_of, with_side
+from tidl.formats.onnx.registry import ANY_NUMBER, Flag, Integers, operator
+from tidl.formats.onnx.values import QuantizedConstant
+from tidl.graph.errors import require
+from tidl.graph.ops import Broadcast, Concat, Pad, Slice, Split
+from tidl.graph.tensor import Tensor
+
+
+def _reshaped(site: Site, shape: Iterable[int]) -> Result:
+    """Constants are reshaped as they are, so weights stay integers and empty lists pass."""
+    value, shape = site.value(0), tuple(shape)
+    if isinstance(value, Tensor):
+        return site.reshape(value, shape)
+    if isinstance(value, QuantizedConstant) and (kept := value.reshape(shape)):
+        return kept
+    return site.constant(0).reshape(shape)
+
+
+@operator("Reshape", inputs=2)
+def _reshape(site: Site, *, allowzero: Flag = 0) -> Result:
+    old, wanted = site.value(0).shape, site.integers(1)
+    sides = [old[at] if side == 0 and not allowzero else side for at, side in enumerate(wanted)]
+    if sides.count(-1) == 1 and all(sides):
+        sides[sides.index(-1)] = math.prod(old) // -math.prod(sides)
+    require(
+        min(sides, default=0) >= 0 and math.prod(sides) == math.prod(old),
+        f"cannot reshape {old} to {list(wanted)}; it may have been exported for other input sizes",
+    )
+    return _reshaped(site, sides)
+
+
+@operator("Flatten")
+def _flatten(site: Site, *, axis: int = 1) -> Result:
+    shape = site.value(0).shape
+    require(abs(axis) <= len(shape), f"axis {axis} is outside shape {shape}")
+    return _reshaped(site, (math.prod(shape[:axis]), math.prod(shape[axis:])))
+
+
+@operator("Squeeze", inputs=2)
+def _squeeze(site: Site, *, axes: Integers = ()) -> Result:
+    shape = site.value(0).shape
+    axes = site.integers(1) if site.has(1) else axes
+    ones = {axis for axis, side in enumerate(shape) if side == 1}
+    dropped = {axis_of(axis, len(shape)) for axis in axes} or ones
+    require(dropped <= ones, f"axes {list(axes)} of {shape} are not all 1")
+    return _reshaped(site, (side for axis, side in enumerate(shape) if axis not in dropped))
+
+
+@operator("Unsqueeze", inputs=2)
+def _unsqueeze(site: Site, *, axes: Integers = ()) -> Result:
+    shape = list(site.value(0).shape)
+    axes = site.integers(1) if site.has(1) else axes
+    for axis in sorted(_distinct(axes, len(shape) + len(axes))):
+        shape.insert(axis, 1)
+    return _reshaped(site, shape)
+
+
+@operator("Transpose")
+def _transpose(site: Site, *, perm: Integers = ()) -> Result:
+    value = site.value(0)
+    axes = tuple(range(len(value.shape)))
+    order = perm or axes[::-1]
+    require(tuple(sorted(order)) == axes, f"perm {list(perm)} does not fit {value.shape}")
+    return site.transpose(value, order) if isinstance(value, Tensor) else value.transpose(order)
+
+
+@operator("Concat", inputs=ANY_NUMBER)
+def _concat(site: Site, *, axis: int) -> Result:
+    filled = [at for at in range(len(site.node.inputs)) if 0 not in site.value(at).shape]
+    if not filled:
+        return site.value(0)
+    pieces = [site.stored(at) for at in filled]
+    if len({(piece.scale, piece.zero_point) for piece in pieces}) > 1:
+        pieces = [site.relabel(piece, None, 0) for piece in pieces]
+    return concatenate(site, pieces, axis)
+
+
+def concatenate(site: Site, pieces: Sequence[Tensor], axis: int) -> Tensor:
+    first = pieces[0]
+    axis = axis_of(axis, len(first.shape))
+    require(
+        all((piece.dtype, len(piece.shape)) == (first.dtype, len(first.shape)) for piece in pieces),
+        "joins tensors of different types or ranks",
+    )
+    shape = with_side(first.shape, axis, sum(piece.shape[axis] for piece in pieces))
+    return site.emit(Concat(axis), pieces, shape) if len(pieces) > 1 else first
+
+
+@operator("Split", inputs=2)
+def _split(
+    site: Site, *, axis: int = 0, num_outputs: int | None = None, split: Integers = ()
+) -> list[Tensor]:
+    source, count = site.stored(0), len(site.node.outputs)
+    axis = axis_of(axis, len(source.shape))
+    side = source.shape[axis]
+    each = -(-side // count)
+    sizes = (site.integers(1) if site.has(1) else split) or (
+        *[each] * (count - 1),
+        side - each * (count - 1),
+    )
+    require(len(sizes) == count and num_outputs in (None, count), f"needs {count} pieces")
+    encoding = (source.dtype, source.scale, source.zero_point)
+    outputs = [(with_side(source.shape, axis, size), *encoding) for size in sizes]
+    return site.emit_several(Split(axis), [source], outputs)
+
+
+@operator("Slice", inputs=5)
+def _slice(
+    site: Site, *, axes: Integers = (), ends: Integers = (), starts: Integers = ()
+) -> Result:
+    shape = site.value(0).shape
+    if site.has(1):
+        starts, ends = site.integers(1), site.integers(2)
+    axes = site.integers(3) if site.has(3) else axes or tuple(range(len(starts)))
+    steps = site.integers(4) if site.has(4) else (1,) * len(starts)
+    require(len(starts) == len(ends) == len(axes) == len(steps), "its lists differ in length")
+    require(all(steps), "a step is 0")
+    ranges = [range(side) for side in shape]
+    for axis, start, end, step in zip(
+        _distinct(axes, len(shape)), starts, ends, steps, strict=True
+    ):
+        # Unlike Python, ONNX starts a backward slice at 0 if it would start before that.
+        ranges[axis] = ranges[axis][max(start, -shape[axis]) : end : step]
+    if not all(ranges):
+        dtype = site.stored(0).dtype if 0 not in shape else site.constant(0).dtype
+        return np.zeros([len(along) for along in ranges], dtype)
+    return _cut(site, site.stored(0), ranges)
+
+
+def _cut(site: Site, source: Tensor, ranges: Sequence[range]) -> Tensor:
+    if all(along == range(side) for along, side in zip(ranges, source.shape, strict=True)):
+        return source
+    steps = tuple(along.step if len(along) > 1 else 1 for along in ranges)
+    op = Slice(tuple(along.start for along in ranges), steps)
+    return site.emit(op, [source], map(len, ranges))
+
+
+@operator("Pad", inputs=4)
+def _pad(
+    site: Site,
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
+    pads: Integers = (),
+    value: float = 0.0,
+) -> Tensor:
+    source = site.stored(0)
+    rank, counts = len(source.shape), site.integers(1) if site.has(1) else pads
+    axes = _distinct(site.integers(3), rank) if site.has(3) else range(rank)
+    require(len(counts) == 2 * len(axes), f"needs {2 * len(axes)} pads, not {list(counts)}")
+    borders = [(0, 0)] * rank
+    for at, axis in enumerate(axes):
+        borders[axis] = (counts[at], counts[len(axes) + at])
+    pairs = zip(borders, source.shape, strict=True)
+    kept = [range(max(-before, 0), side + min(after, 0)) for (before, after), side in pairs]
+    source = _cut(site, source, kept)
+    borders = [(max(before, 0), max(after, 0)) for before, after in borders]
+    if not any(map(any, borders)):
+        return source
+    fill = site.scalar(2) if site.has(2) and site.constant(2).size else value
+    shape = [side + sum(border) for side, border in zip(source.shape, borders, strict=True)]
+    return site.emit(Pad(tuple(borders), mode, fill if mode == "constant" else 0), [source], shape)
+
+
+@operator("Expand", inputs=2)
+def _expand(site: Site) -> Tensor:
+    source = site.stored(0)
+    return expand(site, source, np.broadcast_shapes(source.shape, site.integers(1)))
+
+
+def expand(site: Site, source: Tensor, shape: Sequence[int]) -> Tensor:
+    if math.prod(shape) == source.size:
+        return site.reshape(source, shape)
+    return site.emit(Broadcast(), [source], shape)
+
+
+@operator("Tile", inputs=2)
+def _tile(site: Site) -> Tensor:
+    result, repeats = site.stored(0), site.integers(1)
+    require(len(repeats) == len(result.shape), f"needs a count for each axis of {result.shape}")
+    for axis, count in enumerate(repeats):
+        if count != 1:
+            shape = result.shape
+            outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:])
+            copies = expand(site, site.reshape(result, (outer, 1, inner)), (outer, count, inner))
+            result = site.reshape(copies, with_side(shape, axis, shape[axis] * count))
+    return result
+
+
+@operator("DepthToSpace")
+def _depth_to_space(site: Site, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    source, block = site.stored(0), blocksize
+    require(
+        len(source.shape) == 4 and block > 0 and source.shape[1] % block**2 == 0,
+        f"blocks of {block} do not fit {source.shape}",
+    )
+    batch, channels, height, width = source.shape
+    channels //= block**2
+    depth = (block, block, channels) if mode == "DCR" else (channels, block, block)
+    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
+    moved = site.transpose(site.reshape(source, (batch, *depth, height, width)), order)
+    return site.reshape(moved, (batch, channels, height * block, width * block))
+
+
+@operator("SpaceToDepth")
+def _space_to_depth(site: Site, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    source, block = site.stored(0), blocksize
+    require(
+        len(source.shape) == 4 and block > 0 and not any(side % block for side in source.shape[2:]),
+        f"blocks of {block} do not fit {source.shape}",
+    )
+    batch, channels, height, width = source.shape
+    blocks = site.reshape(source, (batch, channels, height // block, block, width // block, block))
+    moved = site.transpose(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return site.reshape(moved, (batch, channels * block**2, height // block, width // block))
+
+
+def _distinct(axes: Integers, rank: int) -> Sequence[int]:
+    found = [axis_of(axis, rank) for axis in axes]
+    require(len(set(found)) == len(found), f"axes {list(axes)} repeat")
+    return found

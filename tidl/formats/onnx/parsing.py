@@ -1,0 +1,204 @@
+"""From the file's protobuf messages to a Model. Nothing keeps the messages alive."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, ModelProto, TensorProto
+
+from tidl.formats.onnx.model import (
+    ELEMENT_TYPES,
+    Declaration,
+    Function,
+    Graph,
+    Model,
+    Node,
+    Reference,
+    Unreadable,
+)
+from tidl.graph.errors import TidlError, require
+from tidl.graph.limits import MAX_FILE_BYTES, MAX_LAYERS, MAX_RANK
+from tidl.graph.tensor import Array
+
+OLDEST_OPSET = 7
+# Most nodes of a quantized or traced model fold away.
+MAX_NODES = 5 * MAX_LAYERS
+
+_LIST_FIELDS = {
+    "float32": "float_data",
+    "float64": "double_data",
+    "int64": "int64_data",
+    "uint32": "uint64_data",
+    "uint64": "uint64_data",
+}
+
+
+def parse_model(path: Path) -> Model:
+    try:
+        proto = ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        raise TidlError(f"{path} is not an ONNX model, or it is cut short or damaged") from None
+    require(proto.HasField("graph"), f"{path} holds no ONNX graph; it may be cut short")
+    opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
+    require(bool(opsets), f"{path} states no opset; it may be cut short")
+    opset = opsets.get("", OLDEST_OPSET)
+    require(
+        opset >= OLDEST_OPSET,
+        f"{path} uses opset {opset}; export it with opset {OLDEST_OPSET} or later, "
+        "or convert it with onnx.version_converter",
+    )
+    parser = _Parser(path.absolute().parent)
+    functions = {(_domain(f.domain), _text(f.name)): parser.function(f) for f in proto.functions}
+    return Model(parser.graph(proto.graph), opset, functions)
+
+
+def _text(value: str | bytes) -> str:
+    """Protobuf hands over a damaged string as bytes."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def _names(values: Any) -> tuple[str, ...]:
+    return tuple(map(_text, values))
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else _text(name)
+
+
+def _type_name(number: int) -> str:
+    known = number in TensorProto.DataType.values()
+    return str(TensorProto.DataType.Name(number)).lower() if known else f"type {number}"
+
+
+def _declaration(proto: Any) -> Declaration:
+    if not proto.HasField("tensor_type"):
+        return Declaration(proto.WhichOneof("value") or "untyped", None, None)
+    number = proto.tensor_type.elem_type
+    sides = tuple(
+        side.dim_value if side.dim_value > 0 else _text(side.dim_param) or None
+        for side in proto.tensor_type.shape.dim
+    )
+    shape = sides if proto.tensor_type.HasField("shape") else None
+    return Declaration(_type_name(number), ELEMENT_TYPES.get(number), shape)
+
+
+class _Parser:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._external_bytes = 0
+        self._node_count = 0
+
+    def graph(self, proto: Any) -> Graph:
+        nodes = self._nodes(proto.node)
+        initializers = {_text(tensor.name): self._tensor(tensor) for tensor in proto.initializer}
+        for sparse in proto.sparse_initializer:
+            initializers[_text(sparse.values.name)] = Unreadable("is sparse; store it densely")
+        declared = (*proto.value_info, *proto.output, *proto.input)
+        return Graph(
+            nodes,
+            [name for name in _names(v.name for v in proto.input) if name not in initializers],
+            _names(value.name for value in proto.output),
+            initializers,
+            {_text(value.name): _declaration(value.type) for value in declared},
+        )
+
+    def function(self, proto: Any) -> Function:
+        body = Graph(self._nodes(proto.node), _names(proto.input), _names(proto.output), {}, {})
+        defaults = dict.fromkeys(_names(proto.attribute))
+        return Function(body, defaults | self._attributes(proto.attribute_proto))
+
+    def _nodes(self, protos: Any) -> list[Node]:
+        self._node_count += len(protos)
+        require(self._node_count <= MAX_NODES, f"the model has over {MAX_NODES:,} nodes, the limit")
+        return [
+            Node(
+                _text(proto.name or next(filter(None, proto.output), proto.op_type)),
+                _text(proto.op_type),
+                _domain(proto.domain),
+                _names(proto.input),
+                _names(proto.output),
+                self._attributes(proto.attribute),
+            )
+            for proto in protos
+        ]
+
+    def _attributes(self, protos: Any) -> dict[str, Any]:
+        return {_text(proto.name): self._attribute(proto) for proto in protos}
+
+    def _attribute(self, proto: Any) -> Any:
+        if proto.ref_attr_name:
+            return Reference(_text(proto.ref_attr_name))
+        match proto.type:
+            case AttributeProto.INT:
+                return proto.i
+            case AttributeProto.INTS:
+                return tuple(proto.ints)
+            case AttributeProto.FLOAT:
+                return proto.f
+            case AttributeProto.FLOATS:
+                return tuple(proto.floats)
+            case AttributeProto.STRING:
+                return proto.s.decode(errors="surrogateescape")
+            case AttributeProto.STRINGS:
+                return tuple(text.decode(errors="surrogateescape") for text in proto.strings)
+            case AttributeProto.TENSOR:
+                return self._tensor(proto.t)
+            case AttributeProto.GRAPH:
+                return self.graph(proto.g)
+        return Unreadable("holds something other than numbers, text or one dense tensor")
+
+    def _tensor(self, proto: Any) -> Array | Unreadable:
+        dtype, shape = ELEMENT_TYPES.get(proto.data_type), tuple(proto.dims)
+        if dtype is None:
+            kind = _type_name(proto.data_type)
+            return Unreadable(f"is {kind}; export the model in float32, int8 or uint8")
+        what = f"tensor {_text(proto.name)!r}"
+        require(
+            len(shape) <= MAX_RANK
+            and min(shape, default=0) >= 0
+            and math.prod(side or 1 for side in shape) <= MAX_FILE_BYTES,
+            f"{what} has the impossible shape {shape[: MAX_RANK + 1]}",
+        )
+        size = math.prod(shape) * dtype.itemsize
+        if proto.data_location == TensorProto.EXTERNAL:
+            data = self._external(what, {_text(e.key): e.value for e in proto.external_data}, size)
+        elif proto.HasField("raw_data"):
+            data = proto.raw_data
+        else:
+            listed = np.array(getattr(proto, _LIST_FIELDS.get(dtype.name, "int32_data")))
+            data = listed.astype(np.uint16 if dtype == np.float16 else dtype).tobytes()
+        require(len(data) == size, f"{what} holds {len(data)} bytes, but its shape needs {size}")
+        if dtype == np.bool_:
+            return np.asarray(np.frombuffer(data, np.uint8).reshape(shape) != 0)
+        return np.frombuffer(data, dtype).reshape(shape)
+
+    def _external(self, what: str, entries: dict[str, str], size: int) -> bytes:
+        location = _text(entries.get("location", ""))
+        what = f"{what} is stored in {location!r}"
+        numbers = [_text(entries.get("offset", "0")), _text(entries.get("length", str(size)))]
+        require(
+            "\0" not in location and all(n.isdecimal() and len(n) < 20 for n in numbers),
+            f"{what} at an unreadable position",
+        )
+        offset, length = map(int, numbers)
+        folder = self._folder.resolve()
+        path = (folder / location.replace("\\", "/")).resolve()
+        require(
+            path.is_relative_to(folder),
+            f"{what}, which leads outside the model's folder; copy the file beside the model",
+        )
+        require(path.is_file(), f"{what}, which is missing; put that file in {folder}")
+        require(length == size, f"{what} as {length} bytes, but its shape needs {size}")
+        require(offset + size <= path.stat().st_size, f"{what}, which is cut short")
+        self._external_bytes += size
+        require(
+            self._external_bytes <= MAX_FILE_BYTES,
+            f"the external weights pass the limit of {MAX_FILE_BYTES:,} bytes",
+        )
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)

@@ -1,0 +1,172 @@
+"""Reads an ONNX file: each node literally, and then the graph's passes."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from tidl.formats.onnx.draft import Draft, Site
+from tidl.formats.onnx.inlining import branch_nodes, call_nodes
+from tidl.formats.onnx.inputs import InputShapes, bind_symbols, input_tensor
+from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, nodes_needed
+from tidl.formats.onnx.operators import CONVERTERS
+from tidl.formats.onnx.parsing import MAX_NODES, parse_model
+from tidl.formats.onnx.user_layers import ShapeFunction, stated_shape, user_layer
+from tidl.formats.onnx.values import Lost, QuantizedConstant, Skipped
+from tidl.graph.errors import TidlError, require
+from tidl.graph.network import Network
+from tidl.graph.passes.pipeline import simplify
+from tidl.graph.tensor import Tensor
+
+_DEEPEST_NESTING = 32
+_MOST_PROBLEMS = 200
+
+
+def read_onnx(
+    path: str | os.PathLike[str],
+    *,
+    input_shapes: InputShapes | None = None,
+    outputs: Sequence[str] | None = None,
+    udl_shapes: Mapping[str, ShapeFunction] | None = None,
+) -> Network:
+    # Infinities and NaNs in constants are values, as they are in onnxruntime.
+    with np.errstate(all="ignore"):
+        return simplify(
+            _Translation(parse_model(Path(path)), input_shapes or {}, udl_shapes or {}).run(
+                str(path), outputs
+            )
+        )
+
+
+class _Translation:
+    """Goes on past a refused node, so that one error can name everything in the way."""
+
+    def __init__(
+        self, model: Model, input_shapes: InputShapes, udl_shapes: Mapping[str, ShapeFunction]
+    ) -> None:
+        graph = model.graph
+        computed = (name for node in graph.nodes for name in node.outputs)
+        self._model, self._input_shapes, self._udl_shapes = model, input_shapes, udl_shapes
+        self._draft = Draft(model.opset, {*graph.inputs, *graph.initializers, *computed})
+        self._draft.values.update(graph.initializers)
+        self._symbols = bind_symbols(graph, input_shapes)
+        self._problems: list[str] = []
+        self._cause: BaseException | None = None
+        self._node_count = 0
+
+    def run(self, path: str, cut: Sequence[str] | None) -> Network:
+        graph, draft = self._model.graph, self._draft
+        outputs = tuple(graph.outputs if cut is None else cut)
+        for name in cut or ():
+            _require_tensor(name, draft.tensor_names)
+        nodes = nodes_needed(graph.nodes, outputs)
+        read = {*outputs, *(name for node in nodes for name in node.reads)}
+        inputs = tuple(name for name in graph.inputs if cut is None or name in read)
+        for name in inputs:
+            self._add_input(graph, name)
+        for node in nodes:
+            self._add(node, 0)
+        for name in outputs:
+            self._add_output(name, is_declared=cut is None)
+        if self._problems:
+            raise TidlError(self._report(path)) from self._cause
+        return Network(draft.tensors, tuple(draft.layers), inputs, outputs, draft.constants)
+
+    def _add_input(self, graph: Graph, name: str) -> None:
+        try:
+            tensor = input_tensor(name, graph.declarations[name], self._input_shapes, self._symbols)
+            self._draft.values[name] = self._draft.tensors[name] = tensor
+        except TidlError as error:
+            self._problems.append(f"input {name!r}: {error}")
+            self._draft.values[name] = Lost()
+
+    def _add(self, node: Node, depth: int) -> None:
+        self._node_count += 1
+        if len(self._problems) >= _MOST_PROBLEMS or self._node_count > MAX_NODES:
+            require(bool(self._problems), f"the model has over {MAX_NODES:,} nodes, the limit")
+            self._give_up_on(node)
+            return
+        try:
+            inlined = self._convert(Site(self._draft, node))
+            require(depth < _DEEPEST_NESTING, f"is nested over {_DEEPEST_NESTING} deep, the limit")
+        except Skipped:
+            self._give_up_on(node)
+        except TidlError as error:
+            self._cause = self._cause or error.__cause__
+            self._refuse(node, str(error))
+        except (ValueError, IndexError, ArithmeticError) as error:
+            self._refuse(node, f"its inputs and attributes do not fit together ({error})")
+        else:
+            for inner in inlined:
+                self._add(inner, depth + 1)
+
+    def _convert(self, site: Site) -> list[Node]:
+        """Add a node's layers, or return the nodes that stand for it."""
+        node, taken = site.node, self._draft.tensor_names
+        key, shape_function = (node.domain, node.operator), self._udl_shapes.get(node.operator)
+        if shape_function is None and key in CONVERTERS:
+            site.finish(CONVERTERS[key].convert(site))
+        elif shape_function is None and key in self._model.functions:
+            return call_nodes(node, self._model.functions[key], taken)
+        elif key == ("", "If"):
+            return branch_nodes(node, bool(site.scalar(0)), taken)
+        else:
+            declarations = self._model.graph.declarations
+            site.finish(user_layer(site, shape_function, declarations, self._symbols))
+        return []
+
+    def _refuse(self, node: Node, problem: str) -> None:
+        kind = ".".join(filter(None, (node.domain, node.operator)))
+        self._problems.append(f"node {node.name!r} ({kind}): {problem}")
+        self._give_up_on(node)
+
+    def _give_up_on(self, node: Node) -> None:
+        """Where the file states an output's shape, the nodes after it can still be checked."""
+        for name in node.outputs:
+            self._draft.values[name] = Lost()
+            stated = self._model.graph.declarations.get(name)
+            shape = stated_shape(stated, self._symbols)
+            if stated and stated.dtype is not None and shape is not None:
+                with suppress(TidlError):
+                    self._draft.values[name] = Tensor(name, shape, stated.dtype)
+
+    def _add_output(self, name: str, is_declared: bool) -> None:
+        draft = self._draft
+        value = draft.values.get(name, Unreadable("is not computed by any node"))
+        try:
+            if isinstance(value, Unreadable):
+                raise TidlError(f"it {value.problem}")
+            if isinstance(value, Lost):
+                return
+            if not isinstance(value, Tensor):
+                array = value.real() if isinstance(value, QuantizedConstant) else value
+                draft.constants[name] = array
+                draft.tensors[name] = value = Tensor(name, array.shape, array.dtype)
+            stated = self._model.graph.declarations[name].dtype if is_declared else None
+            require(
+                stated is None or stated == value.dtype,
+                f"it is declared as {stated}, but tidl computes it as {value.dtype}",
+            )
+        except TidlError as error:
+            self._problems.append(f"output {name!r}: {error}")
+
+    def _report(self, path: str) -> str:
+        lines = [f"{path} cannot run:", *(f"- {problem}" for problem in self._problems)]
+        if any(problem.startswith("node") for problem in self._problems):
+            lines.append(
+                "outputs= cuts the graph before a node, "
+                "and udl_shapes= turns its operator into a user-defined layer."
+            )
+        return "\n".join(lines)
+
+
+def _require_tensor(name: str, known: set[str]) -> None:
+    if name not in known:
+        similar = ", ".join(map(repr, difflib.get_close_matches(str(name), known)))
+        hint = f"; the nearest names are {similar}" if similar else ""
+        raise TidlError(f"outputs= names {name!r}, but the model has no such tensor{hint}")

@@ -1,0 +1,92 @@
+"""Nodes whose operator tidl does not know become user-defined layers."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tidl.formats.onnx.draft import Site
+from tidl.formats.onnx.model import Declaration, Graph, Node
+from tidl.graph.errors import TidlError, require
+from tidl.graph.ops import UserDefined
+from tidl.graph.tensor import FLOAT32, Shape, Tensor
+
+ShapeFunction = Callable[[Sequence[Shape], bytes], Sequence[Sequence[int]]]
+
+_DYNAMIC_QUANTIZATION = (
+    "ConvInteger",
+    "DynamicQuantizeLinear",
+    "DynamicQuantizeMatMul",
+    "MatMulInteger",
+    "MatMulIntegerToFloat",
+)
+
+
+def user_layer(
+    site: Site,
+    shape_function: ShapeFunction | None,
+    declarations: Mapping[str, Declaration],
+    symbols: Mapping[str, int],
+) -> list[Tensor]:
+    node = site.node
+    require(
+        not any(isinstance(value, Graph) for value in node.attributes.values()),
+        "tidl runs no control flow; export the model with it unrolled",
+    )
+    require(
+        shape_function is not None or node.operator not in _DYNAMIC_QUANTIZATION,
+        "belongs to dynamic quantization, whose scales change with every frame; "
+        "load the float model and use tidl.quantize",
+    )
+    blob = _blob(node)
+    names = node.outputs
+    declared = [declarations.get(name) for name in names]
+    shapes: Sequence[Any] = [stated_shape(entry, symbols) for entry in declared]
+    require(
+        shape_function is not None or None not in shapes,
+        "tidl has no such operator, and the file does not state its output shapes; to supply it "
+        f"as a user-defined layer, pass udl_shapes={{{node.operator!r}: function}}",
+    )
+    inputs = [site.tensor(at) for at in range(len(node.inputs)) if site.has(at)]
+    if shape_function is not None:
+        shapes = _ask(shape_function, [tensor.shape for tensor in inputs], blob, len(names))
+    dtypes = [
+        FLOAT32 if entry is None or entry.dtype is None else entry.dtype for entry in declared
+    ]
+    op = UserDefined(node.operator, blob)
+    return site.emit_several(op, inputs, list(zip(shapes, dtypes, strict=True)))
+
+
+def stated_shape(declaration: Declaration | None, symbols: Mapping[str, int]) -> Shape | None:
+    if declaration is None or declaration.shape is None:
+        return None
+    sides = [symbols.get(side) if isinstance(side, str) else side for side in declaration.shape]
+    return None if None in sides else tuple(filter(None, sides))
+
+
+def _blob(node: Node) -> bytes:
+    """The attributes as one JSON object. A tensor becomes nested lists."""
+
+    def listed(value: object) -> Any:
+        if not isinstance(value, np.ndarray):
+            raise TidlError("an attribute holds something other than numbers, text or a tensor")
+        return value.tolist()
+
+    return json.dumps(dict(node.attributes), sort_keys=True, default=listed).encode()
+
+
+def _ask(function: ShapeFunction, inputs: list[Shape], blob: bytes, count: int) -> list[Shape]:
+    try:
+        answer = function(inputs, blob)
+    except Exception as error:
+        raise TidlError(f"its function in udl_shapes= raised {error!r}") from error
+    problem = f"its function in udl_shapes= must return a list of {count} shapes, not {answer!r}"
+    try:
+        shapes = [tuple(side.__index__() for side in shape) for shape in answer]
+    except (TypeError, AttributeError):
+        raise TidlError(problem) from None
+    require(len(shapes) == count, problem)
+    return shapes
