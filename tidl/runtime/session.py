@@ -2,44 +2,141 @@
 
 from __future__ import annotations
 
-import threading
+import operator
+import weakref
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Self
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from tidl.backends.options import resolve_settings
-from tidl.backends.program import Program
+from tidl._core.device_arrays import Ports, Runner
+from tidl.backends.options import BackendId, BackendOptions, resolve_settings
+from tidl.backends.program import Placement, Program
+from tidl.backends.settings import CPU_ACC, CPU_REF, MAX_THREADS
 from tidl.backends.udl.binding import BoundWorkspace
+from tidl.backends.udl.interface import UDLBundle
+from tidl.backends.udl.tables import tabulate_layers
+from tidl.graph.errors import TidlError, require
+from tidl.graph.network import Network
+from tidl.graph.tensor import Array
+from tidl.runtime.cores import share_cores
+from tidl.runtime.devices import DevicePool, allocating
 from tidl.runtime.frames import contiguous_inputs, fillable_outputs
+from tidl.runtime.streaming import stream_through
+
+Frame = ArrayLike | Sequence[ArrayLike]
+
+_MAX_DEVICES = 1024
+# Each stream bounds its own frames, so the queue need not.
+_UNLIMITED_CONTEXTS = 1 << 30
 
 
 class Session:
+    """A compiled network. `devices` frames of a stream run at once, each on `threads` threads.
+
+    With both left out, `run` spreads its frame over the usable cores, and `stream` puts a frame on
+    each. Any number of threads may share a session.
+    """
+
     def __init__(
-        self, network, devices=None, threads=None, options=(), udl=None,
-        backends=("CpuAcc", "CpuRef"),
-    ):
-        self.network = network
-        program = Program(network, resolve_settings(options, backends, threads=threads or 1))
-        self.placement = program.placement
-        self._bound = BoundWorkspace(program, udl)
-        self._lock = threading.Lock()
+        self,
+        network: Network,
+        devices: int | None = None,
+        threads: int | None = None,
+        options: Iterable[BackendOptions] = (),
+        udl: UDLBundle | None = None,
+        backends: Iterable[str | BackendId] = (CPU_ACC, CPU_REF),
+    ) -> None:
+        if not isinstance(network, Network):
+            raise TypeError(f"a Session takes a Network, as tidl.load gives, not {network!r}")
+        devices = _count("devices", devices, _MAX_DEVICES)
+        threads = _count("threads", threads, MAX_THREADS)
+        settings = resolve_settings(options, backends, threads=threads or 0)
+        self._shares = share_cores(devices, settings.threads or None)
+        self._network = network
+        self._pools: list[DevicePool] = []
+        inputs, outputs = network.inputs, network.outputs
+        self._ports = Ports(
+            inputs, outputs, partial(contiguous_inputs, inputs), partial(fillable_outputs, outputs)
+        )
+        with allocating("this network"):
+            program = Program(
+                tabulate_layers(network, udl), replace(settings, threads=self._shares.threads)
+            )
+            first = BoundWorkspace(program, udl)
+        self._placement = program.placement
+        self._bind = partial(_bind_beside_others, program, udl, self._shares.device_threads)
+        self._runner = Runner(self._ports, first, self._bind, TidlError)
+        self._finalizer = weakref.finalize(self, self._runner.close)
 
-    def run(self, frame, *, out=None):
-        inputs = contiguous_inputs(self.network.inputs, frame)
-        if out is None:
-            out = [np.empty(tensor.shape, tensor.dtype) for tensor in self.network.outputs]
-        outputs = fillable_outputs(self.network.outputs, out)
-        with self._lock:
-            self._bound.workspace.run(inputs + outputs)
-        return outputs
+    @property
+    def network(self) -> Network:
+        return self._network
 
-    def stream(self, frames):
-        return (self.run(frame) for frame in frames)
+    @property
+    def devices(self) -> int:
+        """How many frames of a stream run at once."""
+        return self._shares.devices
 
-    def close(self):
-        self._bound.close()
+    @property
+    def threads(self) -> int:
+        """How many threads share a frame of `run`."""
+        return self._shares.threads
 
-    def __enter__(self):
+    @property
+    def placement(self) -> tuple[Placement, ...]:
+        """Each layer's backend and kernel, with the reason for any fallback."""
+        return self._placement
+
+    def run(self, frame: Frame, *, out: Array | Sequence[Array] | None = None) -> tuple[Array, ...]:
+        """Compute one frame on the calling thread, into new arrays or into `out`.
+
+        A frame is an array, or a tuple with one for each input.
+        """
+        return self._runner.run(frame, out)
+
+    def stream(self, frames: Iterable[Frame]) -> Generator[tuple[Array, ...], None, None]:
+        """Yield each frame's outputs in order, while later frames run on all the devices.
+
+        A frame is copied before the next is asked for. An error is raised in its frame's turn.
+        """
+        require(not self._runner.closed, "the session is closed, and takes no more frames")
+        source = iter(frames)
+        if not self._pools:
+            pool = DevicePool(self._bind, self.devices, _UNLIMITED_CONTEXTS, "the session")
+            self._pools.append(pool)
+            # Another thread may have started devices too, or closed the session, meanwhile.
+            if self._pools[0] is not pool or self._runner.closed:
+                pool.close()
+        return stream_through(self._pools[0], self.devices, self._ports, source)
+
+    def close(self) -> None:
+        """Join every thread and close the user-defined layers. Closing twice is harmless."""
+        self._finalizer()
+        for pool in self._pools:
+            pool.close()
+
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _count(name: str, given: int | None, most: int) -> int | None:
+    if given is None:
+        return None
+    count = operator.index(given)
+    require(1 <= count <= most, f"{name} is {count}, but must be from 1 to {most}, or None")
+    return count
+
+
+def _bind_beside_others(program: Program, udl: UDLBundle | None, threads: int) -> BoundWorkspace:
+    with allocating("another frame of this network"):
+        bound = BoundWorkspace(program, udl)
+    if threads == 1:
+        # The program may be planned for more, for `run`. Without helpers it runs all the same.
+        bound.workspace.close()
+    return bound

@@ -1,0 +1,54 @@
+"""Ways for one thread to wait for another: briefly awake, or asleep."""
+
+from libc.stdint cimport int64_t, uint64_t
+from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
+
+from tidl._core.sync cimport (
+    atomic_get, cpu_relax, nanoseconds, pthread_cond_t, pthread_mutex_lock, pthread_mutex_t,
+    sched_yield,
+)
+
+
+cdef extern from "<pthread.h>" nogil:
+    int pthread_mutex_trylock(pthread_mutex_t*)
+    int pthread_cond_signal(pthread_cond_t*)
+    int pthread_cond_timedwait(pthread_cond_t*, pthread_mutex_t*, timespec*)
+
+
+cdef enum:
+    PAUSES_PER_YIELD = 64
+    # Several times the cost of sleeping and being woken.
+    AWAKE_NANOSECONDS = 50000
+    # How long a caller sleeps between looks at Ctrl-C.
+    NAP_NANOSECONDS = 20000000
+
+
+cdef inline void lock(pthread_mutex_t* mutex) noexcept nogil:
+    # Holders stay for nanoseconds, and glibc would put this thread to sleep at once.
+    cdef int _attempt
+    for _attempt in range(PAUSES_PER_YIELD):
+        if pthread_mutex_trylock(mutex) == 0:
+            return
+        cpu_relax()
+    pthread_mutex_lock(mutex)
+
+
+cdef inline void spin_while_zero(uint64_t* word) noexcept nogil:
+    cdef int64_t deadline = nanoseconds() + AWAKE_NANOSECONDS
+    cdef int _pause
+    while nanoseconds() < deadline:
+        for _pause in range(PAUSES_PER_YIELD):
+            if atomic_get(word):
+                return
+            cpu_relax()
+        # The thread that will set the word may need this very core.
+        sched_yield()
+
+
+cdef inline void nap(pthread_cond_t* cond, pthread_mutex_t* mutex, int64_t span) noexcept nogil:
+    cdef timespec until
+    clock_gettime(CLOCK_REALTIME, &until)
+    span += until.tv_nsec
+    until.tv_sec += span // 1000000000
+    until.tv_nsec = span % 1000000000
+    pthread_cond_timedwait(cond, mutex, &until)

@@ -1,0 +1,55 @@
+"""Owns device threads and their workspaces, and ends them in the right order."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from tidl._core.device import Devices, on_device_thread
+from tidl.backends.udl.binding import BoundWorkspace
+from tidl.graph.errors import TidlError
+
+
+@contextmanager
+def allocating(what: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise TidlError(f"there is not enough memory for {what}: {error}") from error
+
+
+class DevicePool:
+    """`count` threads on one queue. They end on `close`, when this is dropped, or at exit."""
+
+    def __init__(
+        self, bind: Callable[[], BoundWorkspace], count: int, contexts: int, name: str
+    ) -> None:
+        with ExitStack() as layers, allocating(name):
+            self.workspaces = []
+            for _ in range(count):
+                bound = bind()
+                layers.callback(bound.close)
+                self.workspaces.append(bound.workspace)
+            self.devices = Devices(self.workspaces, contexts, name, TidlError)
+            self._finalizer = weakref.finalize(self, _shut_down, self.devices, layers.pop_all())
+
+    def close(self) -> None:
+        self._finalizer()
+        self.workspaces.clear()
+
+
+def _shut_down(devices: Devices, layers: ExitStack) -> None:
+    if on_device_thread():
+        # A Python layer, or the collector running inside one, let go. No thread can join itself.
+        threading.Thread(target=_shut_down, args=(devices, layers), daemon=False).start()
+        return
+    try:
+        devices.close()
+    except BaseException:
+        # Ctrl-C, with a frame still running: the layers must outlive it.
+        atexit.register(_shut_down, devices, layers)
+        raise
+    layers.close()

@@ -1,0 +1,64 @@
+"""Keeps a Session's devices fed, and gives their results in order."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator, Iterator
+
+from tidl._core.device_arrays import ArraysJob, Ports
+from tidl.graph.tensor import Array
+from tidl.runtime.devices import DevicePool, allocating
+
+# Frames in flight for each device. Two hide the caller's work. Short frames need more, so that
+# the caller, who shares a core with some device, wakes once for a whole batch.
+_SHALLOWEST = 2
+_DEEPEST = 16
+_QUEUED_NANOSECONDS = 1_000_000
+# The queue deepens by one for this many results, so a short stream reads little ahead.
+_RESULTS_PER_STEP = 8
+
+
+def stream_through(
+    pool: DevicePool, device_count: int, ports: Ports, frames: Iterator[object]
+) -> Generator[tuple[Array, ...], None, None]:
+    flying: deque[ArraysJob] = deque()
+    idle: list[ArraysJob] = []
+    depth = shallowest = _SHALLOWEST * device_count
+    results = 0
+    problem: Exception | None = None
+    has_more = True
+    try:
+        while has_more or flying:
+            if has_more and len(flying) < depth:
+                try:
+                    frame = next(frames)
+                    job = idle.pop() if idle else _new_job(pool, ports)
+                    job.start(frame)
+                    flying.append(job)
+                except StopIteration:
+                    has_more = False
+                except Exception as error:
+                    # The frames before it are owed their results first.
+                    has_more, problem = False, error
+                if not flying or not flying[0].is_done():
+                    continue
+            elif depth > shallowest and not flying[0].is_done():
+                flying[len(flying) // 2].doze(_QUEUED_NANOSECONDS)
+            outputs = flying[0].wait()
+            job = flying.popleft()
+            idle.append(job)
+            results += 1
+            if results % _RESULTS_PER_STEP == 0:
+                each = min(_DEEPEST, _QUEUED_NANOSECONDS // (job.busy_nanoseconds + 1))
+                depth = max(shallowest, min(depth + 1, each * device_count))
+            yield outputs
+    finally:
+        for job in flying:
+            job.cancel()
+    if problem is not None:
+        raise problem
+
+
+def _new_job(pool: DevicePool, ports: Ports) -> ArraysJob:
+    with allocating("a frame in flight"):
+        return ArraysJob(pool.devices, ports)
