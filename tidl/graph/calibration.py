@@ -43,7 +43,7 @@ class TensorRecord:
     maxima: Array
     """For each channel, over all the frames."""
     bulk: tuple[float, float]
-    """The range without the hundredth of the values at either end."""
+    """The range of the values that are not zero, without a hundredth of them at either end."""
     gains: Array | None = None
     """What equalisation multiplied each channel by."""
 

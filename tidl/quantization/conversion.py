@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tidl.graph.network import Layer, Network, unused_name
-from tidl.graph.ops import Elementwise, Pad, Pointwise, Reduce, Weighted
+from tidl.graph.ops import Pad, Pointwise, Weighted
 from tidl.graph.passes.tables import pointwise_sources
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 from tidl.quantization.grids import Grids
 from tidl.quantization.precision import Precision
-from tidl.quantization.structure import activation_bounds
 from tidl.quantization.weights import quantize_weights
 
 
@@ -91,37 +90,3 @@ class Conversion:
     def _add_conversion(self, verb: str, source: Tensor, target: Tensor) -> None:
         name = unused_name(f"{min(source.name, target.name, key=len)}/{verb}", self._taken)
         self._layers.append(Layer(name, Pointwise("identity"), (source.name,), (target.name,)))
-
-
-def fuse_activations(network: Network) -> Network:
-    """Leave each ReLU or clip to the saturation, or else the clamp, of the layer before it."""
-    layers: list[Layer] = []
-    positions: dict[str, int] = {}
-    for layer in network.layers:
-        at = positions.get(layer.inputs[0])
-        fused = None if at is None else _fused(network, layers[at], layer)
-        if at is None or fused is None:
-            at = len(layers)
-            layers.append(layer)
-        else:
-            layers[at] = fused
-        positions.update(dict.fromkeys(layer.outputs, at))
-    return network.rebuilt(layers)
-
-
-def _fused(network: Network, producer: Layer, activation: Layer) -> Layer | None:
-    bounds, (output, *_) = activation_bounds(activation), network.outputs_of(activation)
-    if not bounds or output.scale is None or not network.only_consumer(activation.inputs[0]):
-        return None
-    if network.tensors[activation.inputs[0]] != replace(output, name=activation.inputs[0]):
-        return None
-    op = producer.op
-    low, high = map(int, output.quantize(bounds))
-    if (low, high) != output.limits:
-        if not isinstance(op, Weighted | Elementwise | Reduce) or op.stage is None:
-            return None
-        if op.stage.clamp is not None or low > high:
-            return None
-        op = replace(op, stage=replace(op.stage, clamp=(low, high)))
-    outputs = tuple(output.name if x == activation.inputs[0] else x for x in producer.outputs)
-    return replace(producer, op=op, outputs=outputs)

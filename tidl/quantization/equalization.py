@@ -219,20 +219,23 @@ def equalizing_gains(network: Network, seen: Mapping[str, Statistics]) -> Gains:
     return gains
 
 
+def rescale_weights(op: Weighted, incoming: Array | None, outgoing: Array | None) -> Weighted:
+    """The same layer, between tensors whose channels are multiplied by these gains."""
+    if incoming is None and outgoing is None:
+        return op
+    weights, bias = _grouped(op), op.bias
+    if incoming is not None:
+        weights /= incoming.reshape(len(weights), 1, -1, 1)
+    if outgoing is not None:
+        weights *= outgoing.reshape(len(weights), -1, 1, 1)
+        bias = bias * outgoing
+    return replace(op, weights=weights.reshape(op.weights.shape).astype(np.float32), bias=bias)
+
+
 def rescale_channels(network: Network, gains: Gains) -> Network:
-    """The same model, with these tensors' channels multiplied by their gains."""
-
-    def rescaled(layer: Layer) -> Layer:
-        op = layer.op
-        if not isinstance(op, Weighted) or not gains.keys() & {*layer.inputs, *layer.outputs}:
-            return layer
-        weights, bias = _grouped(op), op.bias
-        if (incoming := gains.get(layer.inputs[0])) is not None:
-            weights /= incoming.reshape(len(weights), 1, -1, 1)
-        if (outgoing := gains.get(layer.outputs[0])) is not None:
-            weights *= outgoing.reshape(len(weights), -1, 1, 1)
-            bias = bias * outgoing
-        weights = weights.reshape(op.weights.shape).astype(np.float32)
-        return replace(layer, op=replace(op, weights=weights, bias=bias))
-
-    return network.rebuilt(map(rescaled, network.layers))
+    return network.rebuilt(
+        replace(x, op=rescale_weights(x.op, gains.get(x.inputs[0]), gains.get(x.outputs[0])))
+        if isinstance(x.op, Weighted)
+        else x
+        for x in network.layers
+    )

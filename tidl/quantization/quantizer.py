@@ -13,15 +13,19 @@ from tidl.graph.calibration import Calibration, QuantizerSettings, TensorRecord
 from tidl.graph.errors import TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.ops import Weighted
+from tidl.graph.passes.folding import fold_clamps
 from tidl.graph.passes.integer_rules import add_integer_rules
+from tidl.graph.passes.shuffles import untangle_shuffles
 from tidl.graph.passes.tables import fold_pointwise_into_tables
-from tidl.quantization.conversion import Conversion, fuse_activations
+from tidl.quantization.conversion import Conversion
 from tidl.quantization.equalization import equalizing_gains, rescale_channels
 from tidl.quantization.frames import checked_frames
 from tidl.quantization.grids import Grids
 from tidl.quantization.precision import check_layer_names, choose_precision
 from tidl.quantization.statistics import Observations, observe
 from tidl.quantization.structure import along
+
+_PASSES = (add_integer_rules, fold_clamps, fold_pointwise_into_tables, untangle_shuffles)
 
 
 def quantize(
@@ -50,7 +54,11 @@ def quantize(
     settings = QuantizerSettings(
         ranges, percentile, bool(equalize), bool(bias_correction), bool(float_tail), kept
     )
-    require_float(network)
+    require_network(network)
+    require(
+        all(tensor.scale is None for tensor in network.tensors.values()),
+        "the network is already quantized; give the float model that it was made from",
+    )
     check_layer_names(network, kept)
     with reference_overrides(network, udl) as overrides:
         observations = observe(network, checked_frames(network, frames), overrides)
@@ -58,14 +66,10 @@ def quantize(
     return quantize_observed(network, observations, settings, udl)
 
 
-def require_float(network: Network) -> None:
+def require_network(network: Network) -> None:
     require(
         isinstance(network, Network),
         f"expected a Network, not {type(network).__name__}; tidl.load reads one from a file",
-    )
-    require(
-        all(tensor.scale is None for tensor in network.tensors.values()),
-        "the network is already quantized; give the float model that it was made from",
     )
 
 
@@ -87,8 +91,10 @@ def quantize_observed(
     balanced = rescale_channels(network, gains)
     grids = Grids(balanced, seen, gains, precision, settings)
     conversion = Conversion(balanced, precision, grids, means)
-    result = fuse_activations(add_integer_rules(conversion.network))
-    result = tabulate_layers(fold_pointwise_into_tables(result), udl)
+    result = conversion.network
+    for apply in _PASSES:
+        result = apply(result)
+    result = tabulate_layers(result, udl)
 
     stored = {name: x.name for name, x in conversion.bytes.items() if x.name in result.tensors}
     records = tuple(

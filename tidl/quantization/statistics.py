@@ -42,7 +42,11 @@ class Distribution:
 
     @property
     def bulk(self) -> tuple[float, float]:
-        return self.without_tails(_BULK_TAIL)
+        """The range of nearly all the values that are not zero."""
+        lit = self.values != 0
+        if not lit.any():
+            return 0.0, 0.0
+        return Distribution(self.values[lit], self.counts[lit]).without_tails(_BULK_TAIL)
 
 
 class Statistics:

@@ -1,0 +1,87 @@
+"""What `tidl.compare` gives. Every `snr` is a signal-to-noise ratio in decibels."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tidl.graph.calibration import QuantizerSettings
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    name: str
+    layer: str | None
+    """The layer that computes it. None for an input."""
+    position: int
+    """Its place in running order."""
+    scale: float
+    limits: tuple[float, float]
+    """The real values that its bytes can hold."""
+    minima: tuple[float, ...]
+    maxima: tuple[float, ...]
+    """For each channel on these frames, after equalisation, and so in the units of `limits`."""
+    clipped: float | None
+    """The share of its values outside `limits`. None where the bytes alone cannot show it."""
+    used: float
+    """The share of `limits` that its values span."""
+    snr: float | None = None
+    """Of this tensor in the quantized network, with the errors of all the layers before it."""
+    snr_alone: float | None = None
+    """Of the final output, when this tensor is rounded and nothing else is."""
+
+
+@dataclass(frozen=True)
+class WeightReport:
+    layer: str
+    snr_alone: float
+    """Of the final output, when this layer's weights are rounded and nothing else is."""
+
+
+@dataclass(frozen=True)
+class OutputReport:
+    name: str
+    snr: float
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    """One of "oversized channel", "outliers", "unlike scales joined", "inputs unlike the
+    calibration data", "clipping", "unused range" and "unexplained"."""
+    tensor: str | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """The float network quantized anew on the compared frames, and measured on them."""
+
+    title: str
+    settings: QuantizerSettings
+    flags: tuple[str, ...]
+    """The `tidl import` flags for `settings`."""
+    snr: float
+    gain: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    frames: int
+    tensors: tuple[TensorReport, ...]
+    """The costliest first. Without a float network, the most clipped first."""
+    findings: tuple[Finding, ...]
+    """Empty if nothing is alarming."""
+    snr: float | None = None
+    """Over all outputs, each counting alike whatever its size."""
+    outputs: tuple[OutputReport, ...] = ()
+    weights: tuple[WeightReport, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    """All that were tried, the best first."""
+    advice: Remedy | None = None
+    """The simplest remedy that comes near the best, if any is worth applying."""
+    float_layers: tuple[str, ...] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        """Ready for `json.dumps`."""
+        return asdict(self)
