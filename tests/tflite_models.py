@@ -112,6 +112,7 @@ class Model:
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        code.version = 2 if kind == "BROADCAST_TO" else 1
         if code.builtinCode == schema.BuiltinOperator.CUSTOM:
             code.customCode, operator.customOptions = kind, list(blob or b"")
         outputs = outputs or self.tensor()

@@ -3,6 +3,8 @@
 MAX_FILE_BYTES = 1 << 30
 # What a reader derives from a file: widened weights, tables and folded constants.
 MAX_LOAD_BYTES = 1 << 30
+# The JSON in a .tidl file.
+MAX_DESCRIPTION_BYTES = 1 << 25
 MAX_LAYERS = 20_000
 MAX_TENSORS = 100_000
 # The inputs or the outputs of one layer.

@@ -111,6 +111,12 @@ class Network:
         for layer in self.layers:
             require(layer.name not in layer_names, f"two layers are named {layer.name!r}")
             layer_names.add(layer.name)
+            require(
+                layer.index is None
+                or self.board is None
+                or 0 <= layer.index < len(self.board.layers),
+                f"layer {layer.name!r} points at record {layer.index}, which the board lacks",
+            )
             for name in layer.inputs:
                 require(name in known, f"layer {layer.name!r} reads {name!r} before it is computed")
             define(layer.outputs)

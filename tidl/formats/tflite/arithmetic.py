@@ -128,27 +128,23 @@ def squared_difference_table(first: Tensor, second: Tensor, output: Tensor) -> A
 
 def prelu_table(source: Tensor, slope: Tensor, output: Tensor) -> Array:
     steps = _steps(source)[:, None]
-    above = _rescaled(steps, scale32(source) / scale32(output))
-    below = _rescaled(steps * _steps(slope), scale32(source) * scale32(slope) / scale32(output))
+    above = _rescaled(steps, scale64(source) / scale64(output))
+    below = _rescaled(steps * _steps(slope), scale64(source) * scale64(slope) / scale64(output))
     return _stored(np.where(steps >= 0, above, below), output)
 
 
-def requantizing_table(source: Tensor, output: Tensor) -> Array:
-    return _stored(_rescaled(_steps(source), scale64(source) / scale64(output)), output)
-
-
-def clamping_table(source: Tensor, output: Tensor, bounds: Bounds) -> Array:
-    return _stored(_rescaled(_steps(source), scale32(source) / scale32(output)), output, bounds)
+def requantizing_table(source: Tensor, output: Tensor, bounds: Bounds = UNBOUNDED) -> Array:
+    return _stored(_rescaled(_steps(source), scale64(source) / scale64(output)), output, bounds)
 
 
 def abs_table(source: Tensor, output: Tensor) -> Array:
-    return _stored(_rescaled(np.abs(_steps(source)), scale32(source) / scale32(output)), output)
+    return _stored(_rescaled(np.abs(_steps(source)), scale64(source) / scale64(output)), output)
 
 
 def leaky_relu_table(source: Tensor, output: Tensor, alpha: float) -> Array:
     steps = _steps(source)
-    above = _rescaled(steps, scale32(source) / scale32(output))
-    gain = scale32(source) * np.float32(alpha) / scale32(output)
+    above = _rescaled(steps, scale64(source) / scale64(output))
+    gain = scale64(source) * alpha / scale64(output)
     below = _rescaled(steps if gain >= 0 else -steps, abs(gain))
     return _stored(np.where(steps >= 0, above, below), output)
 
@@ -158,6 +154,12 @@ def function_table(op: Pointwise, source: Tensor, output: Tensor) -> Array:
     real = op.tabulate(source, Tensor(output.name, (), np.dtype(np.float32)))
     steps = np.nan_to_num(real * (np.float32(1) / scale32(output)))
     return _stored(round_half_away(np.clip(steps, -512, 512)), output)
+
+
+def sqrt_table(source: Tensor, output: Tensor) -> Array:
+    """Alone among the functions, it rounds down."""
+    real = np.maximum(source.dequantize(source.every_value()), 0)
+    return _stored(np.floor(np.minimum(np.sqrt(real) / scale32(output), 512)), output)
 
 
 def concatenation_table(source: Tensor, output: Tensor) -> Array:

@@ -61,7 +61,7 @@ def _densify(node: Node) -> None:
 
 
 def _scattered(values: Array, shape: Shape, sparsity: Any) -> Array:
-    """Levels walk the axes of the blocked tensor. Each is dense, or lists its children's indices."""
+    """Each level is an axis of the blocked tensor: dense, or a list of the indices present."""
     require(sparsity.DimMetadataLength() <= 2 * MAX_RANK, "the sparse layout has too many levels")
     levels = [sparsity.DimMetadata(at) for at in range(sparsity.DimMetadataLength())]
     order = sparsity.TraversalOrderAsNumpy()[: 2 * MAX_RANK].tolist()

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tidl.formats.tflite import arithmetic
-from tidl.formats.tflite.arithmetic import Bounds, scale32
+from tidl.formats.tflite.arithmetic import Bounds, scale64
 from tidl.formats.tflite.builder import Node
 from tidl.graph.errors import TidlError, require
 from tidl.graph.ops import Cast, Elementwise, Pointwise, Select
@@ -73,15 +73,17 @@ def _pointwise(node: Node, op: Pointwise) -> None:
 def _tabulated(op: Pointwise, source: Tensor, output: Tensor) -> Pointwise:
     match op.function, op.parameters:
         case "relu", ():
-            table = arithmetic.clamping_table(source, output, arithmetic.RELU)
+            table = arithmetic.requantizing_table(source, output, arithmetic.RELU)
         case "clip", (low, high):
-            table = arithmetic.clamping_table(source, output, (low, high))
+            table = arithmetic.requantizing_table(source, output, (low, high))
         case "leaky_relu", (alpha,):
             table = arithmetic.leaky_relu_table(source, output, alpha)
         case "hard_swish", ():
             table = arithmetic.hard_swish_table(source, output)
         case "abs", ():
             table = arithmetic.abs_table(source, output)
+        case "sqrt", ():
+            table = arithmetic.sqrt_table(source, output)
         case "identity", ():
             table = arithmetic.requantizing_table(source, output)
         case _:
@@ -102,7 +104,7 @@ def _gelu(node: Node) -> None:
 
 
 def _quantize(node: Node) -> None:
-    step = arithmetic.scale64(node.output(()))
+    step = scale64(node.output(()))
     from_bytes = node.input().scale is not None
     _pointwise(node, Pointwise("identity") if from_bytes else Pointwise("round_away", (step,)))
 
@@ -140,7 +142,7 @@ def _on_bytes(
     first, second = inputs
     clamp = arithmetic.stored_bounds(bounds, output)
     if op.function == "multiply":
-        gain = scale32(first) * scale32(second) / scale32(output)
+        gain = scale64(first) * scale64(second) / scale64(output)
         return replace(op, gains=(1, 1), stage=arithmetic.twice_rounded(gain, clamp))
     if op.function in ("add", "subtract"):
         sign = 1 if op.function == "add" else -1

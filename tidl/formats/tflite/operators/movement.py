@@ -30,7 +30,7 @@ def _with_side(shape: Shape, axis: int, *sides: int) -> Shape:
 
 def _reshape(node: Node) -> None:
     source, shape = node.input(), node.option("NewShape", [])
-    if node.has_input(1) and len(node.record(1).shape) == 1:
+    if node.has_input(1) and node.constant(1).ndim == 1:
         shape = node.integers(1)
     known = max(math.prod(side for side in shape if side != -1), 1)
     node.emit(Reshape(), [source], [source.size // known if n == -1 else n for n in shape])

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+import tidl
+from tests.tflite_models import Reference
+
+
+@pytest.fixture
+def load(tmp_path):
+    return lambda model, **options: tidl.load(model.write(tmp_path / "model.tflite"), **options)
+
+
+@pytest.fixture
+def run_everywhere(monkeypatch):
+    """Runs frames on CpuRef and on every instruction set, and gives the bytes that all agree on."""
+
+    def run(network, *frames):
+        def results(**options):
+            with tidl.Session(network, threads=1, **options) as session:
+                return [session.run(tuple(frame)) for frame in frames]
+
+        expected = results(backends=("CpuRef",))
+        for instruction_set in tidl.instruction_sets():
+            monkeypatch.setenv("TIDL_INSTRUCTION_SET", instruction_set)
+            np.testing.assert_equal(results(), expected, instruction_set)
+        return expected
+
+    return run
+
+
+@pytest.fixture
+def agree(load, run_everywhere):
+    """Checks a model's outputs against LiteRT's, and gives its network."""
+
+    def check(model, *frames, steps=0):
+        frames = frames or (model.frame(), model.frame())
+        network, reference = load(model), Reference(model.content())
+        for frame, outputs in zip(frames, run_everywhere(network, *frames), strict=True):
+            for ours, theirs in zip(outputs, reference.run(frame), strict=True):
+                assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+                if ours.dtype.kind == "f":
+                    span = np.abs(theirs[np.isfinite(theirs)]).max()
+                    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5 * span)
+                else:
+                    np.testing.assert_allclose(ours * 1.0, theirs * 1.0, rtol=0, atol=steps)
+        return network
+
+    return check

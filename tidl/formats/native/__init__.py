@@ -1,0 +1,1 @@
+"""The .tidl file. docs/file-format.md describes it."""

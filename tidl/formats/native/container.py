@@ -1,0 +1,91 @@
+"""The safetensors file around a network's description and arrays, with its version and checksum."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from tidl.graph.errors import TidlError, require
+from tidl.graph.limits import MAX_DESCRIPTION_BYTES, MAX_FILE_BYTES
+from tidl.graph.tensor import Array
+
+VERSION = 1
+_STAMP = "tidl"
+_DESCRIPTION = "network"
+_TYPES = ("BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F32", "F64")
+
+
+def pack(description: object, arrays: Mapping[str, Array]) -> bytes:
+    text = json.dumps(description, allow_nan=False, separators=(",", ":")).encode()
+    _require_size("description", len(text), MAX_DESCRIPTION_BYTES)
+    entries = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    entries[_DESCRIPTION] = np.frombuffer(text, np.uint8)
+    # One key only: safetensors writes several in a random order.
+    stamp = json.dumps({"version": VERSION, "sha256": _checksum(entries)})
+    content = safetensors.numpy.save(entries, {_STAMP: stamp})
+    _require_size("header", int.from_bytes(content[:8], "little"), MAX_DESCRIPTION_BYTES)
+    _require_size("content", len(content), MAX_FILE_BYTES)
+    return content
+
+
+def unpack(path: Path) -> tuple[Any, dict[str, Array]]:
+    with path.open("rb") as raw:
+        start = raw.read(9)
+    require(start[8:] == b"{", "it is not a .tidl file: the safetensors header is missing")
+    _require_size("header", int.from_bytes(start[:8], "little"), MAX_DESCRIPTION_BYTES)
+    try:
+        with safe_open(path, "numpy") as file:
+            checksum = _stated_checksum(file.metadata() or {})
+            names = file.keys()
+            types = {file.get_slice(name).get_dtype() for name in names}
+            require(types.issubset(_TYPES), f"it is damaged: it holds arrays of {sorted(types)}")
+            entries = {name: file.get_tensor(name) for name in names}
+    except (SafetensorError, ValueError, OverflowError) as error:
+        raise TidlError(f"it is truncated or damaged: {error}") from None
+    require(
+        _DESCRIPTION in entries and _checksum(entries) == checksum,
+        "it is damaged: its checksum does not match its contents",
+    )
+    text = entries.pop(_DESCRIPTION)
+    _require_size("description", text.nbytes, MAX_DESCRIPTION_BYTES)
+    return _parsed(text.tobytes()), entries
+
+
+def _stated_checksum(metadata: Mapping[str, str]) -> object:
+    require(_STAMP in metadata, "it is a safetensors file, but tidl.save did not write it")
+    stamp = _parsed(metadata[_STAMP])
+    version = stamp.get("version") if isinstance(stamp, dict) else None
+    require(type(version) is int and version > 0, "it is damaged: it states no version")
+    require(
+        version == VERSION,
+        f"it has format version {version}, but this tidl reads up to {VERSION}; upgrade tidl",
+    )
+    return stamp.get("sha256")
+
+
+def _parsed(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise TidlError(f"it is damaged: {error}") from None
+    except RecursionError:
+        raise TidlError("it is damaged: its description is nested too deeply") from None
+
+
+def _checksum(entries: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(entries.items()):
+        digest.update(f"{name} {array.dtype} {list(array.shape)}\n".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _require_size(part: str, size: int, limit: int) -> None:
+    require(size <= limit, f"its {part} takes {size:,} bytes; the limit is {limit:,}")

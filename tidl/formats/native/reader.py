@@ -1,0 +1,101 @@
+"""Reads a .tidl file, holding every value to its field's type. Nothing in it is executed."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Mapping
+from dataclasses import MISSING, fields, is_dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tidl.formats.native.container import unpack
+from tidl.formats.native.schema import KINDS, analyse, field_types, item_types
+from tidl.graph.errors import TidlError, require
+from tidl.graph.limits import MAX_LAYERS, MAX_RANK, MAX_TENSORS
+from tidl.graph.network import Layer, Network
+from tidl.graph.ops import Operation
+from tidl.graph.tensor import ELEMENT_TYPES, Array, Tensor
+
+_ELEMENT_TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
+_NOT_FINITE = ("inf", "-inf", "nan")
+_MOST_ITEMS = {Layer: MAX_LAYERS, Tensor: MAX_TENSORS}
+_NEWER = "a newer tidl must have written it; upgrade tidl"
+
+
+def read_native(path: Path) -> Network:
+    description, arrays = unpack(path)
+    # Numbers that overflow in a layer's checks fail them.
+    with np.errstate(all="ignore"):
+        network: Network = _Decoder(arrays).decode(description, Network, "network")
+    return network
+
+
+class _Decoder:
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        self._arrays = arrays
+
+    def decode(self, value: Any, hint: Any, place: str) -> Any:
+        kind, arguments, optional = analyse(hint)
+        if value is None and optional:
+            return None
+        result = None
+        if isinstance(value, list | dict):
+            limit = _MOST_ITEMS.get(arguments[kind is Mapping]) if arguments else None
+            if limit and len(value) > limit:
+                raise TidlError(f"{place} has {len(value):,} entries; the limit is {limit:,}")
+            result = self._composite(value, kind, arguments, place)
+        elif isinstance(value, str):
+            result = self._from_text(value, kind)
+        elif type(value) is int:
+            result = value if kind in (int, float) and -(2**63) <= value < 2**63 else None
+        elif type(value) is kind:
+            result = value
+        if result is None:
+            raise TidlError(f"{place} is {reprlib.repr(value)}, which is no valid {kind.__name__}")
+        return result
+
+    def _composite(self, value: Any, kind: Any, arguments: tuple[Any, ...], place: str) -> Any:
+        if isinstance(value, list):
+            if kind is not tuple or len(hints := item_types(arguments, len(value))) != len(value):
+                return None
+            return tuple(self.decode(x, hints[at], f"{place}[{at}]") for at, x in enumerate(value))
+        if kind is Mapping:
+            return {
+                key: self.decode(x, arguments[1], f"{place}[{key!r}]") for key, x in value.items()
+            }
+        if kind is Operation:
+            name = str(self.decode(value.pop("kind", None), str, f"{place}.kind"))
+            require(name in KINDS, f"{place} has the unknown kind {name!r}: {_NEWER}")
+            kind = KINDS[name]
+        return self._record(value, kind, place) if is_dataclass(kind) else None
+
+    def _record(self, value: dict[str, Any], kind: Any, place: str) -> Any:
+        hints = field_types(kind)
+        if unknown := value.keys() - hints.keys():
+            raise TidlError(f"{place} has the unknown field {min(unknown)!r}: {_NEWER}")
+        # A field that is added to the graph has a default, which is what older files mean.
+        for field in fields(kind):
+            if field.name not in value and field.default is field.default_factory is MISSING:
+                raise TidlError(f"{place} lacks its {field.name}")
+        return kind(
+            **{key: self.decode(x, hints[key], f"{place}.{key}") for key, x in value.items()}
+        )
+
+    def _from_text(self, text: str, kind: Any) -> Any:
+        if kind is str:
+            # JSON can spell half of a surrogate pair, which no terminal or file would take.
+            return text.encode(errors="replace").decode()
+        if kind is float:
+            return float(text) if text in _NOT_FINITE else None
+        if kind is np.dtype:
+            return _ELEMENT_TYPES.get(text)
+        if issubclass(kind, Enum):
+            return next((member for member in kind if member.value == text), None)
+        # Each array serves once, or a small file could describe any amount of weights.
+        array = self._arrays.pop(text, None) if kind in (bytes, np.ndarray) else None
+        if array is not None and kind is bytes:
+            return array.tobytes()
+        return array if array is not None and array.size and array.ndim <= MAX_RANK else None

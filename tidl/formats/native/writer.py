@@ -1,0 +1,85 @@
+"""`tidl.save`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import is_dataclass, replace
+from enum import Enum
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tidl.formats.files import atomic_write
+from tidl.formats.native.schema import KINDS, analyse, field_types, item_types
+from tidl.graph.errors import TidlError, require
+from tidl.graph.network import Network
+from tidl.graph.ops import Operation
+from tidl.graph.recipe import Preprocessing
+from tidl.graph.tensor import Array
+
+
+def save(
+    network: Network,
+    path: str | os.PathLike[str],
+    *,
+    labels: Iterable[str] | None = None,
+    preprocessing: Preprocessing | None = None,
+) -> None:
+    """Write a .tidl file, whole or not at all. The keywords replace the network's own."""
+    from tidl.formats.native.container import pack
+
+    require(isinstance(network, Network), f"save takes a Network, not {type(network).__name__}")
+    require(Path(path).suffix.lower() == ".tidl", f"cannot write {path}: its suffix must be .tidl")
+    if labels is not None:
+        names = (None,) if isinstance(labels, str | os.PathLike | Mapping) else tuple(labels)
+        require(all(isinstance(name, str) for name in names), "labels= takes a list of class names")
+        network = replace(network, labels=tuple(map(str, names)))
+    if preprocessing is not None:
+        require(isinstance(preprocessing, Preprocessing), "preprocessing= takes a Preprocessing")
+        network = replace(network, preprocessing=preprocessing)
+    arrays: dict[str, Array] = {}
+    try:
+        content = pack(_encode(network, Network, arrays), arrays)
+    except TidlError as error:
+        raise TidlError(f"cannot write {path}: {error}") from None
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def _encode(value: Any, hint: Any, arrays: dict[str, Array]) -> Any:
+    """The value as JSON. Its arrays are added to `arrays`, and stand as their names."""
+    kind, arguments, _ = analyse(hint)
+    if value is None:
+        return None
+    if kind in (np.ndarray, bytes):
+        name = str(len(arrays))
+        arrays[name] = np.frombuffer(value, np.uint8) if kind is bytes else value
+        return name
+    if kind is tuple:
+        items = zip(value, item_types(arguments, len(value)), strict=True)
+        return [_encode(item, item_hint, arrays) for item, item_hint in items]
+    if kind is Mapping:
+        return {key: _encode(item, arguments[1], arrays) for key, item in value.items()}
+    if kind is Operation:
+        require(KINDS.get(value.kind) is type(value), f"{value.kind!r} layers cannot be saved")
+        return {"kind": value.kind, **_encode_fields(value, type(value), arrays)}
+    if is_dataclass(kind):
+        return _encode_fields(value, type(value), arrays)
+    if isinstance(value, Enum):
+        return value.value
+    if kind is np.dtype:
+        return value.name
+    if kind is float:
+        if isinstance(value, Integral):
+            return int(value)
+        return float(value) if math.isfinite(value) else str(float(value))
+    return kind(value)
+
+
+def _encode_fields(value: Any, record: type, arrays: dict[str, Array]) -> dict[str, Any]:
+    hints = field_types(record)
+    return {name: _encode(getattr(value, name), hint, arrays) for name, hint in hints.items()}
