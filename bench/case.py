@@ -66,7 +66,8 @@ class Case:
             )
             calls = {}
             for index, form in enumerate(findings.forms):
-                if form.path.suffix in peer.suffixes:
+                refused = form.path == self.model.path and peer.name in self.model.refused_by
+                if form.path.suffix in peer.suffixes and not refused:
                     calls[index] = peer.prepare(form.path, form.frame, 1, {})
                     form.check(calls[index](), peer.name)
             findings.best_forms[peer.name] = findings.forms[fastest(calls)]

@@ -30,6 +30,8 @@ class Model:
     parallel_target: float | None = None
     fast_math: bool = False
     peers_run_trunk: bool = False
+    refused_by: tuple[str, ...] = ()
+    """Peers that read the format, but not this file."""
 
     @property
     def options(self) -> list[tidl.BackendOptions]:
@@ -90,7 +92,8 @@ MODELS = {model.key: model for model in (
     Model("mobilenet_fast", "MobileNetV2, fast math", _MOBILENET, _PHOTO, 1.5, 1.4, fast_math=True),
     Model("mobilenet_exact", "MobileNetV2", _MOBILENET, _PHOTO, 1.1, 1.1),
     Model("squeezenet", "SqueezeNet", _ti("squeeze1_1"), _FRAMES / "preproc_1_227x227.y", 1.1, 1.1),
-    Model("shufflenet", "ShuffleNetV2", _FILES / "shufflenet_v2_qoperator.onnx", _PHOTO, 1.1, 1.1),
+    Model("shufflenet", "ShuffleNetV2", _FILES / "shufflenet_v2_qoperator.onnx", _PHOTO, 1.1, 1.1,
+          refused_by=("OpenVINO",)),
     Model("deeplab", "DeepLabV3", _FILES / "deeplabv3_mnv2_dm05_uint8.tflite", _PHOTO, 1.1, 1.1),
     Model("vww", "vww, fast math", _FILES / "vww_96_int8.tflite", _PHOTO, 1.1, fast_math=True),
     Model("resnet8", "ResNet-8, fast math", _FILES / "resnet8_cifar10_int8.tflite", _PHOTO, 1.1,

@@ -182,20 +182,19 @@ class OnnxWriter(Writer):
         axis = self.axis(outputs[0], op.axis)
         self.store(self.node("Concat", *map(self.real, inputs), axis=axis), outputs[0])
 
-    def write_split(self, op: ops.Split, inputs: Tensors, outputs: Tensors) -> None:
-        sizes = self.constant([output.shape[op.axis] for output in outputs])
-        first = self.node("Split", self.real(inputs[0]), sizes, axis=self.axis(inputs[0], op.axis))
-        self.nodes[-1].output.extend(f"{first}.{index}" for index in range(1, len(outputs)))
-        for value, output in zip(self.nodes[-1].output, outputs, strict=True):
-            self.store(value, output)
+    def write_slice(self, op: ops.Slice, inputs: Tensors, outputs: Tensors) -> None:
+        starts = self.starts(op, inputs[0])
+        bounds = map(self.constant, (starts, np.add(starts, self.written(outputs[0]).shape)))
+        self.store(self.node("Slice", self.real(inputs[0]), *bounds), outputs[0])
+
+    def write_gather(self, op: ops.Gather, inputs: Tensors, outputs: Tensors) -> None:
+        operands = (self.stored[tensor.name] for tensor in inputs)
+        axis = self.axis(inputs[0], op.axis)
+        self.stored[outputs[0].name] = self.node("Gather", *operands, axis=axis)
 
     def write_reshape(self, op: ops.Reshape, inputs: Tensors, outputs: Tensors) -> None:
         shape = self.constant(self.written(outputs[0]).shape)
         self.store(self.node("Reshape", self.real(inputs[0]), shape), outputs[0])
-
-    def write_transpose(self, op: ops.Transpose, inputs: Tensors, outputs: Tensors) -> None:
-        order = self.permutation(op.order, inputs[0], outputs[0])
-        self.store(self.node("Transpose", self.real(inputs[0]), perm=order), outputs[0])
 
     def write_resize(self, op: ops.Resize, inputs: Tensors, outputs: Tensors) -> None:
         aligned = self.aligns_corners(op, inputs[0])

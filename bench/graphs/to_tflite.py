@@ -234,16 +234,15 @@ class TfliteWriter(Writer):
         axis = self.axis(outputs[0], op.axis)
         self.operator("CONCATENATION", pieces, outputs, "Concatenation", axis=axis)
 
-    def write_split(self, op: ops.Split, inputs: Tensors, outputs: Tensors) -> None:
-        axis = self.integers(self.axis(inputs[0], op.axis))
-        self.operator("SPLIT", [axis, *inputs], outputs, "Split", numSplits=len(outputs))
+    def write_slice(self, op: ops.Slice, inputs: Tensors, outputs: Tensors) -> None:
+        bounds = map(self.integers, (self.starts(op, inputs[0]), self.written(outputs[0]).shape))
+        self.operator("SLICE", [*inputs, *bounds], outputs)
+
+    def write_gather(self, op: ops.Gather, inputs: Tensors, outputs: Tensors) -> None:
+        self.operator("GATHER", inputs, outputs, "Gather", axis=self.axis(inputs[0], op.axis))
 
     def write_reshape(self, op: ops.Reshape, inputs: Tensors, outputs: Tensors) -> None:
         self._reshape(inputs[0], outputs[0], self.written(outputs[0]).shape)
-
-    def write_transpose(self, op: ops.Transpose, inputs: Tensors, outputs: Tensors) -> None:
-        order = self.integers(self.permutation(op.order, inputs[0], outputs[0]))
-        self.operator("TRANSPOSE", [*inputs, order], outputs)
 
     def write_resize(self, op: ops.Resize, inputs: Tensors, outputs: Tensors) -> None:
         aligned = self.aligns_corners(op, inputs[0])

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Concat, Convolution, Resize, Weighted, Window
+from tidl.graph.ops import Concat, Convolution, Resize, Slice, Weighted, Window
 from tidl.graph.ops.window import image_shape
 from tidl.graph.tensor import Array, Tensor
 
@@ -17,7 +16,7 @@ from tidl.graph.tensor import Array, Tensor
 class Writer(ABC):
     """Subclasses have a method `write_KIND` for each kind of layer in the benchmark's models.
 
-    A tensor of four or more axes is taken to be an image, with channels on the extra axes.
+    A tensor of four axes is taken to be an image.
     """
 
     channels_last: bool
@@ -41,9 +40,9 @@ class Writer(ABC):
     def order(self, tensor: Tensor) -> list[int]:
         """The tensor's axes as they are written."""
         axes = list(range(len(tensor.shape)))
-        if len(axes) < 4 or self.channels_last == self.source_channels_last:
+        if len(axes) != 4 or self.channels_last == self.source_channels_last:
             return axes
-        return [0, *axes[-2:], *axes[1:-2]] if self.channels_last else [0, *axes[3:], 1, 2]
+        return [0, 2, 3, 1] if self.channels_last else [0, 3, 1, 2]
 
     def edge_order(self, tensor: Tensor) -> list[int]:
         """The axes of an input or output as the peer takes or gives them."""
@@ -52,8 +51,9 @@ class Writer(ABC):
     def axis(self, tensor: Tensor, axis: int) -> int:
         return self.order(tensor).index(axis)
 
-    def permutation(self, order: Sequence[int], source: Tensor, output: Tensor) -> list[int]:
-        return [self.axis(source, order[axis]) for axis in self.order(output)]
+    def starts(self, op: Slice, source: Tensor) -> list[int]:
+        assert set(op.steps) == {1}
+        return [op.starts[axis] for axis in self.order(source)]
 
     def written(self, tensor: Tensor) -> Tensor:
         """The tensor in the format's axis order and type.
