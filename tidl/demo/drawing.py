@@ -29,9 +29,8 @@ def draw_digits(count: int, seed: int = 0) -> tuple[Array, Array]:
     """Frames of uint8 (count, 28, 28), no two alike, and the digit in each: 0 to 9, repeating."""
     rng = np.random.default_rng(seed)
     digits = np.arange(count) % len(_STROKES)
-    return np.stack(
-        [_ink(_pen_path(digit, rng), rng.uniform(0.8, 1.5)) for digit in digits]
-    ), digits
+    frames = [_ink(_pen_path(digit, rng), rng.uniform(0.8, 1.5)) for digit in digits.tolist()]
+    return np.stack(frames), digits
 
 
 def _pen_path(digit: int, rng: np.random.Generator) -> Array:

@@ -1,0 +1,123 @@
+"""`tidl inspect`: a model's layers as a table, JSON or a picture."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, cast
+
+import typer
+
+from tidl.cli.arguments import BackendFlags, Json, Model, ModelFlags
+from tidl.cli.graph_picture import Node, to_dot, write_svg
+from tidl.cli.tables import format_table, one_line, shortened, sides
+from tidl.formats.configuration import read_assignments
+from tidl.graph.errors import require
+from tidl.graph.network import Network
+from tidl.graph.tensor import Tensor
+from tidl.runtime.inspection import Inspection, LayerSummary, inspect
+
+
+def command(
+    model: Model,
+    loading: ModelFlags,
+    backend: BackendFlags,
+    svg: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also draw the graph. Needs Graphviz.")
+    ] = None,
+    tensors: Annotated[
+        bool, typer.Option("--tensors", help="Add the name of each layer's outputs, in full.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """List a model's inputs, outputs and layers, with the backend and kernel of each."""
+    require(svg is None or svg.suffix.lower() == ".svg", f"--svg is {svg}; name an .svg file")
+    network = loading.load(model)
+    groups = configured_groups(model, network) if loading.params is None else {}
+    result = inspect(network, groups=groups, options=backend.options())
+    if svg is not None:
+        write_svg(to_dot(_nodes(result)), svg)
+    if as_json:
+        print(json.dumps(asdict(result), indent=1, default=str))
+    else:
+        print(_edge_table(result), _layer_table(result, tensors), _summary(result), sep="\n\n")
+
+
+def configured_groups(model: Path, network: Network) -> dict[int, int]:
+    """The layer map, if this one file is a TI configuration."""
+    if network.board is None or model.suffix.lower() == ".tidl":
+        return {}
+    found = dict(read_assignments(model)).get("layer_index_to_layer_group_id", {})
+    return cast(dict[int, int], found)
+
+
+def _numbers(tensor: Tensor) -> tuple[str, str, str, str]:
+    scale, zero = (f"{tensor.scale:.4g}", str(tensor.zero_point)) if tensor.scale else ("", "")
+    return sides(tensor.shape), str(tensor.dtype), scale, zero
+
+
+def _edge_table(result: Inspection) -> str:
+    rows = [("", "Name", "Shape", "Type", "Scale", "Zero point")]
+    for side, tensors in (("Input", result.inputs), ("Output", result.outputs)):
+        rows += [(side, tensor.name, *_numbers(tensor)) for tensor in tensors]
+    return format_table(rows, "<<<<>>")
+
+
+def _layer_table(result: Inspection, with_tensors: bool) -> str:
+    header = "# Layer Operation Shape Type Scale MACs Zeros Group Backend Kernel Tensor"
+    rows: list[list[object]] = [[*header.split()]]
+    for layer in result.layers:
+        work = (f"{layer.macs:,}" if layer.macs else "", _share_of_zeros(layer))
+        before = (layer.index, shortened(layer.name, 32), f"{layer.kind} {layer.details}".strip())
+        after = (*work, layer.group, layer.backend, layer.kernel)
+        first, *further = layer.outputs
+        rows.append([*before, *_numbers(first)[:3], *after, first.name])
+        rows += [
+            [*[""] * len(before), *_numbers(x)[:3], *[""] * len(after), x.name] for x in further
+        ]
+    count = len(rows[0]) - (not with_tensors)
+    return format_table([row[:count] for row in rows], "><<<<>>>><<<"[:count])
+
+
+def _share_of_zeros(part: LayerSummary | Inspection) -> str:
+    return f"{part.zero_weights / part.weights:.0%}" if part.weights else ""
+
+
+def _summary(result: Inspection) -> str:
+    zeros = f" ({_share_of_zeros(result)} zeros)" if result.weights else ""
+    lines = [
+        f"{len(result.layers):,} layers, {result.macs:,} MACs, {result.weights:,} weights{zeros}",
+        f"{result.arena_bytes:,} bytes of working memory per device, on {result.instruction_set}",
+    ]
+    fallbacks = Counter((layer.backend, layer.reason) for layer in result.layers if layer.reason)
+    lines += [
+        f"{count} on {backend}: {one_line(reason)}"
+        for (backend, reason), count in fallbacks.items()
+    ]
+    return "\n".join(lines)
+
+
+def _nodes(result: Inspection) -> list[Node]:
+    def edges(tensors: tuple[Tensor, ...]) -> dict[str, str]:
+        return {tensor.name: sides(tensor.shape) for tensor in tensors}
+
+    layers = [
+        Node(
+            lines=(
+                f"{layer.index}: {shortened(layer.name, 32)}",
+                f"{layer.kind} {layer.details}".strip(),
+                f"{layer.backend} {layer.kernel}",
+            ),
+            reads=[tensor.name for tensor in layer.inputs],
+            writes=edges(layer.outputs),
+            group=layer.group,
+            kind=layer.kind,
+            is_flagged=bool(layer.reason),
+        )
+        for layer in result.layers
+    ]
+    inputs = [Node((x.name, str(x.dtype)), (), edges((x,))) for x in result.inputs]
+    outputs = [Node((x.name, str(x.dtype)), (x.name,), {}) for x in result.outputs]
+    return inputs + layers + outputs
