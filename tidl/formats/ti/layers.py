@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from enum import IntEnum
-from typing import TypeVar
 
 import numpy as np
 
 from tidl.formats.ti import scaling
-from tidl.formats.ti.description import tensor_name
 from tidl.formats.ti.priors import detection_output
 from tidl.formats.ti.records import (
     ElementwiseKind,
@@ -18,148 +15,26 @@ from tidl.formats.ti.records import (
     LayerType,
     Parameters,
     PoolKind,
-    ReluKind,
 )
+from tidl.formats.ti.translation import Scaled, Translation
 from tidl.graph import ops
 from tidl.graph.errors import TidlError, require
-from tidl.graph.fixed_point import OutputStage, Rounding
-from tidl.graph.network import Layer
 from tidl.graph.ops.base import require_counts, require_shape
 from tidl.graph.ops.ssd import RECORD_FLOATS
-from tidl.graph.tensor import FLOAT32, UINT8, Array, Tensor
-
-Kind = TypeVar("Kind", bound=IntEnum)
-Scaled = tuple[Tensor, int]
-"""A tensor and its Q."""
+from tidl.graph.tensor import FLOAT32, UINT8, Tensor
 
 
-class Translation:
-    """One record as `layers`, which write `tensors`. `results` has its outputs by data id."""
-
-    def __init__(
-        self, index: int, record: LayerRecord, parameters: Parameters, known: Mapping[int, Scaled]
-    ) -> None:
-        self.index, self.record, self.parameters = index, record, parameters
-        require(
-            record.type in _TRANSLATORS,
-            "tidl does not run this type; TI's import tool can fold it into a batch norm",
-        )
-        self.inputs = [known[data_id][0] for data_id in record.input_ids]
-        self.input_qs = [known[data_id][1] for data_id in record.input_ids]
-        require(
-            record.type is LayerType.DATA or all(tensor.is_byte for tensor in self.inputs),
-            "reads detections, which can only be an output of the network",
-        )
-        qs = scaling.output_qs(record, self.input_qs)
-        self.outputs = [
-            Tensor(tensor_name(output.data_id), output.dims, output.dtype, 255 / q)
-            for output, q in zip(record.outputs, qs, strict=True)
-        ]
-        self.layers: list[Layer] = []
-        self.tensors: list[Tensor] = []
-        _TRANSLATORS[record.type](self)
-        self.results = {
-            output.data_id: (tensor, q)
-            for output, tensor, q in zip(record.outputs, self.outputs, qs, strict=True)
-        }
-
-    def emit(
-        self,
-        op: ops.Operation,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
-        suffix: str = "",
-    ) -> None:
-        op.check(inputs, outputs)
-        name = f"{self.record.type.name.lower()}_{self.index}{suffix}"
-        sources, targets = (tuple(tensor.name for tensor in side) for side in (inputs, outputs))
-        self.layers.append(Layer(name, op, sources, targets, self.index))
-        self.tensors += outputs
-
-    def emit_whole(self, op: ops.Operation) -> None:
-        self.emit(op, self.inputs, self.outputs)
-
-    def one_to_one(self) -> tuple[Tensor, Tensor]:
-        require_counts(self.inputs, self.outputs, 1)
-        source, output = self.inputs[0], self.outputs[0]
-        require(
-            source.shape[0] == output.shape[0],
-            f"reads {source.shape[0]} regions of interest, but writes {output.shape[0]}",
-        )
-        return source, output
-
-    def kind(self, name: str, kinds: type[Kind]) -> Kind:
-        value = self.record[name]
-        choices = ", ".join(f"{kind.value} ({kind.name.lower()})" for kind in kinds)
-        require(value in list(kinds), f"its {name.replace('_', ' ')} is {value}, not {choices}")
-        return kinds(value)
-
-    def centred(self, name: str, zero_field: str) -> Array:
-        zero = self.record[zero_field]
-        require(abs(zero) < 2**17, f"the zero point of its {name} is {zero}, far outside them")
-        return np.subtract(self.parameters[name], zero, dtype=np.int32)
-
-    def stage(self) -> OutputStage:
-        record = self.record
-        rescaling = scaling.rescaling(record, self.input_qs)
-        stage = OutputStage(
-            Rounding.HALF_UP,
-            np.array([rescaling.multiplier], np.int32),
-            np.array([scaling.SHIFT], np.int32),
-        )
-        if record.has_slopes:
-            slopes = self.centred("slopes", "slope_zero") * 256
-            truncated = np.sign(slopes) * (np.abs(slopes) // scaling.positive(record, "slope_q"))
-            return replace(stage, slopes=truncated)
-        if not record["has_relu"]:
-            return stage
-        highest = self.relu_limit(rescaling.accumulator_q)
-        return replace(stage, accumulator_minimum=0, accumulator_maximum=highest)
-
-    def relu_limit(self, q: int) -> int | None:
-        kind = self.kind("relu_kind", ReluKind)
-        require(kind is not ReluKind.PRELU, "asks for PReLU, but only a batch norm stores slopes")
-        return scaling.relu6_limit(q) if kind is ReluKind.RELU6 else None
-
-    def weights(self) -> Array:
-        return ops.narrow_weights(self.centred("weights", "weight_zero"))
-
-    def bias(self) -> Array:
-        record = self.record
-        if not record.has_bias:
-            return np.zeros(record["outputs"], np.int64)
-        factor = record["weight_q"] * self.input_qs[0] // scaling.positive(record, "bias_q")
-        require(factor < 2**47, "its Q values make the bias term pass 55 bits")
-        return (self.parameters["bias"].astype(np.int64) * factor + 128) >> 8
-
-    def window(self, prefix: str, source: Tensor) -> ops.Window:
-        """A convolution's window, or with "pool_" a pooling's, padded alike on both sides."""
-        record = self.record
-        top, left = record.pair(f"{prefix}pad")
-        dilations = (1, 1) if prefix else record.pair("dilation")
-        kernel, strides = record.pair(f"{prefix}kernel"), record.pair(f"{prefix}stride")
-        window = ops.Window(kernel, strides, dilations, (top, left, top, left))
-        window.check(source.shape)
-        return window
-
-    def offset(self, window: ops.Window, source: Tensor, size: Sequence[int]) -> ops.Window:
-        """Apply the stride offset method. Method 1 pads as TensorFlow's SAME does."""
-        method = self.record.stride_offset_method
-        require(method in (0, 1), f"its stride offset method is {method}, not 0 or 1")
-        pads = list(window.pads)
-        for axis in (0, 1):
-            if method == 1 and pads[axis] > 0 and window.strides[axis] > 1:
-                total = max(window.reach(axis, size[axis]) - source.shape[2 + axis], 0)
-                pads[axis], pads[axis + 2] = total // 2, total - total // 2
-        return replace(window, pads=(pads[0], pads[1], pads[2], pads[3]))
-
-    def emit_pooling(self, source: Tensor, output: Tensor, suffix: str = "") -> None:
-        window = self.offset(self.window("pool_", source), source, output.shape[2:])
-        if self.kind("pool_kind", PoolKind) is PoolKind.MAX:
-            self.emit(ops.MaxPool(window), [source], [output], suffix)
-        else:
-            average = ops.AveragePool(window, averaging=ops.Averaging.HALF_UP)
-            self.emit(average, [source], [output], suffix)
+def translate(
+    index: int, record: LayerRecord, parameters: Parameters, known: Mapping[int, Scaled]
+) -> Translation:
+    """`known` holds the earlier records' results."""
+    require(
+        record.type in _TRANSLATORS,
+        "tidl does not run this type; TI's import tool can fold it into a batch norm",
+    )
+    layer = Translation(index, record, parameters, known)
+    _TRANSLATORS[record.type](layer)
+    return layer
 
 
 def _data(layer: Translation) -> None:

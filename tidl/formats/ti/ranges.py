@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tidl.formats.ti.description import tensor_name
-from tidl.formats.ti.layers import Scaled, Translation
+from tidl.formats.ti.layers import translate
 from tidl.formats.ti.records import LayerRecord, LayerType, TiModel
 from tidl.formats.ti.scaling import uses_stored_range
+from tidl.formats.ti.translation import Scaled, Translation
 from tidl.graph.ops.base import Arrays
 from tidl.graph.tensor import Array, Tensor
 
@@ -29,9 +30,9 @@ def measure_ranges(model: TiModel, frames: Sequence[Arrays]) -> TiModel:
         parameters = model.parameters[index]
         if uses_stored_range(record):
             # Accumulators do not depend on the layer's own range, so any valid one will do.
-            trial = Translation(index, _with_range(record, 0, 2**16), parameters, known)
+            trial = translate(index, _with_range(record, 0, 2**16), parameters, known)
             record = _with_range(record, *_extremes(trial, runs))
-        part = Translation(index, record, parameters, known)
+        part = translate(index, record, parameters, known)
         known.update(part.results)
         tensors.update((tensor.name, tensor) for tensor in part.tensors)
         for layer in part.layers:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from tidl.formats.ti import records, scaling
 from tidl.formats.ti.description import describe, tensor_name
-from tidl.formats.ti.layers import Scaled, Translation
+from tidl.formats.ti.layers import translate
 from tidl.formats.ti.parsing import VERSIONS, blaming, layer_place, parse_net, parse_parameters
 from tidl.formats.ti.records import LayerType, NetFile, TiModel
+from tidl.formats.ti.translation import Scaled, Translation
 from tidl.graph.board import Board
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.limits import MAX_FILE_BYTES
@@ -84,7 +85,7 @@ def to_network(model: TiModel) -> Network:
     parts = []
     for index, record in enumerate(model.net.layers):
         with blaming(layer_place(index, record)):
-            parts.append(Translation(index, record, model.parameters[index], known))
+            parts.append(translate(index, record, model.parameters[index], known))
         known.update(parts[-1].results)
     data = [record for record in model.net.layers if record.type is LayerType.DATA]
     network = Network(
