@@ -11,8 +11,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 import tidl
-from bench.graphs.to_tflite import TfliteWriter
-from tests import sample_files
+from tests import sample_files, tflite_models
 from tidl import demo
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -66,8 +65,7 @@ def write_files(folder, program):
         frames = (tidl.preprocess(path, network) for path in photos)
         tidl.save(tidl.quantize(network, frames), folder / "model.tidl")
     if "model.tflite" in program:
-        network = tidl.load(demo.NET_PATH, demo.PARAM_PATH)
-        (folder / "model.tflite").write_bytes(TfliteWriter(network).serialize())
+        tflite_models.classifier(size=32).write(folder / "model.tflite")
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,7 @@ class Decoder:
         self._input: ImageInput | None = None
         with suppress(TidlError):
             self._input = image_input(network)
+        require(flags.task is None or flags.boxes is None, "give --task or --boxes, not both")
         self._candidates = self._box_reader() if flags.task is None else None
         self.kind: type[Result] = Boxes if self._candidates else self._kind_of_output()
         if self.kind is Classes and network.labels:
@@ -172,6 +173,9 @@ class Decoder:
             weights = np.exp(scores - scores.max())
             scores, are_probabilities = weights / weights.sum(), True
         best = np.argsort(-scores, kind="stable")[: self._flags.top]
+        if are_probabilities:
+            # The order among zeros says nothing.
+            best = best[: max(1, np.count_nonzero(scores[best]))]
         return Classes([self._finding(at, scores[at]) for at in best], are_probabilities)
 
     def _boxes(self, candidates: Candidates, seen: Region, width: int, height: int) -> Boxes:

@@ -12,7 +12,7 @@ from tidl.graph.errors import TidlError, require
 
 Colour = tuple[int, int, int]
 MAX_CLASSES = 1 << 20
-_NUMBERED = re.compile(r"(\d{1,7})\s*[\s:]\s*(\S.*)")
+_NUMBERED = re.compile(r"(\d{1,7})(?: ?: ?| )(.+)")
 
 
 class Labels(NamedTuple):
@@ -39,7 +39,7 @@ def read_labels(path: str | os.PathLike[str]) -> Labels:
 
 
 def _from_lines(text: str) -> tuple[str, ...]:
-    lines = [line.strip() for line in text.rstrip().split("\n")]
+    lines = [" ".join(line.split()) for line in text.rstrip().split("\n")]
     numbered = [_NUMBERED.fullmatch(line) for line in lines if line]
     numbers = [int(match[1]) for match in numbered if match]
     # Speed limits such as "30 km/h" are names; a numbering starts at 0 or 1.
@@ -68,7 +68,7 @@ def _from_json(text: str) -> Labels:
     for number, entry in enumerate(entries):
         fields = entry if isinstance(entry, dict) else {"label": entry}
         require(isinstance(fields.get("label"), str), f'class {number} has no text under "label"')
-        names.append(fields["label"].strip())
+        names.append(" ".join(fields["label"].split()))
         match fields.get("color_bgr"):
             case None:
                 pass

@@ -53,7 +53,7 @@ class Preprocessing:
         )
         require(
             self.ti_type is None or self.ti_type in TI_TYPES,
-            f"TI's preprocessing type is {self.ti_type!r}; it must be from 0 to {TI_TYPES[-1]}",
+            f"ti_type is {self.ti_type!r}; TI's preProcType must be from 0 to {TI_TYPES[-1]}",
         )
         scale = _per_channel("scale", self.scale)
         require(all(scale), f"scale is {self.scale!r}; a scale of 0 would erase the image")

@@ -1,0 +1,51 @@
+import errno
+import os
+
+import pytest
+
+from tidl import TidlError
+from tidl.formats.files import atomic_write
+
+
+def test_the_file_appears_only_when_it_is_whole(tmp_path):
+    target = tmp_path / "a.svg"
+    with atomic_write(target) as temporary:
+        temporary.write_text("new")
+        assert temporary.suffix == ".svg"
+        assert not target.exists()
+    assert target.read_text() == "new"
+    assert list(tmp_path.iterdir()) == [target]
+
+
+@pytest.mark.parametrize(
+    ("failure", "raised", "message"),
+    [
+        (OSError(errno.ENOSPC, "No space left on device"), TidlError, "a.txt: No space left"),
+        (KeyboardInterrupt(), KeyboardInterrupt, None),
+    ],
+)
+def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path, failure, raised, message):
+    target = tmp_path / "a.txt"
+    target.write_text("old")
+    with pytest.raises(raised, match=message), atomic_write(target) as temporary:
+        temporary.write_text("half")
+        raise failure
+    assert target.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [target]
+
+
+def test_a_link_is_written_through(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    with atomic_write(tmp_path / "link") as temporary:
+        temporary.write_text("new")
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "real").read_text() == "new"
+
+
+@pytest.mark.parametrize("name", ["folder", "pipe", "absent/a.txt"])
+def test_what_cannot_be_a_file_is_refused_by_name(tmp_path, name):
+    (tmp_path / "folder").mkdir()
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(TidlError, match=f"cannot write .*{name}"), atomic_write(tmp_path / name):
+        pass
+    assert (tmp_path / "pipe").is_fifo()
