@@ -13,7 +13,7 @@ import pytest
 from distributed import Client
 
 import tidl
-from tests.colour_data import colour_folders, colour_network
+from tests.colour_data import colour_folders, colour_network, colour_samples
 from tests.ti_networks import classifier
 from tidl.cli.main import main
 from tidl.runtime import cluster as cluster_module
@@ -162,3 +162,18 @@ def test_two_workers_give_the_local_predictions(tmp_path, cluster, kill):
     with Client(cluster.address, set_as_default=False) as client:
         plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
     assert "tidl" not in str(plugins)
+
+
+def test_losing_the_scheduler_is_an_error(tmp_path):
+    doomed = Cluster(tmp_path)
+    try:
+        doomed.with_workers(1)
+        with pytest.raises(tidl.TidlError, match="lost the dask scheduler"):
+            tidl.evaluate(
+                colour_network(),
+                colour_samples(3000),
+                scheduler=doomed.address,
+                progress=lambda _: doomed.stop(),
+            )
+    finally:
+        doomed.stop()

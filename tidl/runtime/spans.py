@@ -21,7 +21,7 @@ class Span:
     name: str
     frame: int
     device: str
-    """Such as "EVE0". A frame has all its stages', as in "EVE0+DSP1"; a pipeline's call has none."""
+    """Such as "EVE0", or "EVE0+DSP1" for a frame. A pipeline's own calls have none."""
     start: float
     end: float
 

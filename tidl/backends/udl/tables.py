@@ -13,7 +13,8 @@ from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.errors import TidlWarning, require
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Pointwise
-from tidl.graph.tensor import Array, Tensor
+from tidl.graph.passes.copies import is_conversion
+from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 # A prime, so that a value comes up at unrelated positions whatever the tensor's shape is.
 _PERIOD = 257
@@ -23,6 +24,7 @@ def tabulate_layers(network: Network, udl: UDLBundle | None) -> Network:
     """Replace each layer that `udl` declares pointwise, between 8-bit tensors, by a table."""
     check_bundle(udl)
     tabulated: dict[Layer, Layer] = {}
+    absorbed: set[Layer | None] = set()
     for layer, context in user_layers(network).items():
         if udl is None or context.type not in udl.pointwise:
             continue
@@ -32,11 +34,26 @@ def tabulate_layers(network: Network, udl: UDLBundle | None) -> Network:
             f"layer {layer.name!r} cannot be pointwise, as its type {context.type!r} is declared: "
             "that takes one input and one output of the same shape",
         )
-        if inputs[0].is_byte and outputs[0].is_byte:
-            table = _table(create_instances([context], udl)[layer.name], inputs[0], outputs[0])
-            if table is not None:
-                tabulated[layer] = replace(layer, op=Pointwise(context.type, table=table))
-    return network.rebuilt(tabulated.get(x, x) for x in network.layers) if tabulated else network
+        # Model files put an operator of their own between a dequantization and a quantization.
+        before = _conversion(network.producers.get(inputs[0].name), inputs[0])
+        after = _conversion(network.only_consumer(outputs[0].name), outputs[0])
+        source = network.inputs_of(before or layer)[0]
+        target = network.outputs_of(after or layer)[0]
+        if not (source.is_byte and target.is_byte):
+            continue
+        table = _table(create_instances([context], udl)[layer.name], source, target)
+        if table is None:
+            continue
+        op = Pointwise(context.type, table=table)
+        tabulated[layer] = replace(layer, op=op, inputs=(source.name,), outputs=(target.name,))
+        absorbed |= {after, before if network.only_consumer(inputs[0].name) else None}
+    if not tabulated:
+        return network
+    return network.rebuilt(tabulated.get(x, x) for x in network.layers if x not in absorbed)
+
+
+def _conversion(neighbour: Layer | None, shared: Tensor) -> Layer | None:
+    return neighbour if neighbour and is_conversion(neighbour) and shared.dtype == FLOAT32 else None
 
 
 def _table(instance: Instance, source: Tensor, target: Tensor) -> Array | None:
