@@ -98,7 +98,7 @@ def test_stages_must_follow_each_other():
     with pytest.raises(TypeError):
         Pipeline([Pipeline([first])])
     _, cut_elsewhere = stages_of(rotations(3), {2: 2})
-    with pytest.raises(tidl.TidlError, match="group 1 gives 't1' .* group 2 takes 't2'"):
+    with pytest.raises(tidl.TidlError, match=r"group 1 gives 't1' .* group 2 takes 't2'"):
         Pipeline([first, cut_elsewhere])
 
 

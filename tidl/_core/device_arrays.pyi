@@ -3,7 +3,8 @@ from typing import Any, Protocol, type_check_only
 
 from numpy.typing import NDArray
 
-from tidl._core.device import Devices, Job
+from tidl._core.device import Devices
+from tidl._core.device_job import Job
 from tidl._core.workspace import Workspace
 
 _Arrays = tuple[NDArray[Any], ...]

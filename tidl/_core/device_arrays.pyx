@@ -11,7 +11,8 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy
 
 from tidl._core.buffer cimport Buffer
-from tidl._core.device cimport Devices, Job
+from tidl._core.device cimport Devices
+from tidl._core.device_job cimport Job
 from tidl._core.workspace cimport Workspace
 
 import numpy
@@ -84,7 +85,8 @@ cdef class Ports:
 
     cdef tuple new_outputs(self, uint8_t** edges):
         cdef Port port
-        return self.locate(tuple([empty(port.shape, port.dtype) for port in self.outputs]), 1, edges)
+        arrays = tuple([empty(port.shape, port.dtype) for port in self.outputs])
+        return self.locate(arrays, True, edges)
 
     cdef str overlap(self, uint8_t** edges):
         """The name of an output that shares memory with another edge."""

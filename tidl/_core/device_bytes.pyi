@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 
-from tidl._core.device import Devices, Job
+from tidl._core.device import Devices
+from tidl._core.device_job import Job
 
 class Span:
     def __init__(self, source: object) -> None: ...

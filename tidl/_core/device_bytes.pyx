@@ -5,7 +5,8 @@ from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_FillInfo, PyBuffer_Release,
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
-from tidl._core.device cimport Devices, Job
+from tidl._core.device cimport Devices
+from tidl._core.device_job cimport Job
 from tidl._core.sync cimport nanoseconds
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from tidl._core.device import Devices, on_device_thread
+from tidl._core.device_job import release_finished_jobs
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.graph.errors import TidlError
 
@@ -52,4 +53,5 @@ def _shut_down(devices: Devices, layers: ExitStack) -> None:
         # Ctrl-C, with a frame still running: the layers must outlive it.
         atexit.register(_shut_down, devices, layers)
         raise
+    release_finished_jobs()
     layers.close()

@@ -72,10 +72,10 @@ class Conversion:
 
 
 def _fits(given: Sequence[int], wanted: Sequence[int]) -> bool:
-    """Flat, or the wanted shape but for sides of 1."""
-    sides = [side for side in given if side > 1]
-    same = sides == [side for side in wanted if side > 1]
-    return math.prod(given) == math.prod(wanted) and (len(sides) <= 1 or same)
+    """The same but for sides of 1, or of one size with either of them flat."""
+    one, other = ([side for side in shape if side > 1] for shape in (given, wanted))
+    is_flat = min(len(one), len(other)) <= 1
+    return math.prod(given) == math.prod(wanted) and (is_flat or one == other)
 
 
 def conversions(

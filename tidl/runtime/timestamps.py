@@ -53,7 +53,7 @@ class TimestampLog:
         """A starting frame takes over its slot, so that no slot mixes two frames' events."""
         require(
             frame_index >= 0,
-            f"the frame index is {frame_index}, but must be 0 or more while time stamps are enabled",
+            f"the frame index is {frame_index}, but must be 0 or more with time stamps enabled",
         )
         slot = frame_index % self._slot_count
         stamps = self._slots.get(slot)

@@ -1,0 +1,93 @@
+"""Sends small frames through shared, double-buffered pipelines from several threads, and checks
+each result. Then makes and drops executors.
+
+    python -m tests.runtime.soak [--frames 1000000] [--executors 1000]
+"""
+
+import argparse
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import tidl
+from tests.runtime.rigs import DSP, EVE, cycle, eventually, ids, rotations, thread_ids, with_buffers
+from tests.user_layers import configuration_of
+
+CALLERS = 4
+SHAPE = (2, 3, 4)
+ALLOWED_GROWTH = 1 << 20
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def frame_of(caller, number):
+    """No two are alike."""
+    words = np.array([caller, number, number * 2654435761], np.uint64)
+    return words.view(np.uint8).reshape(SHAPE)
+
+
+def executors():
+    configuration = configuration_of(rotations(2, SHAPE), layer_index_to_layer_group_id={1: 2})
+    return (
+        tidl.Executor(EVE, ids(0, 1), configuration, 1),
+        tidl.Executor(DSP, ids(0, 1), configuration, 2),
+    )
+
+
+def soak(frames):
+    """Gives the number of results checked, and how much memory grew after the first tenth."""
+    eves, dsps = executors()
+
+    def call(caller, numbers):
+        routes = [[eves[index], dsps[(caller + index) % 2]] for index in (0, 1)] * 2
+        pipelines = with_buffers(*map(tidl.ExecutionObjectPipeline, routes))
+        results = cycle(pipelines, (frame_of(caller, number) for number in numbers))
+        for turn, (number, result) in enumerate(zip(numbers, results, strict=True)):
+            assert result == (turn, frame_of(caller, number).transpose(2, 0, 1).tobytes())
+        return len(numbers)
+
+    each = range(frames // CALLERS)
+    checked, sizes = 0, []
+    with eves, dsps, ThreadPoolExecutor(CALLERS) as callers:
+        for numbers in (each[: len(each) // 10], each[len(each) // 10 :]):
+            checked += sum(callers.map(call, range(CALLERS), [numbers] * CALLERS))
+            sizes.append(resident_bytes())
+    return checked, sizes[1] - sizes[0]
+
+
+def churn(count):
+    """Drop executors unclosed, half of them with a frame in flight. Gives memory's growth."""
+    before, sizes = thread_ids(), []
+    for number in range(count // 2):
+        eves, dsps = executors()
+        pipeline = with_buffers(tidl.ExecutionObjectPipeline([eves[0], dsps[1]]))
+        pipeline.process_frame_start_async()
+        if number % 2:
+            pipeline.process_frame_wait()
+        del eves, dsps, pipeline
+        sizes.append(resident_bytes())
+    eventually(lambda: thread_ids() <= before)
+    return sizes[-1] - sizes[len(sizes) // 10]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--frames", type=int, default=1_000_000)
+    parser.add_argument("--executors", type=int, default=1000)
+    given = parser.parse_args()
+    began = time.monotonic()
+    checked, growth = soak(given.frames)
+    print(f"{checked:,} frames right and in order in {time.monotonic() - began:.1f} s")
+    print(f"resident memory grew by {growth:,} bytes after the first tenth")
+    churn_growth = churn(given.executors)
+    print(f"{given.executors:,} executors left no thread; memory grew by {churn_growth:,} bytes")
+    return int(max(growth, churn_growth) > ALLOWED_GROWTH)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
