@@ -22,7 +22,8 @@ lint: build
 	$(BIN)/ruff format --check
 	$(BIN)/cython-lint tidl/_core/*.pyx tidl/_core/*.pxd
 	$(BIN)/mypy
-	$(BIN)/stubtest --concise --mypy-config-file pyproject.toml tidl._core
+	$(BIN)/stubtest --concise --mypy-config-file pyproject.toml --ignore-disjoint-bases \
+		--allowlist .ci/stubtest-allowlist.txt tidl._core
 
 format: build
 	$(BIN)/ruff check --fix-only

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tidl.cli.arguments import BackendFlags, Json, Model, ModelFlags
-from tidl.cli.terminal import printable
+from tidl.cli.tables import format_table, shortened
 from tidl.runtime.benchmark import Benchmark, benchmark
 
 
@@ -48,7 +48,7 @@ def _layer_table(result: Benchmark) -> str:
     rows = [("Layer", "Kind", "Backend", "Kernel", "MMAC", "µs", "Share", "GMAC/s")]
     rows += [
         (
-            _shortened(printable(layer.name)),
+            shortened(layer.name),
             layer.kind,
             layer.backend,
             layer.kernel,
@@ -59,16 +59,7 @@ def _layer_table(result: Benchmark) -> str:
         )
         for layer in result.layers
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    template = "  ".join(
-        f"{{:{side}{width}}}" for side, width in zip("<<<<>>>>", widths, strict=True)
-    )
-    return "\n".join(template.format(*row).rstrip() for row in rows)
-
-
-def _shortened(name: str, width: int = 40) -> str:
-    """Converters join the names of fused layers, and the end tells them apart."""
-    return name if len(name) <= width else f"...{name[3 - width :]}"
+    return format_table(rows, "<<<<>>>>")
 
 
 def _summary(result: Benchmark) -> str:
