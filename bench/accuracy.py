@@ -162,6 +162,7 @@ def main() -> int:
     if unknown := set(chosen) - set(names):
         parser.error(f"no model is named {unknown.pop()}")
     logging.disable(logging.WARNING)
+    onnxruntime.set_default_logger_severity(3)
     print(f"| Model | tidl | onnxruntime {onnxruntime.__version__} | Smallest lead on an output |")
     print("|---|---|---|---|")
     met = True

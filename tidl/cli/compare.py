@@ -101,7 +101,7 @@ def _summary(result: Comparison, importing: Sequence[str]) -> Iterator[str]:
         yield "  Add the preprocessing and label flags that you imported with."
     elif result.remedies:
         best = result.remedies[0]
-        yield f"No remedy is worth applying: the best of those tried gave {best.gain:+.1f} dB."
+        yield f"No remedy stands out. The best tried: {best.title} ({best.gain:+.1f} dB)."
 
 
 def _ranking(result: Comparison) -> Iterator[str]:

@@ -133,7 +133,7 @@ class _Study:
         weights.sort(key=lambda x: x.snr_alone)
         own = network.calibration if recorded_gains(reference, network) is not None else None
         diagnosis = Diagnosis(reference, self._observations.tensors, own.tensors if own else ())
-        findings = diagnosis.findings(tensors, score.snr)
+        findings = diagnosis.findings(tensors, weights, score.snr)
         remedies: list[Remedy] = []
         before = own.settings if own else QuantizerSettings()
         for title, settings in candidates(reference, before, findings, tensors, weights):
@@ -151,7 +151,7 @@ class _Study:
             ),
             weights=tuple(weights),
             remedies=tuple(sorted(remedies, key=lambda remedy: -remedy.gain)),
-            advice=advise(remedies),
+            advice=advise(remedies, findings),
             float_layers=own.float_layers if own else (),
         )
 

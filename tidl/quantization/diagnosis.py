@@ -10,7 +10,7 @@ from tidl.graph.calibration import TensorRecord
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Concat
 from tidl.quantization.precision import UNLIKE
-from tidl.quantization.results import Finding, TensorReport
+from tidl.quantization.results import Finding, TensorReport, WeightReport
 from tidl.quantization.statistics import Statistics
 from tidl.quantization.structure import keeps_scale
 
@@ -33,7 +33,9 @@ class Diagnosis:
         self._reference, self._seen = reference, seen
         self._records = {record.name: record for record in records}
 
-    def findings(self, ranked: Sequence[TensorReport], snr: float) -> list[Finding]:
+    def findings(
+        self, ranked: Sequence[TensorReport], weights: Sequence[WeightReport], snr: float
+    ) -> list[Finding]:
         # With the wrong inputs every tensor looks ill, and none is to blame.
         if found := list(self._unlike_inputs({tensor.name: tensor for tensor in ranked})):
             return found
@@ -41,6 +43,12 @@ class Diagnosis:
             if tensor.snr_alone is not None and tensor.snr_alone < _COSTLY_DB:
                 cause = self._joined(tensor) or self._oversized(tensor) or self._misfit(tensor)
                 found += [cause] if cause else []
+        if not found and weights and weights[0].snr_alone < _COSTLY_DB:
+            text = (
+                f"Rounding the weights of layer {weights[0].layer!r}, and nothing else, leaves "
+                f"{weights[0].snr_alone:.1f} dB. A few large weights may be setting their scales."
+            )
+            found.append(Finding("coarse weights", None, text))
         if not found and snr < _POOR_DB:
             text = (
                 "The output is noisy, but no range looks wrong. Check that the two models belong "

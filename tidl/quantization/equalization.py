@@ -35,7 +35,9 @@ Gains = Mapping[str, Array]
 _LARGEST_GAIN = 4096.0
 # A channel that a ReLU silenced on these frames may wake on others. It is taken to reach this
 # share of its spread before the ReLU.
-_WAKING_SHARE = 0.25
+_WAKING_SHARE = 0.5
+# Small differences between channels are partly chance, so a gain is eased by up to this factor.
+_EASING = 1.5
 _Item = TypeVar("_Item", bound=Hashable)
 
 
@@ -198,7 +200,7 @@ def _balance(network: Network, group: dict[str, Array], seen: Mapping[str, Stati
         if reader and activation_bounds(reader):
             np.maximum.at(sizes, ids, _WAKING_SHARE * (tensor.maxima * 1.0 - tensor.minima))
         else:
-            np.maximum.at(sizes, ids, tensor.magnitudes)
+            np.maximum.at(sizes, ids, tensor.reach.max(1))
         for layer in network.consumers[name]:
             if isinstance(layer.op, Weighted):
                 np.add.at(influences, ids, _influence(layer.op, seen[layer.outputs[0]]))
@@ -207,6 +209,7 @@ def _balance(network: Network, group: dict[str, Array], seen: Mapping[str, Stati
         return np.ones(count)
     ratios = np.sqrt(influences) / np.where(sizes > 0, sizes, 1)
     gains = np.where(sizes > 0, np.sqrt(ratios / np.median(ratios[live])), 1)
+    gains /= np.sqrt(gains).clip(1 / _EASING, _EASING)
     return np.asarray(gains.clip(1 / _LARGEST_GAIN, _LARGEST_GAIN))
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from tidl.graph.calibration import QuantizerSettings
 from tidl.graph.errors import require
 from tidl.graph.network import Layer, Network
@@ -13,7 +15,7 @@ from tidl.quantization.equalization import Gains
 from tidl.quantization.precision import Precision
 from tidl.quantization.ranges import Grid, Range, least_error_range
 from tidl.quantization.statistics import Statistics
-from tidl.quantization.structure import keeps_scale
+from tidl.quantization.structure import activation_bounds, keeps_scale
 
 # A tensor with other readers takes a concatenation's grid if that is at most this much coarser.
 _SHARING_COST = 1.5
@@ -27,6 +29,7 @@ _USEFUL_INPUTS = {
     "gelu": (-5.0, math.inf),
     "gelu_tanh": (-5.0, math.inf),
 }
+_RESULTS = {"sigmoid": (0.0, 1.0), "hard_sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0)}
 
 
 class Grids:
@@ -110,21 +113,36 @@ class Grids:
     def _range(self, name: str) -> Range:
         seen, gains = self._seen[name], self._gains.get(name)
         self._require_finite(name, seen.finite)
-        factors = 1 if gains is None else gains
+        factors = np.ones(1) if gains is None else gains
+        method, exact = self._settings.ranges, self._extremes_matter(name)
         low, high = float((seen.minima * factors).min()), float((seen.maxima * factors).max())
-        if not self._extremes_matter(name):
-            if self._settings.ranges == "mse":
-                low, high = least_error_range(seen.distribution(gains))
-            elif self._settings.ranges == "percentile":
-                share = 1 - self._settings.percentile / 100
-                kept = seen.distribution(gains).without_tails(share)
-                # Nearly all of a sparse tensor is zero, and the rest is then no outlier.
-                low, high = kept if share and any(kept) else (low, high)
+        if method == "mse" and exact:
+            above, below = (seen.reach * factors[:, None]).max(0).tolist()
+            low, high = -below, above
+        elif method == "mse":
+            low, high = least_error_range(seen.distribution(gains, unseen=True))
+        elif method == "percentile" and not exact and self._settings.percentile < 100:
+            kept = seen.distribution(gains).without_tails(1 - self._settings.percentile / 100)
+            # Where nearly all of a tensor is zero, the rest is no outlier.
+            low, high = kept if any(kept) else (low, high)
+        lowest, highest = self._possible(name)
+        low, high = max(low, lowest), min(high, highest)
         reader = self._network.only_consumer(name)
         if reader and isinstance(reader.op, Pointwise) and reader.name not in self._float_layers:
             lowest, highest = _USEFUL_INPUTS.get(reader.op.function, (low, high))
             low, high = max(low, lowest), min(high, highest)
         return low, high
+
+    def _possible(self, name: str) -> Range:
+        """Bounds that hold on any frame."""
+        while layer := self._network.producers.get(name):
+            function = layer.op.function if isinstance(layer.op, Pointwise) else ""
+            if bounds := activation_bounds(layer) or _RESULTS.get(function):
+                return bounds
+            if not keeps_scale(layer):
+                break
+            name = layer.inputs[0]
+        return -math.inf, math.inf
 
     def _extremes_matter(self, name: str) -> bool:
         """In results and class scores the rare large values are the answer."""

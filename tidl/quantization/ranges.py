@@ -17,9 +17,6 @@ _SCALE_BITS = 12
 _SMALLEST_SPAN = 1e-20
 # Shares of an extreme that are tried as the end of the range: finer where they are small.
 _CANDIDATES = np.square(np.arange(96, 0, -1) / 96)
-# Rounding errors cancel in the sums that follow. Clipping errors all point one way, fall on the
-# strongest features, and grow on frames that calibration did not see, so they count for more.
-_CLIPPING_WEIGHT = 16
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ def least_error_range(seen: Distribution) -> Range:
     lows, below = _clipping_errors(-seen.values[::-1], seen.counts[::-1])
     steps = (highs[:, None] + lows) / _STEPS
     rounding = seen.counts[seen.values != 0].sum() * np.square(steps) / 12
-    errors = rounding + _CLIPPING_WEIGHT * (above[:, None] + below)
+    errors = rounding + above[:, None] + below
     high, low = np.unravel_index(errors.argmin(), errors.shape)
     return -float(lows[low]), float(highs[high])
 

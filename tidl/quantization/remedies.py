@@ -12,6 +12,7 @@ from tidl.quantization.results import Finding, Remedy, TensorReport, WeightRepor
 from tidl.quantization.structure import keeps_scale
 
 _WORTHWHILE_DB = 2.0
+_MOST_OF_THE_GAIN = 0.75
 _RANGE_TITLES = {
     "mse": "Choose ranges for the least error",
     "minmax": "Choose ranges that clip nothing",
@@ -81,7 +82,10 @@ def import_flags(settings: QuantizerSettings, before: QuantizerSettings) -> tupl
     return tuple(flags)
 
 
-def advise(remedies: Sequence[Remedy]) -> Remedy | None:
-    """The first that is worthwhile, unless a later one is worthwhile over it."""
+def advise(remedies: Sequence[Remedy], findings: Sequence[Finding]) -> Remedy | None:
+    """The earliest of the candidates that is worthwhile, and comes near the best."""
+    # Calibrating on the very frames that are measured flatters even a healthy network.
+    least = _WORTHWHILE_DB + (0 if findings else max(remedies[0].gain, 0))
     best = max(remedy.gain for remedy in remedies)
-    return next((x for x in remedies if x.gain >= max(_WORTHWHILE_DB, best - _WORTHWHILE_DB)), None)
+    near = min(best - _WORTHWHILE_DB, best * _MOST_OF_THE_GAIN)
+    return next((remedy for remedy in remedies if remedy.gain >= max(least, near)), None)

@@ -13,17 +13,25 @@ from tidl.graph.network import Network
 from tidl.graph.ops import Weighted
 from tidl.graph.ops.base import Arrays
 from tidl.graph.tensor import FLOAT32, Array
-from tidl.quantization.structure import activation_bounds, by_channel, channel_axes
+from tidl.quantization.structure import activation_bounds, by_channel, channel_axes, relative_depths
 
 # A magnitude's code is its float32 exponent and first three mantissa bits: 8 bins an octave,
 # found with no logarithm, and so the same on every CPU.
 _DROPPED_BITS = 20
 _BINS = 96
 _BULK_TAIL = 0.01
+# Standard deviations above the mean peak that are allowed for, at the input and at the output.
+# Early features fire on every frame. Late ones wait for their object, and then carry the answer.
+_DEVIATIONS = (1.0, 6.0)
 
 
 def _codes(values: Array) -> Array:
     return np.asarray((values.view(np.int32) & 0x7FFFFFFF) >> _DROPPED_BITS)
+
+
+def _by_sign(minima: Array, maxima: Array) -> Array:
+    """How far each channel goes above zero, and below it."""
+    return np.maximum(np.stack([maxima, -minima], 1), 0, dtype=np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +61,13 @@ class Statistics:
     """Extremes and a histogram for each channel, so that channels can be rescaled afterwards."""
 
     def __init__(
-        self, channels: int, axis: int | None, *, histogram: bool = True, mean: bool = False
+        self,
+        channels: int,
+        axis: int | None,
+        *,
+        depth: float = 0,
+        histogram: bool = True,
+        mean: bool = False,
     ) -> None:
         self.axis = axis
         self.finite = True
@@ -62,6 +76,9 @@ class Statistics:
         self.levels: Array | None = np.empty(0, np.float32)
         """The distinct values, for as long as a byte could hold them."""
         self._frames = 0
+        self._deviations = _DEVIATIONS[0] + depth * (_DEVIATIONS[1] - _DEVIATIONS[0])
+        # Sums and sums of squares of each frame's peaks, by channel and sign.
+        self._peaks = np.zeros((2, channels, 2))
         self._total: Array | None = np.zeros(()) if mean else None
         # By channel, sign, and distance below the code of the channel's largest magnitude.
         self._counts = np.zeros((channels, 2, _BINS), np.float32) if histogram else None
@@ -70,6 +87,19 @@ class Statistics:
     @property
     def magnitudes(self) -> Array:
         return np.asarray(np.maximum(-self.minima, self.maxima))
+
+    @property
+    def reach(self) -> Array:
+        """How far each channel may go above zero, and below it, on frames that were not seen.
+
+        This passes the extremes only where peaks vary between frames, and the frames are few.
+        """
+        mean, squares = self._peaks / self._frames
+        variance = (
+            np.maximum(squares - np.square(mean), 0) * self._frames / max(self._frames - 1, 1)
+        )
+        likely = mean + self._deviations * np.sqrt(variance)
+        return np.asarray(np.maximum(likely, _by_sign(self.minima, self.maxima)))
 
     @property
     def mean(self) -> Array:
@@ -87,6 +117,8 @@ class Statistics:
         np.minimum(self.minima, minima, out=self.minima)
         np.maximum(self.maxima, maxima, out=self.maxima)
         self._frames += 1
+        peaks = _by_sign(minima, maxima)
+        self._peaks += (peaks, np.square(peaks))
         if self._total is not None:
             self._total = self._total + value.astype(np.float64)
         if self.levels is not None:
@@ -108,10 +140,10 @@ class Statistics:
         )
         self._tops = tops
 
-    def distribution(self, gains: Array | None = None) -> Distribution:
-        """Of all channels together, each multiplied by its gain."""
+    def distribution(self, gains: Array | None = None, *, unseen: bool = False) -> Distribution:
+        """Of all channels together, each times its gain. `unseen` stretches each to its reach."""
         if self._counts is None:
-            values = np.stack([self.minima, self.maxima], 1)[:, :, None]
+            values = np.stack([self.maxima, self.minima], 1)[:, :, None]
             counts = np.ones_like(values)
         else:
             codes = np.maximum(self._tops[:, None] - np.arange(_BINS, dtype=np.int32), 0)
@@ -120,6 +152,11 @@ class Statistics:
             values = np.stack([centres, -centres], 1)
             values = values.clip(self.minima[:, None, None], self.maxima[:, None, None])
             counts = self._counts
+        if unseen:
+            seen = _by_sign(self.minima, self.maxima)
+            values = (
+                values * np.where(seen > 0, self.reach / np.maximum(seen, 1e-30), 1)[:, :, None]
+            )
         if gains is not None:
             values = values * gains[:, None, None]
         values, counts = values[counts > 0], counts[counts > 0]
@@ -137,13 +174,14 @@ class Observations:
 def observe(
     network: Network, frames: Iterable[Arrays], overrides: Mapping[str, LayerFunction]
 ) -> Observations:
-    tensors = {}
+    tensors, depths = {}, relative_depths(network)
     for name, axis in channel_axes(network).items():
         tensor, reader = network.tensors[name], network.only_consumer(name)
         if tensor.dtype == FLOAT32:
             tensors[name] = Statistics(
                 1 if axis is None else tensor.shape[axis],
                 axis,
+                depth=depths[name],
                 # What an activation cuts off does not count towards any range.
                 histogram=name in network.input_names or not (reader and activation_bounds(reader)),
                 mean=any(isinstance(layer.op, Weighted) for layer in network.consumers[name]),

@@ -17,6 +17,7 @@ from tidl.graph.ops import (
     Reshape,
     Resize,
     Transpose,
+    Weighted,
 )
 from tidl.graph.tensor import Array, Shape
 
@@ -51,6 +52,18 @@ def scale_owner(network: Network, name: str) -> str:
     while (layer := network.producers.get(name)) and keeps_scale(layer):
         name = layer.inputs[0]
     return name
+
+
+def relative_depths(network: Network) -> dict[str, float]:
+    """How far along its longest path each tensor is, from 0 to 1, in layers with weights."""
+    before, after = dict.fromkeys(network.tensors, 0), dict.fromkeys(network.tensors, 0)
+    for layer in network.layers:
+        depth = max(before[name] for name in layer.inputs) + isinstance(layer.op, Weighted)
+        before.update(dict.fromkeys(layer.outputs, depth))
+    for layer in reversed(network.layers):
+        depth = max(after[name] for name in layer.outputs) + isinstance(layer.op, Weighted)
+        after.update({name: max(after[name], depth) for name in layer.inputs})
+    return {name: before[name] / max(before[name] + after[name], 1) for name in network.tensors}
 
 
 def channel_axes(network: Network) -> Axes:

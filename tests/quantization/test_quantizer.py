@@ -1,0 +1,384 @@
+import gc
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tidl
+from tests.quantization.graphs import (
+    Graph,
+    boxes_and_scores,
+    decibels,
+    four_convolutions,
+    noise,
+    run,
+    snr,
+)
+from tidl.graph import ops
+from tidl.graph.evaluate import evaluate
+
+
+def quantized(network, count=16, **keywords):
+    return tidl.quantize(network, noise(network, count), **keywords)
+
+
+def residual(g):
+    x = g.relu(g.conv(g.image()))
+    x = g.relu(g.combine("add", g.conv(g.relu(g.conv(x))), x))
+    return g.dense(g.mean(g.pool(x)))
+
+
+def inverted_residual(g):
+    x = g.conv(g.image())
+    wide = g.apply("clip", g.conv(x, 24, 1), 0, 6)
+    return g.combine("add", g.conv(g.apply("clip", g.conv(wide, 24, groups=24), 0, 6), 8, 1), x)
+
+
+def squeeze_and_excite(g):
+    x = g.apply("hard_swish", g.conv(g.image()))
+    gate = g.apply("sigmoid", g.conv(g.relu(g.conv(g.mean(x, flat=False), 4, 1)), 8, 1))
+    return g.conv(g.combine("multiply", x, gate))
+
+
+def u_net(g):
+    skip = g.relu(g.conv(g.image()))
+    deep = g.relu(g.conv(g.relu(g.conv(g.pool(skip))), 6, transposed=True))
+    return g.conv(g.concat(skip, deep, g.conv(skip, 4, groups=2)))
+
+
+def composed_gelu(g):
+    x = g.conv(g.image())
+    gate = g.combine("add", g.apply("erf", g.combine("divide", x, 2**0.5)), 1)
+    return g.conv(g.combine("multiply", g.combine("multiply", x, gate), 0.5))
+
+
+def prelu_and_affine(g):
+    def per_channel(low, high):
+        return np.linspace(low, high, 8).reshape((8,) if g.channels_last else (8, 1, 1))
+
+    x = g.combine("prelu", g.conv(g.image()), per_channel(0.1, 0.4))
+    return g.conv(g.combine("add", g.pool(x, ops.AveragePool), per_channel(-1, 1)))
+
+
+def padded_and_resized(g):
+    x = g.apply("leaky_relu", g.conv(g.image()), 0.1)
+    pads = [(1, 1)] * 4
+    pads[0] = pads[g.axis] = (0, 0)
+    shape = [side + sum(pad) for side, pad in zip(g.shape(x), pads, strict=True)]
+    x = g.add("pad", ops.Pad(tuple(pads)), [x], shape)
+    samples = ops.Samples.linear(np.arange(20) / 2, 10)
+    shape = [20 if side == 10 else side for side in shape]
+    return g.conv(g.add("resize", ops.Resize(samples, samples, g.channels_last), [x], shape))
+
+
+def flattened_classifier(g):
+    x = g.pool(g.relu(g.conv(g.image(), 4)))
+    scores = g.dense(g.relu(g.dense(g.reshape(x, 1, 64), 32)))
+    return g.add("softmax", ops.Softmax((1,), beta=0.25), [scores])
+
+
+def two_inputs(g):
+    return g.conv(g.combine("subtract", g.conv(g.image()), g.conv(g.image(2))))
+
+
+KINDS = [
+    residual,
+    inverted_residual,
+    squeeze_and_excite,
+    u_net,
+    composed_gelu,
+    prelu_and_affine,
+    padded_and_resized,
+    flattened_classifier,
+    two_inputs,
+]
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_common_networks_run_in_bytes_and_stay_accurate(kind, channels_last):
+    graph = Graph(channels_last=channels_last)
+    reference = graph.build(kind(graph))
+    network = quantized(reference, 32)
+    assert (network.inputs, network.outputs) == (reference.inputs, reference.outputs)
+    floats = {name for name, tensor in network.tensors.items() if not tensor.is_byte}
+    assert floats == {*reference.input_names, *reference.output_names}
+    with tidl.Session(network) as session:
+        assert {place.backend for place in session.placement} == {"CpuAcc"}
+    assert snr(reference, network) > 29
+
+
+@pytest.mark.parametrize("instruction_set", tidl.instruction_sets())
+def test_every_instruction_set_gives_the_reference_bytes(instruction_set, monkeypatch):
+    monkeypatch.setenv("TIDL_INSTRUCTION_SET", instruction_set)
+    for kind in KINDS:
+        graph = Graph()
+        network = quantized(graph.build(kind(graph)), 2)
+        (frame,) = noise(network, 1, seed=5)
+        np.testing.assert_array_equal(run(network, [frame])[0][0], evaluate(network, frame)[0])
+
+
+def test_names_labels_and_preprocessing_are_kept():
+    recipe = tidl.Preprocessing(fit="crop")
+    reference = replace(four_convolutions(), labels=tuple("abcdefghij"), preprocessing=recipe)
+    network = quantized(reference)
+    assert (network.labels, network.preprocessing) == (reference.labels, recipe)
+    assert [(x.name, x.outputs[0]) for x in network.layers] == [
+        ("input/quantize", "input/quantized"),
+        *((f"conv{n}", f"relu{n}.out") for n in (1, 2, 3, 4)),
+        ("mean1", "mean1.out"),
+        ("dense1", "dense1.out/quantized"),
+        ("dense1.out/dequantize", "dense1.out"),
+    ]
+
+
+def test_each_channel_of_weights_has_its_own_scale():
+    reference = four_convolutions(60)
+    for layer in quantized(reference, equalize=False).layers:
+        if isinstance(layer.op, ops.Weighted):
+            assert layer.op.weights.dtype == np.int8
+            rows = layer.op.weights.reshape(len(layer.op.weights), -1).astype(int)
+            assert set(np.abs(rows).max(1)) == {127}
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_the_oversized_channel_recovers_to_within_3_db(channels_last):
+    healthy, planted = (four_convolutions(size, channels_last) for size in (1, 60))
+    well = max(snr(healthy, quantized(healthy, equalize=each)) for each in (False, True))
+    assert snr(planted, quantized(planted, equalize=False)) < well - 10
+    assert snr(planted, quantized(planted)) > well - 3
+
+
+@pytest.mark.parametrize("ranges", ["mse", "minmax", "percentile"])
+def test_one_black_frame_gives_finite_scales_and_a_warning(ranges):
+    reference = four_convolutions()
+    with pytest.warns(tidl.TidlWarning, match="input 'input' never varies"):
+        network = tidl.quantize(reference, [np.zeros((3, 16, 16), np.float32)], ranges=ranges)
+    assert all(0 < x.scale < 1e3 for x in network.tensors.values() if x.is_byte)
+    assert snr(reference, network, [(np.zeros((1, 3, 16, 16), np.float32),)]) > 25
+
+
+@pytest.mark.parametrize("instruction_set", tidl.instruction_sets())
+def test_tiny_and_zero_weights_keep_their_bias(instruction_set, monkeypatch):
+    monkeypatch.setenv("TIDL_INSTRUCTION_SET", instruction_set)
+    graph = Graph()
+    output = graph.conv(graph.image(), 4, 1)
+    graph.op("conv1").weights[:] = np.reshape([1e-9, 0, 0, 1e-9], (4, 1, 1, 1))
+    graph.op("conv1").bias[:] = [3, 2, 0, -1]
+    network = quantized(graph.build(output))
+    assert network.calibration.float_layers == ()
+    (result,) = run(network, noise(network, 1))
+    assert np.abs(result[0, 0] - np.reshape([3, 2, 0, -1], (4, 1, 1))).max() <= 2.01 / 255
+
+
+def test_a_score_survives_being_joined_to_boxes():
+    reference = boxes_and_scores()
+    frames = list(noise(reference, 8, seed=7))
+    (exact,) = run(reference, frames)
+    (kept,), (lost,) = (run(quantized(reference, float_tail=x), frames) for x in (True, False))
+    assert exact[..., :4].max() > 300
+    assert np.abs(kept - exact)[..., 4].max() < 0.01
+    assert np.abs(lost - exact)[..., 4].max() > 0.1
+    assert decibels(exact[..., :4], kept[..., :4]) > 35
+
+
+def test_a_score_survives_in_the_layer_that_computes_the_boxes():
+    graph = Graph()
+    output = graph.dense(graph.mean(graph.relu(graph.conv(graph.image()))), 5)
+    graph.op("dense1").weights[:4] *= 640
+    reference = graph.build(output)
+    network = quantized(reference)
+    assert network.calibration.float_layers == ("dense1",)
+    (exact,), (result,) = (run(x, noise(reference, 8, seed=7)) for x in (reference, network))
+    assert decibels(exact[..., 4], result[..., 4]) > 30
+
+
+def test_box_decoding_stays_in_float():
+    graph = Graph()
+    offsets = graph.dense(graph.conv(graph.image()), 4)
+    sizes = graph.apply("exp", graph.combine("multiply", offsets, 0.2))
+    network = quantized(graph.build(graph.combine("multiply", sizes, [[1, 8, 64, 512]])))
+    assert network.calibration.float_layers == ("multiply1", "exp1", "multiply2")
+
+
+def test_like_pieces_are_computed_in_their_concatenations_scale():
+    graph = Graph()
+    x = graph.conv(graph.image())
+    joined = graph.concat(graph.relu(graph.conv(x)), graph.conv(x))
+    reference = graph.build(graph.conv(joined))
+    network = quantized(reference)
+    concat = network.producers[joined]
+    assert len({(x.scale, x.zero_point) for x in network.inputs_of(concat)}) == 1
+    piece = network.tensors["relu1.out"]
+    assert network.producers[piece.name].op.stage.clamp == (piece.zero_point, 255)
+    assert snr(reference, network) > 29
+
+
+def test_kept_layers_have_float_weights_and_no_rounding_between_them():
+    reference = four_convolutions(60)
+    network = quantized(reference, equalize=False, keep_float=["conv2", "conv3"])
+    assert network.calibration.float_layers == ("conv2", "relu2", "conv3", "relu3")
+    assert network.producers["conv2.out"].op is reference.producers["conv2.out"].op
+    assert network.tensors["relu2.out"].dtype == np.float32
+    assert snr(reference, network) > snr(reference, quantized(reference, equalize=False)) + 10
+
+
+def test_keeping_every_layer_gives_the_float_model():
+    graph = Graph()
+    reference = graph.build(u_net(graph))
+    assert snr(reference, quantized(reference, keep_float=[x.name for x in graph.layers])) > 120
+
+
+def test_bias_correction_removes_the_mean_error():
+    graph = Graph()
+    output = graph.dense(graph.input(1, 64), 1)
+    # Beside the 1, each weight is under half a step, and is rounded away.
+    graph.op("dense1").weights[:] = [1, *[0.003] * 63]
+    reference = graph.build(output)
+    frames = [(frame / 8 + 1,) for (frame,) in noise(reference, 32)]
+    (exact,) = run(reference, frames)
+    errors = [
+        (run(tidl.quantize(reference, frames, bias_correction=each), frames)[0] - exact).mean()
+        for each in (False, True)
+    ]
+    assert errors == pytest.approx([-63 * 0.003, 0], abs=0.01)
+
+
+def test_range_methods_treat_an_outlier_as_stated():
+    graph = Graph()
+    reference = graph.build(graph.conv(graph.image(1, 128), 1, 1))
+    frames = np.random.default_rng(0).uniform(0, 1, (8, 1, 128, 128)).astype(np.float32)
+    frames[0, 0, 0, 0] = 100
+
+    def top(**keywords):
+        return 255 * tidl.quantize(reference, frames, **keywords).tensors["input/quantized"].scale
+
+    assert top(ranges="minmax") == pytest.approx(100, rel=1e-3)
+    assert top(ranges="percentile") == pytest.approx(1, rel=0.07)
+    assert top(ranges="percentile", percentile=60) == pytest.approx(0.6, rel=0.07)
+    assert top(ranges="percentile", percentile=100) == pytest.approx(100, rel=1e-3)
+    assert 50 < top(ranges="mse") < 95
+
+
+@pytest.mark.parametrize(("mean", "scale"), [(0, 1), (0, 1 / 255), (127, 1 / 128)])
+def test_eight_bit_pixels_enter_without_loss(mean, scale):
+    reference = four_convolutions()
+    pixels = np.random.default_rng(0).integers(3, 250, (4, 3, 16, 16))
+    frames = ((pixels - mean) * scale).astype(np.float32)
+    entry = tidl.quantize(reference, frames).tensors["input/quantized"]
+    np.testing.assert_allclose(entry.dequantize(entry.quantize(frames)), frames, rtol=1e-5)
+
+
+def test_byte_inputs_class_numbers_and_operations_without_a_byte_form():
+    graph = Graph()
+    pixels = graph.add("cast", ops.Cast(), [graph.input(1, 3, 8, 8, dtype=np.uint8)])
+    x = graph.conv(graph.combine("multiply", pixels, 1 / 255))
+    x = graph.conv(graph.add("product", ops.MatrixProduct(), [x, x]))
+    reference = graph.build(graph.add("argmax", ops.ArgMax(1), [x], (1, 8, 8), np.int64))
+    frames = np.random.default_rng(0).integers(0, 256, (16, 3, 8, 8), np.uint8)
+    network = tidl.quantize(reference, frames)
+    assert (network.inputs, network.outputs) == (reference.inputs, reference.outputs)
+    assert network.calibration.float_layers == ("product1",)
+    assert (run(network, frames)[0] == run(reference, frames)[0]).mean() > 0.95
+
+
+@pytest.mark.parametrize("pointwise", [False, True])
+def test_calibration_runs_through_user_defined_layers(pointwise):
+    def build(middle):
+        graph = Graph()
+        return graph.build(graph.conv(graph.add("mine", middle, [graph.conv(graph.image())])))
+
+    registry = tidl.UDLRegistry()
+    registry.register("Squash", pointwise=pointwise)(np.tanh)
+    network = quantized(build(ops.UserDefined("Squash")), udl=registry)
+    assert network.tensors["mine1.out"].scale == pytest.approx(2 / 255, rel=0.1)
+    frames = list(noise(network, 4, seed=7))
+    (result,) = run(network, frames, udl=None if pointwise else registry)
+    assert decibels(run(build(ops.Pointwise("tanh")), frames)[0], result) > 28
+    with pytest.raises(tidl.TidlError, match="Squash"):
+        quantized(build(ops.UserDefined("Squash")))
+
+
+def same_numbers(first, second):
+    return first.tensors == second.tensors and all(
+        np.array_equal(a.op.weights, b.op.weights) and np.array_equal(a.op.bias, b.op.bias)
+        for a, b in zip(first.layers, second.layers, strict=True)
+        if isinstance(a.op, ops.Weighted)
+    )
+
+
+def test_the_order_of_frames_and_a_reused_buffer_change_nothing():
+    reference = four_convolutions()
+    frames = [frame * (1 + at) for at, (frame,) in enumerate(noise(reference, 6))]
+
+    def camera():
+        buffer = np.empty_like(frames[0])
+        for frame in reversed(frames):
+            buffer[...] = frame
+            yield buffer
+
+    assert same_numbers(tidl.quantize(reference, frames), tidl.quantize(reference, camera()))
+    assert not same_numbers(tidl.quantize(reference, frames), tidl.quantize(reference, frames[:1]))
+
+
+def test_ten_times_the_frames_take_no_more_memory():
+    graph = Graph()
+    reference = graph.build(graph.conv(graph.relu(graph.conv(graph.image(3, 48), 4)), 4))
+
+    def peak(count):
+        gc.collect()
+        tracemalloc.start()
+        try:
+            quantized(reference, count)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(1)
+    assert peak(40) < 1.1 * peak(4) < 36 * reference.inputs[0].nbytes
+
+
+def test_the_record_holds_what_was_seen_and_changed(tmp_path):
+    reference = four_convolutions(60)
+    network = quantized(reference, 5, ranges="percentile", percentile=99.9)
+    tidl.save(network, tmp_path / "model.tidl")
+    loaded = tidl.load(tmp_path / "model.tidl")
+    assert same_numbers(network, loaded)
+    assert (loaded.calibration.frames, loaded.calibration.settings.percentile) == (5, 99.9)
+    record = next(x for x in loaded.calibration.tensors if x.name == "relu2.out")
+    (values,) = run(replace(reference, output_names=("relu2.out",)), noise(reference, 5))
+    np.testing.assert_array_equal(record.maxima, values.max((0, 1, 3, 4)))
+    assert record.gains[2] < 0.1
+
+
+FRAME = np.ones((1, 3, 16, 16), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("frames", "keywords", "message"),
+    [
+        ([], {}, "no frames"),
+        ("photos", {}, "iterable of arrays, not str"),
+        (None, {}, "iterable of arrays, not NoneType"),
+        ([FRAME, FRAME[:, :2]], {}, r"frame 1: .*must have shape \(1, 3, 16, 16\)"),
+        ([FRAME.astype(np.float64)], {}, "must be float32, not float64"),
+        ([FRAME * np.nan], {}, "frame 0: input 'input' holds infinity or NaN"),
+        ([FRAME * 3e38], {}, "holds infinity or NaN, so it has no range"),
+        ([FRAME], {"ranges": "entropy"}, "mse, minmax, percentile"),
+        ([FRAME], {"percentile": 0.9999}, "above 50"),
+        ([FRAME], {"keep_float": "conv5"}, "no layer named 'conv5'.*did you mean"),
+        ([FRAME], {"keep_float": ["relu1.out"]}, "a tensor, computed by layer 'relu1'"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::tidl.TidlWarning")
+def test_bad_arguments_are_refused(frames, keywords, message):
+    with pytest.raises(tidl.TidlError, match=message):
+        tidl.quantize(four_convolutions(), frames, **keywords)
+
+
+def test_only_float_networks_are_taken():
+    with pytest.raises(tidl.TidlError, match="already quantized"):
+        quantized(quantized(four_convolutions()))
+    with pytest.raises(tidl.TidlError, match=r"tidl\.load"):
+        tidl.quantize("model.onnx", [FRAME])
