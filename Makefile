@@ -6,8 +6,10 @@ BIN := $(VENV)/bin
 JOBS ?= auto
 FUZZ_CASES ?= 100000
 CORE := setup.py $(wildcard tidl/_core/*.pyx tidl/_core/*.pxd tidl/_core/micro/* tidl/include/*)
+THREADED_TESTS := tests/backends/udl \
+	$(patsubst %,tests/runtime/test_%.py,session executor pipeline subgraph diagnostics lifetimes)
 
-.PHONY: demo test build lint format bench accuracy fuzz test-arm test-dist dist clean
+.PHONY: demo test build lint format bench accuracy fuzz soak test-threads test-arm test-dist dist clean
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
@@ -37,6 +39,13 @@ accuracy: build
 
 fuzz: build
 	$(BIN)/python -m tests.sanitized_build address -- -m tests.fuzz --cases $(FUZZ_CASES)
+
+soak: build
+	$(BIN)/python -m tests.runtime.soak
+
+test-threads: build
+	$(BIN)/python -m tests.sanitized_build thread -- \
+		-m pytest -q -p no:xdist $(THREADED_TESTS) -k "not distinct_frames"
 
 test-arm: build
 	.ci/arm $(BIN)/python
