@@ -11,28 +11,33 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tidl.formats.onnx.model import Node, Unreadable
 from tidl.formats.onnx.values import Constant, Lost, QuantizedConstant, Skipped, Value
+from tidl.graph.cost import layer_work
 from tidl.graph.errors import TidlError, require
-from tidl.graph.limits import MAX_FILE_BYTES
-from tidl.graph.network import Layer, unused_name
+from tidl.graph.limits import MAX_LOAD_BYTES
+from tidl.graph.network import Layer, check_operation, unused_name
 from tidl.graph.ops import Elementwise, Operation, Pointwise, Reshape, Transpose, UserDefined
 from tidl.graph.passes.copies import is_conversion
 from tidl.graph.tensor import FLOAT32, Array, Shape, Tensor
 
 Result = Tensor | Array | QuantizedConstant
 
+_MOST_FOLDED_WORK = 1 << 30
+
 
 @dataclass
 class Draft:
     opset: int
     tensor_names: set[str]
+    outputs: tuple[str, ...] = ()
     layer_names: set[str] = field(default_factory=set)
     values: dict[str, Value] = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
     constants: dict[str, Array] = field(default_factory=dict)
     layers: list[Layer] = field(default_factory=list)
-    padded: dict[str, Tensor] = field(default_factory=dict)
-    """For each value that derives from a padded list, the flags of the list's real rows."""
+    masks: dict[str, Tensor] = field(default_factory=dict)
+    """For each tensor that derives from a padded list, which of its elements are real."""
     folded_bytes: int = 0
+    folded_work: int = 0
 
 
 def computed_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -44,7 +49,6 @@ class Site:
 
     def __init__(self, draft: Draft, node: Node) -> None:
         self.node, self.opset = node, draft.opset
-        self.real_rows = next((draft.padded[n] for n in node.inputs if n in draft.padded), None)
         self._draft = draft
         self._layers: list[Layer] = []
 
@@ -53,9 +57,6 @@ class Site:
 
     def is_constant(self, position: int) -> bool:
         return not isinstance(self.value(position), Tensor)
-
-    def padding_of(self, position: int) -> Tensor | None:
-        return self._draft.padded.get(self.node.inputs[position])
 
     def value(self, position: int) -> Result:
         require(self.has(position), f"needs input {position + 1}, which the file leaves out")
@@ -162,6 +163,11 @@ class Site:
         constants = self._draft.constants
         if all(t.name in constants for t in inputs) and not isinstance(op, UserDefined):
             self._layers.pop()
+            self._draft.folded_work += layer_work(op, inputs, results)
+            require(
+                self._draft.folded_work <= _MOST_FOLDED_WORK,
+                f"computing the model's constants takes over {_MOST_FOLDED_WORK:,} operations",
+            )
             self.reserve(sum(tensor.nbytes for tensor in results))
             values = op.compute([constants[t.name] for t in inputs], inputs, results)
             constants.update((t.name, np.asarray(v)) for t, v in zip(results, values, strict=True))
@@ -171,8 +177,8 @@ class Site:
         """Count bytes of constants that are about to be computed."""
         self._draft.folded_bytes += size
         require(
-            self._draft.folded_bytes <= MAX_FILE_BYTES,
-            f"the constants that the model computes pass the limit of {MAX_FILE_BYTES:,} bytes",
+            self._draft.folded_bytes <= MAX_LOAD_BYTES,
+            f"the constants that the model computes pass the limit of {MAX_LOAD_BYTES:,} bytes",
         )
 
     def reshape(self, tensor: Tensor, shape: Iterable[int]) -> Tensor:
@@ -193,7 +199,8 @@ class Site:
 
     def finish(self, results: Sequence[Result]) -> None:
         """Give the node's names to its results and its main layer, and add it to the draft."""
-        draft, names, values = self._draft, {}, {}
+        draft, names = self._draft, {}
+        values: dict[str, Value] = {}
         own = {name for layer in self._layers for name in layer.outputs}
         for name, result in zip(self.node.outputs, results, strict=False):
             if not name:
@@ -204,6 +211,7 @@ class Site:
             elif isinstance(result, Tensor):
                 if result.name not in own:
                     result = self.emit(Reshape(), [result], result.shape)
+                result = self._published(name, result)
                 names[result.name] = name
                 draft.tensors[name] = result = replace(result, name=name)
             values[name] = result
@@ -213,19 +221,24 @@ class Site:
                 "export the model for inference, without it"
             )
         draft.values.update(values)
-        if self.real_rows is not None:
-            draft.padded.update(dict.fromkeys(names.values(), self.real_rows))
-        self._add_layers(names)
+        self._add_layers(names, self._main_layer(results))
 
-    def _add_layers(self, names: dict[str, str]) -> None:
-        working = [
-            layer
-            for layer in self._layers
-            if not isinstance(layer.op, Reshape | Transpose) and not is_conversion(layer)
-        ]
-        naming = [layer for layer in working if layer.outputs[0] in names]
+    def _published(self, name: str, result: Tensor) -> Tensor:
+        """The tensor that is to bear the name of one of the node's outputs."""
+        return result
+
+    def _main_layer(self, results: Sequence[Result]) -> Layer | None:
+        """The last that works towards the first result, rather than reshaping or converting."""
+        producers = {name: layer for layer in self._layers for name in layer.outputs}
+        first = results[0] if results else None
+        last = layer = producers.get(first.name) if isinstance(first, Tensor) else None
+        while layer and (isinstance(layer.op, Reshape | Transpose) or is_conversion(layer)):
+            layer = producers.get(layer.inputs[0])
+        return layer or last
+
+    def _add_layers(self, names: dict[str, str], main: Layer | None) -> None:
         for layer in self._layers:
-            is_main = layer is (naming or working or self._layers)[-1]
+            is_main = layer is (main or self._layers[-1])
             wanted = self.node.name if is_main else f"{self.node.name}/{layer.name}"
             inputs, outputs = (
                 tuple(names.get(n, n) for n in x) for x in (layer.inputs, layer.outputs)
@@ -238,7 +251,7 @@ class Site:
     ) -> list[Tensor]:
         role = getattr(op, "function", type(op).__name__.lower())
         tensors = [Tensor(self._new_name(f"{self.node.name}/{role}"), *rest) for rest in outputs]
-        op.check(inputs, tensors)
+        check_operation(op, inputs, tensors)
         self._draft.tensors.update((tensor.name, tensor) for tensor in tensors)
         names = (tuple(tensor.name for tensor in side) for side in (inputs, tensors))
         self._layers.append(Layer(role, op, next(names), next(names)))

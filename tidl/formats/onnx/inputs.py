@@ -28,8 +28,9 @@ def bind_symbols(graph: Graph, given: InputShapes) -> dict[str, int]:
         require(len(shape) == len(stated), problem)
         for side, size in zip(stated, shape, strict=True):
             bound = symbols.setdefault(side, size) if isinstance(side, str) else side
-            # Exporters reuse a symbol such as "?" for unrelated sizes, so only numbers bind.
-            require(isinstance(side, str) or bound in (None, size), problem)
+            # Exporters reuse a symbol such as "?" for unrelated sizes, so only numbers bind;
+            # some write 0 for a size that they do not know.
+            require(isinstance(side, str) or bound in (None, 0, size), problem)
     for name in graph.inputs:
         stated = graph.declarations[name].shape
         if stated and isinstance(stated[0], str) and stated.count(stated[0]) == 1:
@@ -64,7 +65,7 @@ def input_tensor(
         f"the size of {' and '.join(free)} is not fixed; "
         f"pass input_shapes={{{name!r}: {example}}} with numbers filled in",
     )
-    return Tensor(name, tuple(filter(None, sizes)), declaration.dtype)
+    return Tensor(name, tuple(size or 0 for size in sizes), declaration.dtype)
 
 
 def _show(sides: Sequence[int | str | None] | None) -> str:

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, TensorProto
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from tidl.formats.onnx.model import (
     ELEMENT_TYPES,
@@ -20,6 +19,7 @@ from tidl.formats.onnx.model import (
     Reference,
     Unreadable,
 )
+from tidl.formats.onnx.schema import AttributeProto, ModelProto, TensorProto
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_FILE_BYTES, MAX_LAYERS, MAX_RANK
 from tidl.graph.tensor import Array
@@ -79,7 +79,9 @@ def _declaration(proto: Any) -> Declaration:
         return Declaration(proto.WhichOneof("value") or "untyped", None, None)
     number = proto.tensor_type.elem_type
     sides = tuple(
-        side.dim_value if side.dim_value > 0 else _text(side.dim_param) or None
+        _text(side.dim_param) or None
+        if side.dim_value < 0 or not side.HasField("dim_value")
+        else side.dim_value
         for side in proto.tensor_type.shape.dim
     )
     shape = sides if proto.tensor_type.HasField("shape") else None
@@ -97,7 +99,9 @@ class _Parser:
         initializers = {_text(tensor.name): self._tensor(tensor) for tensor in proto.initializer}
         for sparse in proto.sparse_initializer:
             initializers[_text(sparse.values.name)] = Unreadable("is sparse; store it densely")
-        declared = (*proto.value_info, *proto.output, *proto.input)
+        bare = [value for value in proto.output if not value.type.tensor_type.HasField("shape")]
+        shaped = [value for value in proto.output if value.type.tensor_type.HasField("shape")]
+        declared = (*bare, *proto.value_info, *shaped, *proto.input)
         return Graph(
             nodes,
             [name for name in _names(v.name for v in proto.input) if name not in initializers],

@@ -15,6 +15,7 @@ from tidl.formats.onnx.inlining import branch_nodes, call_nodes
 from tidl.formats.onnx.inputs import InputShapes, bind_symbols, input_tensor
 from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, nodes_needed
 from tidl.formats.onnx.operators import CONVERTERS
+from tidl.formats.onnx.padding import PaddingSite
 from tidl.formats.onnx.parsing import MAX_NODES, parse_model
 from tidl.formats.onnx.user_layers import ShapeFunction, stated_shape, user_layer
 from tidl.formats.onnx.values import Lost, QuantizedConstant, Skipped
@@ -61,7 +62,7 @@ class _Translation:
 
     def run(self, path: str, cut: Sequence[str] | None) -> Network:
         graph, draft = self._model.graph, self._draft
-        outputs = tuple(graph.outputs if cut is None else cut)
+        draft.outputs = outputs = tuple(graph.outputs if cut is None else cut)
         for name in cut or ():
             _require_tensor(name, draft.tensor_names)
         nodes = nodes_needed(graph.nodes, outputs)
@@ -92,7 +93,7 @@ class _Translation:
             self._give_up_on(node)
             return
         try:
-            inlined = self._convert(Site(self._draft, node))
+            inlined = self._convert(PaddingSite(self._draft, node))
             require(depth < _DEEPEST_NESTING, f"is nested over {_DEEPEST_NESTING} deep, the limit")
         except Skipped:
             self._give_up_on(node)

@@ -64,7 +64,7 @@ def stated_shape(declaration: Declaration | None, symbols: Mapping[str, int]) ->
     if declaration is None or declaration.shape is None:
         return None
     sides = [symbols.get(side) if isinstance(side, str) else side for side in declaration.shape]
-    return None if None in sides else tuple(filter(None, sides))
+    return tuple(filter(None, sides)) if all(sides) else None
 
 
 def _blob(node: Node) -> bytes:

@@ -63,7 +63,8 @@ def _matching(network: Network, group: Sequence[Layer], source: str) -> Pointwis
     for layer in group:
         samples[layer.outputs[0]] = probe(network, layer, samples)
     (output,) = network.outputs_of(group[-1])
-    if output.dtype != FLOAT32:
+    # Each activation ends at exactly 0. A tiny floor is there for a reason, such as a division.
+    if output.dtype != FLOAT32 or samples[output.name][np.argmin(_SAMPLES)] != 0:
         return None
     for op in _ACTIVATIONS:
         with np.errstate(all="ignore"):

@@ -92,6 +92,7 @@ class _Rewriter:
         self._network = network
         self._destinies = _destinies(network)
         self._bytes: dict[str, Tensor] = {}
+        self._conversions: dict[Tensor, Tensor] = {}
         self._taken = {*network.tensors, *(layer.name for layer in network.layers)}
 
     def add(self, layer: Layer) -> None:
@@ -130,8 +131,7 @@ class _Rewriter:
             if destiny is None or len(layer.outputs) > 1:
                 self.layers.append(layer)
                 return
-            source = self._encoded(source, destiny)
-            self._convert(f"{layer.name}/quantize", inputs[0], source)
+            source = self._quantized(f"{layer.name}/quantize", source, destiny)
         if isinstance(op, Pad):
             op = replace(op, value=int(source.quantize(fill)))
         self._on_bytes(replace(layer, op=op), [source, *inputs[1:]], source)
@@ -149,6 +149,13 @@ class _Rewriter:
         for result, real in zip(results, floats, strict=True):
             self._bytes[real.name] = result
             self._convert(f"{layer.name}/dequantize", result, real)
+
+    def _quantized(self, layer_name: str, source: Tensor, encoding: Tensor) -> Tensor:
+        wanted = replace(encoding, name=source.name, shape=source.shape)
+        if wanted not in self._conversions:
+            self._conversions[wanted] = self._encoded(source, encoding)
+            self._convert(layer_name, source, self._conversions[wanted])
+        return self._conversions[wanted]
 
     def _encoded(self, tensor: Tensor, encoding: Tensor) -> Tensor:
         name = unused_name(f"{tensor.name}/quantized", self._taken)

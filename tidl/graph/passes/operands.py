@@ -21,7 +21,8 @@ def adopt_input_scales(network: Network) -> Network:
     for start in network.inputs:
         if not start.is_byte or start.scale is not None:
             continue
-        unscaled, ends, only_moved = [start], [], True
+        unscaled, only_moved = [start], True
+        ends: list[Tensor] = []
         for tensor in unscaled:
             for layer in network.consumers[tensor.name]:
                 if not isinstance(layer.op, Movement | MaxPool) or tensor.name in layer.inputs[1:]:

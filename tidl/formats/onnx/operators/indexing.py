@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from tidl.formats.onnx.draft import Site, axis_of, with_side
-from tidl.formats.onnx.operators.padded import blank_padding
 from tidl.formats.onnx.operators.shaping import concatenate
 from tidl.formats.onnx.registry import operator
 from tidl.graph.errors import require
@@ -24,9 +23,7 @@ def _gather(site: Site, *, axis: int = 0) -> Tensor:
     indices = _indices(site)
     shape = with_side(source.shape, axis, *indices.shape)
     if not site.is_constant(1):
-        return _blanked(
-            site, site.emit(Gather(axis), [source, indices], shape), axis, indices.shape
-        )
+        return site.emit(Gather(axis), [source, indices], shape)
     positions = site.constant(1).ravel().astype(np.int64)
     require_indices(positions, source.shape[axis])
     positions %= source.shape[axis]
@@ -83,18 +80,9 @@ def _scatter_nd(site: Site, *, reduction: Literal["none"] = "none") -> Tensor:
 
 
 def _indices(site: Site) -> Tensor:
-    """Those in padding rows become 0, whatever arithmetic has made of them."""
     indices = site.tensor(1)
     require(indices.dtype.kind in "iu", f"its indices are {indices.dtype}, not integers")
-    return _blanked(site, indices, 0, indices.shape)
-
-
-def _blanked(site: Site, tensor: Tensor, first_axis: int, grid: tuple[int, ...]) -> Tensor:
-    """`grid` is the part of the tensor's shape, from `first_axis`, that indices span."""
-    real_rows = site.padding_of(1)
-    if real_rows is None or real_rows.size not in grid:
-        return tensor
-    return blank_padding(site, tensor, first_axis + grid.index(real_rows.size), real_rows)
+    return indices
 
 
 def _coordinates(site: Site, grid: tuple[int, ...], axis: int, like: Tensor) -> Tensor:
@@ -104,5 +92,4 @@ def _coordinates(site: Site, grid: tuple[int, ...], axis: int, like: Tensor) -> 
 
 def _look_up(site: Site, source: Tensor, positions: Tensor) -> Tensor:
     *grid, depth = positions.shape
-    found = site.emit(GatherND(), [source, positions], (*grid, *source.shape[depth:]))
-    return _blanked(site, found, 0, tuple(grid))
+    return site.emit(GatherND(), [source, positions], (*grid, *source.shape[depth:]))

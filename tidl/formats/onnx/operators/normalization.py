@@ -44,7 +44,9 @@ def _batch_normalization(
 @operator("InstanceNormalization", inputs=3)
 def _instance_normalization(site: Site, *, epsilon: float = 1e-5) -> Tensor:
     source = site.floats(0)
-    return _scale_channels(site, _standardize(site, source, range(2, len(source.shape)), epsilon))
+    return _scale_channels(
+        site, _standardize(site, source, range(2, len(source.shape)), epsilon)[0]
+    )
 
 
 @operator("GroupNormalization", inputs=3)
@@ -55,7 +57,7 @@ def _group_normalization(
     batch, channels = source.shape[:2]
     require(num_groups > 0 and channels % num_groups == 0, f"cannot form {num_groups} groups")
     groups = site.reshape(source, (batch, num_groups, source.size // (batch * num_groups)))
-    result = _standardize(site, groups, [2], epsilon)
+    result = _standardize(site, groups, [2], epsilon)[0]
     if site.opset < 21:
         return site.reshape(_scale_channels(site, result), source.shape)
     return _scale_channels(site, site.reshape(result, source.shape))
@@ -64,18 +66,21 @@ def _group_normalization(
 @operator("LayerNormalization", inputs=3)
 def _layer_normalization(
     site: Site, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Literal[1] = 1
-) -> Tensor:
+) -> list[Tensor]:
     source = site.floats(0)
     axes = range(axis_of(axis, len(source.shape)), len(source.shape))
-    result = site.combine("multiply", _standardize(site, source, axes, epsilon), site.floats(1))
-    return site.combine("add", result, site.floats(2)) if site.has(2) else result
+    standard, *statistics = _standardize(site, source, axes, epsilon)
+    result = site.combine("multiply", standard, site.floats(1))
+    return [site.combine("add", result, site.floats(2)) if site.has(2) else result, *statistics]
 
 
-def _standardize(site: Site, source: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    centred = site.combine("subtract", source, reduce(site, "mean", source, axes))
+def _standardize(site: Site, source: Tensor, axes: Sequence[int], epsilon: float) -> list[Tensor]:
+    """The standardized values, their mean, and the inverse of their deviation."""
+    mean = reduce(site, "mean", source, axes)
+    centred = site.combine("subtract", source, mean)
     variance = reduce(site, "mean", site.apply("square", centred), axes)
     inverse = site.apply("rsqrt", site.combine("add", variance, epsilon))
-    return site.combine("multiply", centred, inverse)
+    return [site.combine("multiply", centred, inverse), mean, inverse]
 
 
 def _scale_channels(site: Site, source: Tensor) -> Tensor:

@@ -28,6 +28,8 @@ Nearest = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Policy = Literal["stretch", "not_larger", "not_smaller"]
 
 _LONGEST_SIDE = MAX_TENSOR_ELEMENTS // 64
+# onnxruntime takes a coordinate this close to halfway as a tie.
+_TIE = 1e-6
 
 
 @operator("Upsample", inputs=2)
@@ -78,8 +80,8 @@ def _resize(
         "shrinks with antialias=1; export the model with antialias=False",
     )
     samples = {
-        axis: _samples(*sizes, mode, coordinate_transformation_mode, nearest_mode)
-        for axis, *sizes in zip(chosen, sides, counts, factors, strict=True)
+        axis: _samples(side, count, factor, mode, coordinate_transformation_mode, nearest_mode)
+        for axis, side, count, factor in zip(chosen, sides, counts, factors, strict=True)
     }
     return _resample(site, source, samples)
 
@@ -114,8 +116,8 @@ def _samples(
         return Samples.linear(at, side)
     at = at.astype(np.float64)
     rounded = {
-        "round_prefer_floor": np.ceil(at - 0.5),
-        "round_prefer_ceil": np.floor(at + 0.5),
+        "round_prefer_floor": np.ceil(at - 0.5 - _TIE),
+        "round_prefer_ceil": np.floor(at + 0.5 + _TIE),
         "floor": np.floor(at),
         "ceil": np.ceil(at),
     }[nearest]
@@ -129,9 +131,10 @@ def _coordinates(side: int, count: int, factor: np.float32, convention: Conventi
         return at / factor
     if convention == "align_corners":
         return at * np.float32(side - 1) / np.float32(max(count - 1, 1))
-    centres = (at + 0.5) / factor
     if convention == "half_pixel_symmetric":
-        centres += side / 2 * (1 - count / (factor * side))
+        offset = side / 2 * (1 - count / (factor * side))
+        return (offset + (at.astype(np.float64) + 0.5) / factor - 0.5).astype(np.float32)
+    centres = (at + 0.5) / factor
     return centres if convention == "tf_half_pixel_for_nn" else centres - 0.5
 
 
@@ -156,6 +159,6 @@ def _resample(site: Site, source: Tensor, samples: dict[int, Samples]) -> Tensor
         resized_shape = (image.shape[0], *new, image.shape[3])
     else:
         image = site.reshape(source, (math.prod(before[:-1]), math.prod(before[-1:]), *old))
-        resized_shape = (*image.shape[:2], *new)
+        resized_shape = (image.shape[0], image.shape[1], *new)
     resized = site.emit(Resize(rows, columns, bool(after)), [image], resized_shape)
     return site.reshape(resized, (*before, *new, *after)[: len(shape)])
