@@ -30,8 +30,33 @@ def unary_model(kind, dtype, seed):
     return model
 
 
-ACTIVATIONS = ["GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "TANH"]
-FLOAT_FUNCTIONS = ["ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "RSQRT", "SIGN", "SIN", "SQRT", "SQUARE"]
+ACTIVATIONS = [
+    "GELU",
+    "HARD_SWISH",
+    "LEAKY_RELU",
+    "LOGISTIC",
+    "RELU",
+    "RELU6",
+    "RELU_0_TO_1",
+    "RELU_N1_TO_1",
+    "TANH",
+]
+FLOAT_FUNCTIONS = [
+    "ABS",
+    "CEIL",
+    "COS",
+    "ELU",
+    "EXP",
+    "FLOOR",
+    "LOG",
+    "NEG",
+    "ROUND",
+    "RSQRT",
+    "SIGN",
+    "SIN",
+    "SQRT",
+    "SQUARE",
+]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +149,17 @@ def test_a_sum_keeps_its_activation_under_fast_math(load):
     ("kind", "dtype"),
     [
         (kind, dtype)
-        for kind in ["ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"]
+        for kind in [
+            "ADD",
+            "SUB",
+            "MUL",
+            "DIV",
+            "FLOOR_DIV",
+            "FLOOR_MOD",
+            "MAXIMUM",
+            "MINIMUM",
+            "SQUARED_DIFFERENCE",
+        ]
         for dtype in (np.float32, np.int32)
     ]
     + [("POW", np.float32), ("PRELU", np.float32), ("ADD", np.int64)],
@@ -138,7 +173,9 @@ def test_unquantized_arithmetic(agree, kind, dtype):
     agree(model)
 
 
-@pytest.mark.parametrize("kind", ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"])
+@pytest.mark.parametrize(
+    "kind", ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
+)
 @pytest.mark.parametrize("dtype", [np.int8, np.float32])
 def test_comparisons(agree, kind, dtype):
     model = Model(dtype)

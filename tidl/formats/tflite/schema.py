@@ -236,7 +236,8 @@ def _has_newer_fields(table: Any) -> bool:
     content, position = table._tab.Bytes, table._tab.Pos
     vtable = position - struct.unpack_from("<i", content, position)[0]
     (size,) = struct.unpack_from("<H", content, vtable)
-    return any(content[vtable + 4 + 2 * _field_count(type(table)) : vtable + size])
+    kind: type = type(table)
+    return any(content[vtable + 4 + 2 * _field_count(kind) : vtable + size])
 
 
 def _option(table: Any, name: str) -> Any:
@@ -258,9 +259,10 @@ def _options(operator: Any) -> dict[str, Any]:
         return {}
     if number not in _OPTION_TABLES:
         return {"a newer options table": number}
-    table = getattr(tflite, _OPTION_TABLES[number])()
+    kind: type = getattr(tflite, _OPTION_TABLES[number])
+    table = kind()
     table.Init(union.Bytes, union.Pos)
-    defaults = _defaults(type(table))
+    defaults = _defaults(kind)
     values = {name: _option(table, name) for name in defaults}
     changed = {name: value for name, value in values.items() if value != defaults[name]}
     return changed | ({"a newer option": True} if _has_newer_fields(table) else {})

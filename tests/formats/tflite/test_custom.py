@@ -1,0 +1,92 @@
+"""The detection tail, and custom operators as user-defined layers."""
+
+import numpy as np
+import pytest
+
+import tidl
+from tests.tflite_models import Model, Reference
+
+
+def detection(dtype=np.float32, columns=5, **settings):
+    model = Model(dtype)
+    scores = model.input(1, 60, columns, scale=1 / 256, zero_point=0)
+    model.detections(model.input(1, 60, 4), scores, 60, 4, **settings)
+    return model
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize("columns", [4, 5])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"max_detections": 50, "nms_score_threshold": 0.8, "nms_iou_threshold": 0.1},
+        {"max_classes_per_detection": 3},
+        {"nms_score_threshold": 99.0, "_output_quantized": True},
+        {"use_regular_nms": True, "detections_per_class": 2, "max_detections": 10},
+        {"use_regular_nms": True, "max_detections": 20},
+    ],
+)
+def test_detections_are_litert_s(load, run_everywhere, dtype, columns, settings):
+    model = detection(dtype, columns, **settings)
+    frame = model.frame()
+    ours, theirs = run_everywhere(load(model), frame)[0], Reference(model.content()).run(frame)
+    assert [array.shape for array in ours] == [array.shape for array in theirs]
+    assert ours[3] == theirs[3]
+    # LiteRT leaves the unused rows as it found them.
+    rows = int(theirs[3][0]) * settings.get("max_classes_per_detection", 1)
+    for mine, expected in zip(ours[:3], theirs, strict=False):
+        np.testing.assert_allclose(mine[0, :rows], expected[0, :rows], atol=1e-6)
+        assert not mine[0, rows:].any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"soft_nms_sigma": 0.5}, "does not know .'soft_nms_sigma"),
+        ({"num_classes": 9}, "in 9 classes"),
+        ({"nms_iou_threshold": 0.0}, "overlap threshold"),
+    ],
+)
+def test_bad_detection_options_are_refused(load, settings, message):
+    with pytest.raises(tidl.TidlError, match=message):
+        load(detection(**settings))
+
+
+def custom(recorded_shape):
+    model = Model(np.float32)
+    inputs = [model.input(2, 3), model.constant(np.float32([1, 2, 3]))]
+    model.add("RELU", [model.add("RowSums", inputs, model.tensor(recorded_shape), blob=b"\0\7")])
+    return model
+
+
+def test_a_custom_operator_runs_as_a_user_defined_layer(load):
+    class RowSums(tidl.IUDL):
+        def setup(self, cookie, in_dims, out_dims):
+            return True
+
+        def execute(self, cookie, inputs, outputs):
+            outputs[0][...] = inputs[0] @ inputs[1]
+            return True
+
+        def close(self, cookie):
+            pass
+
+    def create(cookie, context):
+        assert (context.getType(), context.getBlob()) == ("RowSums", b"\0\7")
+        return RowSums()
+
+    with tidl.Session(load(custom((2,))), udl=tidl.UDLBundle(create)) as session:
+        assert session.run(np.float32([[1, 1, 1], [0, -1, 0]]))[0].tolist() == [6, 0]
+
+
+def test_shapes_that_the_file_lacks_come_from_a_function(load):
+    with pytest.raises(tidl.TidlError, match=r"pass udl_shapes=\{'RowSums': function\}"):
+        load(custom(()))
+    shapes = {"RowSums": lambda shapes, blob: [(shapes[0][0], shapes[1][0], blob[1])]}
+    assert load(custom(()), udl_shapes=shapes).outputs[0].shape == (2, 3, 7)
+    with pytest.raises(tidl.TidlError, match="gave 2 shapes for 1 outputs"):
+        load(custom(()), udl_shapes={"RowSums": lambda shapes, blob: shapes})
+    with pytest.raises(tidl.TidlError, match="udl_shapes") as refusal:
+        load(custom(()), udl_shapes={"RowSums": lambda shapes, blob: 1 / 0})
+    assert isinstance(refusal.value.__cause__, ZeroDivisionError)
