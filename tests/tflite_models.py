@@ -179,18 +179,19 @@ class Model:
         self.graph.outputs = [value.number for value in outputs]
         return self
 
-    def content(self):
+    def content(self, every_field=False):
         """Unless `finish` has said otherwise, the outputs are the last operator's."""
         self.graph.outputs = self.graph.outputs or self.graph.operators[-1].outputs
-        return pack(self.root)
+        return pack(self.root, every_field)
 
     def write(self, path):
         path.write_bytes(self.content())
         return path
 
 
-def pack(root):
+def pack(root, every_field=False):
     builder = flatbuffers.Builder()
+    builder.ForceDefaults(every_field)
     builder.Finish(root.Pack(builder), b"TFL3")
     return bytes(builder.Output())
 

@@ -199,9 +199,7 @@ def test_dynamic_range_weights_are_read_as_floats(load, run_everywhere, axis):
     np.testing.assert_allclose(ours, hybrid, atol=0.01 * np.ptp(exact))
 
 
-@pytest.mark.parametrize("block", [1, 2])
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_sparse_weights(agree, block, dtype):
+def sparse_dense(block, dtype):
     model = Model(np.float32)
     present = model.random((6, 8 // block), np.bool_)
     sparse = model.constant(model.random(present.sum() * block, dtype))
@@ -220,4 +218,10 @@ def test_sparse_weights(agree, block, dtype):
     if dtype == np.float16:
         weights = model.add("DEQUANTIZE", [weights], model.tensor((6, 8)))
     model.add("FULLY_CONNECTED", [model.input(3, 8), weights], table=options("FullyConnected"))
-    agree(model)
+    return model
+
+
+@pytest.mark.parametrize("block", [1, 2])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_sparse_weights(agree, block, dtype):
+    agree(sparse_dense(block, dtype))

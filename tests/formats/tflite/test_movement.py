@@ -120,8 +120,7 @@ def test_gather_over_a_batch_of_one(agree):
     agree(model, [model.random((1, 5, 3)), np.int32([[4, 0, 0, 2]])])
 
 
-@pytest.mark.parametrize("dtype", TYPES)
-def test_cutting_and_joining(agree, dtype):
+def cutting_and_joining(dtype):
     model = Model(dtype)
     source = model.input(2, 3, 6)
     halves, parts, rows = ([model.like(source) for _ in range(count)] for count in (2, 3, 3))
@@ -134,7 +133,12 @@ def test_cutting_and_joining(agree, dtype):
     )
     table = options("Concatenation", axis=-1)
     joined = model.add("CONCATENATION", [parts[2], *halves, parts[0]], model.like(source), table)
-    agree(model.finish(packed, joined, parts[1]))
+    return model.finish(packed, joined, parts[1])
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_cutting_and_joining(agree, dtype):
+    agree(cutting_and_joining(dtype))
 
 
 def test_joining_unlike_scales(agree):
@@ -144,7 +148,7 @@ def test_joining_unlike_scales(agree):
     agree(model, [np.arange(256, dtype=np.uint8)[None]] * 20)
 
 
-def test_shape_arithmetic_is_folded(agree):
+def shape_arithmetic():
     model = Model(np.float32)
     source = model.input(2, 3, 4)
 
@@ -161,4 +165,8 @@ def test_shape_arithmetic_is_folded(agree):
     total = model.add("FILL", [flat, model.constant(np.float32(0.5))])
     for term in (ramp, terms[1], terms[0]):
         total = model.add("ADD", [total, term], table=options("Add"))
-    assert [layer.kind for layer in agree(model).layers] == ["reshape", "elementwise"]
+    return model
+
+
+def test_shape_arithmetic_is_folded(agree):
+    assert [layer.kind for layer in agree(shape_arithmetic()).layers] == ["reshape", "elementwise"]

@@ -28,6 +28,7 @@ _OPTION_TABLES = _names(tflite.BuiltinOptions)
 _TYPE_NAMES = _names(tflite.TensorType)
 _NUMPY_TYPES = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
 _LONGEST_NAME = 2048
+_MOST_NEWER_FIELDS = 16
 # An empty table at offset 4, after its vtable. Its accessors give the schema's defaults.
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4)
 
@@ -237,7 +238,14 @@ def _has_newer_fields(table: Any) -> bool:
     vtable = position - struct.unpack_from("<i", content, position)[0]
     (size,) = struct.unpack_from("<H", content, vtable)
     kind: type = type(table)
-    return any(content[vtable + 4 + 2 * _field_count(kind) : vtable + size])
+    slots = range(vtable + 4 + 2 * _field_count(kind), vtable + size - 1, 2)
+    if len(slots) > _MOST_NEWER_FIELDS:
+        return True
+    offsets = [struct.unpack_from("<H", content, slot)[0] for slot in slots]
+    # Some writers spell out every default, which is 0.
+    return any(
+        offset and any(content[position + offset : position + offset + 4]) for offset in offsets
+    )
 
 
 def _option(table: Any, name: str) -> Any:

@@ -1,0 +1,65 @@
+"""One case: damage a file, load it, and run a frame on CpuAcc, which must agree with CpuRef."""
+
+import os
+import random
+import warnings
+from unittest import mock
+
+import numpy as np
+
+import tidl
+from tests.fuzz import mutations
+from tidl.graph.cost import layer_work
+from tidl.graph.evaluate import evaluate
+
+READERS = ("ti", "configuration", "onnx", "tflite", "native")
+OUTCOMES = ("ran", "refused", "large")
+# A valid network with more work than this is loaded but not run, so that a case takes seconds.
+_MOST_WORK = 1 << 25
+
+
+def write_case(reader, originals, seed, number, folder):
+    rng = random.Random(f"{seed} {reader} {number}")
+    return getattr(mutations, reader)(rng, rng.choice(originals), folder)
+
+
+def run_case(reader, paths, number):
+    """One of OUTCOMES. Any exception is a fault, and so is any warning but tidl's own."""
+    with warnings.catch_warnings(action="error"):
+        warnings.simplefilter("ignore", tidl.TidlWarning)
+        try:
+            if reader == "configuration":
+                tidl.Configuration().read_from_file(str(paths[0]))
+            return _run(tidl.load(*paths), number)
+        except tidl.TidlError:
+            return "refused"
+
+
+def _frame(network, rng):
+    for tensor in network.inputs:
+        if tensor.is_byte:
+            yield rng.integers(0, 256, tensor.shape, np.uint8).view(tensor.dtype)
+        else:
+            yield np.asarray(rng.normal(0, 1, tensor.shape)).astype(tensor.dtype)
+
+
+def _run(network, number):
+    work = sum(tensor.size for tensor in network.tensors.values()) + sum(
+        layer_work(layer.op, network.inputs_of(layer), network.outputs_of(layer))
+        for layer in network.layers
+    )
+    if work > _MOST_WORK:
+        return "large"
+    rng = np.random.default_rng(number)
+    frame = tuple(_frame(network, rng))
+    with (
+        mock.patch.dict(os.environ, TIDL_INSTRUCTION_SET=str(rng.choice(tidl.instruction_sets()))),
+        tidl.Session(network, devices=1, threads=3 if number % 16 == 0 else 1) as session,
+    ):
+        outputs = session.run(frame)
+        accelerated = any(entry.backend == "CpuAcc" for entry in session.placement)
+    # A sanitizer cannot see a kernel stray within its arena, but the bytes show it.
+    if accelerated:
+        for result, expected in zip(outputs, evaluate(network, frame), strict=True):
+            np.testing.assert_array_equal(result, expected, strict=True)
+    return "ran"

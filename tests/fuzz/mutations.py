@@ -1,0 +1,337 @@
+"""Damage for each format. Most of it keeps the container valid, so that it reaches the layers.
+
+Each function takes a `random.Random`, an original and a folder, and gives `tidl.load`'s paths.
+"""
+
+import copy
+import functools
+import json
+import math
+from unittest import mock
+
+import numpy as np
+import safetensors.numpy
+from flatbuffers import number_types, table
+
+from tidl.formats.native import container
+from tidl.formats.native.schema import KINDS
+from tidl.formats.tflite.schema import parse_model
+from tidl.formats.ti import records
+
+EDGES = [2**bits + step for bits in (4, 5, 6, 7, 8, 14, 15, 16, 28, 31, 32) for step in (-1, 0, 1)]
+REALS = [0.0, -0.0, -1.0, 0.5, 1.0, 1e-45, 1e-38, 1e-9, 1e9, 3e38, math.inf, -math.inf, math.nan]
+WORDS = [
+    "0",
+    "-1",
+    "1e999",
+    "nan",
+    "0x10",
+    "99999999999999999999",
+    "true",
+    "=",
+    "{",
+    "}",
+    ",",
+    ";",
+    "#",
+    '"',
+    "'",
+    "\\",
+    ".",
+    "\r",
+    "\n",
+    "\t",
+    "\x00",
+]
+RAW_SHARE = 0.15
+
+
+def integer(rng, old):
+    near = [old + 1, old - 1, old * 2, old // 2, -old, rng.randrange(-1, 5), rng.randrange(161)]
+    far = [rng.choice(EDGES), -rng.choice(EDGES), rng.choice([2**63 - 1, -(2**63)])]
+    return rng.choice(near * 2 + far)
+
+
+def real(rng, old):
+    return rng.choice([rng.choice(REALS), old * 2.0 ** rng.randint(-40, 40), old * rng.random()])
+
+
+def times(rng):
+    return range(rng.choice([1, 1, 1, 1, 2, 2, 3, 6]))
+
+
+def damaged(rng, content):
+    content = bytearray(content)
+    for _ in times(rng):
+        at, size = rng.randrange(len(content) + 1), rng.choice([1, 1, 2, 4, 8, 50])
+        elsewhere = rng.randrange(len(content) + 1)
+        piece = rng.choice([rng.randbytes(size), b"\xff" * size, content[elsewhere:][:size]])
+        ends = [at + len(piece)] * 5 + [at, at + 2 * size, len(content)]
+        content[at : rng.choice(ends)] = piece
+    return bytes(content)
+
+
+def change_elements(rng, array):
+    """In place: one element, or all."""
+    flat = array.reshape(-1)
+    if flat.size:
+        at = rng.randrange(flat.size)
+        old = flat[at].item()
+        new = real(rng, old) if flat.dtype.kind == "f" else integer(rng, int(old))
+        with np.errstate(all="ignore"):
+            flat[at if rng.random() < 0.85 else slice(None)] = np.array(_fitted(new)).astype(
+                flat.dtype
+            )
+
+
+def _fitted(number, bits=64):
+    half = 1 << (bits - 1)
+    return number if isinstance(number, float) else (number + half) % (2 * half) - half
+
+
+def written(path, content):
+    path.write_bytes(content)
+    return path
+
+
+def ti(rng, original, folder):
+    net, parameters = original
+    version = records.CURRENT if len(net) == records.CURRENT.file_bytes else records.OLD
+    words = np.frombuffer(net, "<i4").copy()
+    used = words[: version.header_words + words[0] * version.record_words]
+    choice = rng.random()
+    if choice < 0.1:
+        parameters = damaged(rng, parameters)
+    elif choice < 0.2:
+        at = rng.randrange(len(parameters))
+        fill = bytes([rng.choice([0, 127, 128, 255])]) * len(parameters[at:][:400])
+        parameters = parameters[:at] + fill + parameters[at + len(fill) :]
+    elif choice < 0.25:
+        words = np.frombuffer(damaged(rng, used.tobytes()) + net[used.nbytes :], np.uint8)
+    else:
+        for _ in times(rng):
+            live = np.flatnonzero(used)
+            at = min(rng.choice(live) + rng.choice([0, 0, 0, 1, 2]), used.size - 1)
+            # A size that changes everywhere at once still adds up.
+            everywhere = used[at] > 4 and rng.random() < 0.3
+            used[used == used[at] if everywhere else at] = _fitted(integer(rng, int(used[at])), 32)
+    return written(folder / "net.bin", words.tobytes()), written(folder / "param.bin", parameters)
+
+
+def configuration(rng, original, folder):
+    text, binaries = original
+    for name, content in binaries.items():
+        if not (folder / name).exists():
+            written(folder / name, content)
+    lines = text.decode().split("\n")
+    for _ in times(rng):
+        at, other = rng.randrange(len(lines)), rng.choice(lines)
+        line, cut = lines[at], rng.randrange(len(lines[at]) + 1)
+        word = rng.choice([*WORDS, "\ufeff", "é", str(integer(rng, 4))])
+        word *= rng.choice([1, 1, 1, 2, 5000])
+        key, value = line.partition("=")[0], other.partition("=")[2]
+        inserted = line[:cut] + word + line[cut:]
+        changes = [inserted, line[:cut], line.swapcase(), other, f"{key}={word}", f"{key}={value}"]
+        lines[at] = rng.choice(changes)
+    text = "\n".join(lines).encode(rng.choice(["utf-8"] * 20 + ["utf-16", "utf-8-sig"]))
+    return (written(folder / "config.txt", damaged(rng, text) if rng.random() < 0.3 else text),)
+
+
+@functools.cache
+def _flatbuffer_fields(content):
+    """The position, type and count of every number that parsing reads."""
+    found = set()
+    get, get_vector = table.Table.Get, table.Table.GetVectorAsNumpy
+
+    def scalar(self, flags, position):
+        if flags not in (number_types.SOffsetTFlags, number_types.VOffsetTFlags):
+            found.add((position, flags.name.replace("bool", "uint8"), 1))
+        return get(self, flags, position)
+
+    def vector(self, flags, offset):
+        array = get_vector(self, flags, offset)
+        # Short buffers are mostly sizes, axes and pads.
+        wide = array.dtype == np.uint8 and array.size % 4 == 0 and array.size <= 64
+        typed = array.view(np.int32) if wide else array
+        found.add((self.Vector(offset), typed.dtype.name, typed.size))
+        return array
+
+    with mock.patch.multiple(table.Table, Get=scalar, GetVectorAsNumpy=vector):
+        parse_model(content)
+    # Vectors hold the shapes, scales and wiring.
+    return sorted(found) + 3 * sorted(field for field in found if field[2] > 1)
+
+
+def tflite(rng, original, folder):
+    if rng.random() < RAW_SHARE:
+        return (written(folder / "case.tflite", damaged(rng, original)),)
+    content = bytearray(original)
+    for _ in times(rng):
+        position, dtype, count = rng.choice(_flatbuffer_fields(original))
+        change_elements(rng, np.frombuffer(content, dtype, count, position))
+    return (written(folder / "case.tflite", content),)
+
+
+def _change_message(rng, message, words):
+    from onnx import TensorProto, helper
+
+    present = [field for field, _ in message.ListFields() if field.name != "name"]
+    fields = present if present and rng.random() < 0.93 else message.DESCRIPTOR.fields
+    field = rng.choice(list(fields))
+    value = getattr(message, field.name)
+    repeated = hasattr(value, "append")
+    if rng.random() < 0.04:
+        message.ClearField(field.name)
+    elif repeated and value and rng.random() < 0.15:
+        at = rng.randrange(len(value))
+        value.append(value[at]) if rng.random() < 0.5 else value.pop(at)
+    elif field.message_type:
+        inner = value if not repeated else rng.choice(value) if value else value.add()
+        _change_message(rng, inner, words)
+    elif field.name == "raw_data" and message.data_type in range(1, TensorProto.STRING):
+        dtype = helper.tensor_dtype_to_np_dtype(message.data_type)
+        array = np.frombuffer(bytearray(value), dtype, len(value) // dtype.itemsize)
+        change_elements(rng, array)
+        message.raw_data = array.tobytes()
+    elif repeated and value:
+        at = rng.randrange(len(value))
+        value[at] = _changed_scalar(rng, field, value[at], words)
+    elif repeated:
+        value.append(_changed_scalar(rng, field, 1, words))
+    else:
+        setattr(message, field.name, _changed_scalar(rng, field, value, words))
+
+
+def _changed_scalar(rng, field, old, words):
+    if field.enum_type:
+        return rng.choice(field.enum_type.values).number
+    if field.type == field.TYPE_STRING:
+        return rng.choice(words.get(field.name, words["input"]))
+    if field.type == field.TYPE_BYTES:
+        return rng.choice(words["s"]).encode()
+    if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
+        return real(rng, old)
+    new = _fitted(integer(rng, old), 32 if field.type == field.TYPE_INT32 else 64)
+    return abs(new) if field.type == field.TYPE_UINT64 else new
+
+
+def onnx(rng, original, folder):
+    from onnx import ModelProto
+
+    from tidl.formats.onnx.operators import CONVERTERS
+
+    if rng.random() < RAW_SHARE:
+        return (written(folder / "case.onnx", damaged(rng, original)),)
+    model = ModelProto.FromString(original)
+    graph = model.graph
+    words = {
+        "input": ["", *(x.name for x in graph.initializer), *(x.output[0] for x in graph.node)],
+        "op_type": sorted(name for _, name in CONVERTERS),
+        "name": [
+            "axis",
+            "axes",
+            "pads",
+            "strides",
+            "dilations",
+            "group",
+            "mode",
+            "alpha",
+            "perm",
+            "to",
+            "keepdims",
+        ],
+        "s": [
+            "SAME_UPPER",
+            "VALID",
+            "linear",
+            "nearest",
+            "edge",
+            "reflect",
+            "wrap",
+            "CRD",
+            "align_corners",
+            "floor",
+        ],
+    }
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    shapes = [value.type.tensor_type.shape for value in graph.input]
+    parts = [graph.node, graph.initializer, graph.initializer, attributes, attributes, shapes]
+    parts = [list(part) for part in (*parts, [model, graph, *model.opset_import]) if part]
+    if rng.random() < 0.5:
+        # Recorded shapes would refuse most changes before a kernel sees them.
+        del graph.value_info[:]
+        for output in graph.output:
+            output.type.tensor_type.ClearField("shape")
+    for _ in times(rng):
+        _change_message(rng, rng.choice(rng.choice(parts)), words)
+    return (written(folder / "case.onnx", model.SerializeToString()),)
+
+
+def _slots(value):
+    """Every (container, key) in a JSON tree."""
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from _slots(value[key])
+
+
+def _changed_array(rng, array):
+    array = array.copy()
+    choice = rng.random()
+    if choice < 0.7:
+        change_elements(rng, array)
+        return array
+    if choice < 0.85:
+        with np.errstate(all="ignore"):
+            return array.astype(
+                rng.choice(["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
+            )
+    flat = array.reshape(-1)
+    return rng.choice([array.T, flat, flat[1:], flat[:1], array[None], flat[:1].sum()])
+
+
+def _change_description(rng, description, arrays):
+    slots = list(_slots(description))
+    choice = rng.random()
+    if choice < 0.25 and arrays:
+        name = rng.choice(sorted(arrays))
+        arrays[name] = _changed_array(rng, np.asarray(arrays[name]))
+        return
+    if choice < 0.8:
+        slots = [slot for slot in slots if isinstance(slot[0][slot[1]], int | float)] or slots
+    parent, key = rng.choice(slots)
+    old = parent[key]
+    if choice > 0.95:
+        other, other_key = rng.choice(slots)
+        parent[key] = copy.deepcopy(rng.choice([other[other_key], None, [], {}, 0, "", [old]]))
+    elif isinstance(old, bool):
+        parent[key] = not old
+    elif isinstance(old, int):
+        new, everywhere = integer(rng, old), old > 1 and rng.random() < 0.4
+        for other, other_key in slots if everywhere else [(parent, key)]:
+            if other[other_key] == old:
+                other[other_key] = new
+    elif isinstance(old, float):
+        new = real(rng, old)
+        parent[key] = new if math.isfinite(new) else str(new)
+    elif isinstance(old, str):
+        known = {
+            "kind": sorted(KINDS),
+            "dtype": ["float32", "int8", "uint8", "int32", "int64", "bool"],
+        }
+        alike = [other[at] for other, at in slots if at == key]
+        parent[key] = copy.deepcopy(rng.choice(known.get(key, alike)))
+    elif isinstance(parent, list) and rng.random() < 0.5:
+        parent.insert(key, copy.deepcopy(old))
+    else:
+        del parent[key]
+
+
+def native(rng, original, folder):
+    if rng.random() < RAW_SHARE:
+        return (written(folder / "case.tidl", damaged(rng, original)),)
+    arrays = safetensors.numpy.load(original)
+    description = json.loads(arrays.pop("network").tobytes())
+    for _ in times(rng):
+        _change_description(rng, description, arrays)
+    return (written(folder / "case.tidl", container.pack(description, arrays)),)

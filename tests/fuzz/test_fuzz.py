@@ -1,0 +1,17 @@
+from collections import Counter
+
+import pytest
+
+from tests.fuzz import originals
+from tests.fuzz.cases import READERS, run_case, write_case
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_every_damaged_file_runs_or_is_refused(reader, tmp_path):
+    files = getattr(originals, reader)(tmp_path, thorough=False)
+    outcomes = Counter(
+        run_case(reader, write_case(reader, files, 0, number, tmp_path), number)
+        for number in range(80)
+    )
+    # Damage that is always caught at the door would test nothing behind it.
+    assert outcomes["ran"] >= 8 and outcomes["refused"] >= 8, outcomes
