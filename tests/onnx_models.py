@@ -101,7 +101,7 @@ def oracle(path, *frames, also=(), optimize=True):
     computed = {name for node in model.graph.node for name in node.output}
     extra = sorted(computed.intersection(also) - present)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
-    shifted = make_activations_unsigned(model.graph) if also else set()
+    shifted = make_unsigned(model.graph) if also else set()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     levels = onnxruntime.GraphOptimizationLevel
@@ -110,24 +110,25 @@ def oracle(path, *frames, also=(), optimize=True):
     )
     # Without this, its integer kernels saturate on CPUs that lack VNNI.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    # That setting fails on weights whose zero points onnxruntime has merged.
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, disabled_optimizers=["ConstantSharing"]
-    )
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     feeds = {x.name: frame for x, frame in zip(session.get_inputs(), frames, strict=True)}
     names = [output.name for output in session.get_outputs()]
     results = dict(zip(names, session.run(None, feeds), strict=True))
     return results | {name: (results[name] ^ 128).view(np.int8) for name in shifted & set(names)}
 
 
-def make_activations_unsigned(graph):
-    """onnxruntime does this to reach its integer kernels, but not for tensors that are outputs."""
+def make_unsigned(graph):
+    """Add 128 to all int8 values and zero points, and return the computed tensors that change.
+
+    onnxruntime does much the same to reach its integer kernels, but not where a tensor is read out.
+    """
     signed = {x.name: x for x in graph.initializer if x.data_type == onnx.TensorProto.INT8}
-    nodes = [x for x in graph.node if x.op_type == "QuantizeLinear" and x.input[-1] in signed]
-    for name in {node.input[-1] for node in nodes}:
-        unsigned = numpy_helper.to_array(signed[name]).view(np.uint8) ^ np.uint8(128)
-        signed[name].CopyFrom(numpy_helper.from_array(np.asarray(unsigned), name))
-    return {node.output[0] for node in nodes}
+    for name, tensor in signed.items():
+        unsigned = numpy_helper.to_array(tensor).view(np.uint8) ^ np.uint8(128)
+        tensor.CopyFrom(numpy_helper.from_array(np.asarray(unsigned), name))
+    return {
+        x.output[0] for x in graph.node if x.op_type == "QuantizeLinear" and x.input[-1] in signed
+    }
 
 
 def assert_close(results, expected, tolerance=1e-4):

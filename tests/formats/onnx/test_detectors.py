@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tidl
 from tests.onnx_models import Model, oracle, run
 
 BOXES, CLASSES = 40, 3
@@ -86,3 +87,20 @@ def test_assignment_to_slices_as_older_yolo_heads_do_it(tmp_path):
     path = m.save(tmp_path, m.ScatterND(y, places + np.array([0, 0, 0, 2]), sizes))
     frame = m.normal(1, 2, 3, 6)
     np.testing.assert_allclose(run(path, frame)[0], *oracle(path, frame).values(), atol=1e-6)
+
+
+def test_padding_takes_no_part_in_reductions_or_a_second_suppression(tmp_path):
+    m = Model()
+    best, boxes = masked(m)
+    negated = m.Unsqueeze(m.Neg(best), [0, 1])
+    again = m.NonMaxSuppression(m.Unsqueeze(boxes, [0]), negated, [2], [0.1])
+    path = m.save(tmp_path, m.ReduceMin(best), m.ReduceSum(boxes, [0]), m.ArgMin(best), again)
+    frames = candidates(m, 0.6)
+    for result, wanted in zip(run(path, *frames), oracle(path, *frames).values(), strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=1e-6)
+
+
+def test_a_mean_of_a_padded_list_is_refused(tmp_path):
+    m = Model()
+    with pytest.raises(tidl.TidlError, match=r"'average'.*padding"):
+        tidl.load(m.save(tmp_path, m.ReduceMean(masked(m)[0], name="average")))

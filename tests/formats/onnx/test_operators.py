@@ -85,6 +85,8 @@ def test_pools(tmp_path, window, ceil_mode, count_pads):
 def test_resizes(tmp_path, sizes, by_scale, convention, rounding):
     m, (height, width, *new) = Model(opset=19), sizes
     assume(new != [height, width])
+    # Here onnxruntime's coordinates miss whole numbers: from 3 to 1, it floors 1 to 0.
+    assume(convention != "half_pixel_symmetric" or rounding not in ("floor", "ceil"))
     mode = {"mode": "linear"} if rounding == "linear" else {"nearest_mode": rounding}
     scales = [1, 1, (new[0] + 0.3) / height, (new[1] + 0.6) / width]
     target = [scales] if by_scale else ["", [1, 2, *new]]
@@ -123,3 +125,53 @@ def test_forms_that_the_node_cases_lack(tmp_path, form):
     opset, build = OLD_FORMS[form]
     m = Model(opset)
     agree(tmp_path, m, build(m, m.input([2, 3, 4, 5])), 2, 3, 4, 5)
+
+
+IN, OUT = (0.04, np.uint8(130)), (0.03, np.uint8(90))
+MS = {"domain": "com.microsoft"}
+
+
+def q_gemm(m, x, *output, **attributes):
+    weights = m.random.integers(-127, 128, (3, 20), np.int8)
+    encoding = ([0.001, 0.002, 0.003], np.zeros(3, np.int8))
+    bias = np.array([-900, 0, 2000], np.int32)
+    rows = m.Reshape(x, [20, 6] if attributes.get("transA") else [6, 20])
+    return m.QGemm(rows, *IN, weights, *encoding, bias, *output, transB=1, **attributes, **MS)
+
+
+EXTENSIONS = {
+    "gemm": lambda m, x: q_gemm(m, x, *OUT, alpha=0.7, transA=1),
+    "gemm to float": q_gemm,
+    "where": lambda m, x: m.QLinearWhere(np.arange(5) < 2, x, *IN, x, *OUT, *OUT, **MS),
+    "softmax": lambda m, x: m.QLinearSoftmax(x, *IN, 1 / 256, np.uint8(0), axis=2, opset=11, **MS),
+    "global mean, channels last": lambda m, x: m.QLinearGlobalAveragePool(
+        x, *IN, *OUT, channels_last=1, **MS
+    ),
+    "pool, channels last": lambda m, x: m.QLinearAveragePool(
+        x, *IN, *OUT, kernel_shape=[2, 3], pads=[1] * 4, count_include_pad=1, channels_last=1, **MS
+    ),
+    "product of two tensors": lambda m, x: m.QLinearMatMul(
+        x, *IN, m.Transpose(x, perm=[0, 1, 3, 2]), *IN, 0.5, np.uint8(90)
+    ),
+    "quick gelu": lambda m, x: m.QuickGelu(m.DequantizeLinear(x, *IN, **MS), **MS),
+    "gelu": lambda m, x: m.Gelu(m.DequantizeLinear(x, *IN), **MS),
+}
+
+
+@pytest.mark.parametrize("form", EXTENSIONS)
+def test_extensions_that_the_quantized_architectures_lack(tmp_path, form):
+    m = Model()
+    path = m.save(tmp_path, EXTENSIONS[form](m, m.input([2, 3, 4, 5], np.uint8)))
+    frame = m.random.integers(0, 256, (2, 3, 4, 5), np.uint8)
+    (result,), (expected,) = evaluate(tidl.load(path), [frame]), oracle(path, frame).values()
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(result * 1.0, expected, atol=1 if result.dtype == np.uint8 else 1e-5)
+
+
+def test_a_quantized_mean_over_any_axes(tmp_path):
+    """onnxruntime defines this operator, but has no kernel for it."""
+    m = Model()
+    x = m.input([2, 3], np.uint8)
+    y = m.QLinearReduceMean(x, 2.0, np.uint8(10), 1.0, np.uint8(5), axes=[0], keepdims=0, **MS)
+    frame = np.array([[10, 20, 30], [12, 21, 50]], np.uint8)
+    assert evaluate(tidl.load(m.save(tmp_path, y)), [frame])[0].tolist() == [7, 26, 65]

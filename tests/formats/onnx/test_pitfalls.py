@@ -217,6 +217,14 @@ def test_external_weights_load_from_another_working_directory(external, monkeypa
     assert run("models/model.onnx", np.ones(3, np.float32))[0].tolist() == [11, 22, 33]
 
 
+def test_a_model_and_its_weights_may_both_be_links_into_one_store(external):
+    store = external.parents[1] / "blobs"
+    store.mkdir()
+    for number, path in enumerate((external, external.with_name("side.bin"))):
+        path.symlink_to(path.rename(store / str(number)))
+    assert run(external, np.ones(3, np.float32))[0].tolist() == [11, 22, 33]
+
+
 def test_missing_or_short_external_weights_are_named(external):
     side = external.with_name("side.bin")
     side.write_bytes(side.read_bytes()[:-1])

@@ -51,7 +51,7 @@ def parse_model(path: Path) -> Model:
         f"{path} uses opset {opset}; export it with opset {OLDEST_OPSET} or later, "
         "or convert it with onnx.version_converter",
     )
-    parser = _Parser(path.absolute().parent)
+    parser = _Parser(path)
     functions = {(_domain(f.domain), _text(f.name)): parser.function(f) for f in proto.functions}
     return Model(parser.graph(proto.graph), opset, functions)
 
@@ -89,8 +89,10 @@ def _declaration(proto: Any) -> Declaration:
 
 
 class _Parser:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, path: Path) -> None:
+        self._folder = path.parent.resolve()
+        # Download caches link a model and its weights to neighbouring files in one store.
+        self._store = path.resolve().parent
         self._external_bytes = 0
         self._node_count = 0
 
@@ -189,10 +191,11 @@ class _Parser:
             f"{what} at an unreadable position",
         )
         offset, length = map(int, numbers)
-        folder = self._folder.resolve()
-        path = (folder / location.replace("\\", "/")).resolve()
+        folder = self._folder
+        link = folder / location.replace("\\", "/")
+        path = link.resolve()
         require(
-            path.is_relative_to(folder),
+            path.is_relative_to(folder) or (link.parent == folder and path.parent == self._store),
             f"{what}, which leads outside the model's folder; copy the file beside the model",
         )
         require(path.is_file(), f"{what}, which is missing; put that file in {folder}")

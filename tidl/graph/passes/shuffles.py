@@ -45,7 +45,8 @@ class _Route:
 def untangle_shuffles(network: Network) -> Network:
     """Exact. Each shuffled byte image becomes Slices, a Concat and a Gather of its origins.
 
-    Where only ungrouped convolutions read it, their weights are permuted in place of the Gather.
+    Where ungrouped convolutions read it, directly or through a depthwise one, their weights are
+    permuted in place of the Gather.
     """
     routes: dict[str, _Route] = {}
     for layer in network.layers:
@@ -135,9 +136,7 @@ class _Emitter:
     def add(self, layer: Layer) -> None:
         op, outputs = layer.op, self._network.outputs_of(layer)
         if isinstance(op, Convolution) and layer.inputs[0] in self._unshuffled:
-            name, positions = self._unshuffled[layer.inputs[0]]
-            weights = op.weights.take(np.argsort(positions), axis=1)
-            self.layers.append(replace(layer, op=replace(op, weights=weights), inputs=(name,)))
+            self.layers.append(self._permuted(layer, op))
         elif all(map(self._is_shuffled_image, outputs)):
             for number, output in enumerate(outputs):
                 name = self._name(f"{layer.name}/{number}") if number else layer.name
@@ -167,11 +166,35 @@ class _Emitter:
         self.layers.append(
             Layer(self._name(f"{name}/shuffle"), Gather(1), gathered, (output.name,))
         )
-        if output.name not in self._network.output_names and all(
-            isinstance(reader.op, Convolution) and reader.op.groups == 1
-            for reader in self._network.consumers[output.name]
-        ):
+        if self._takes_any_order(output.name):
             self._unshuffled[output.name] = (joined.name, positions)
+
+    def _takes_any_order(self, name: str, past_depthwise: bool = False) -> bool:
+        """Whether ungrouped convolutions mix all of a tensor, perhaps after a depthwise one."""
+        network = self._network
+
+        def accepts(reader: Layer) -> bool:
+            op = reader.op
+            if not isinstance(op, Convolution) or op.channels_last:
+                return False
+            is_depthwise = op.weights.shape[:2] == (op.groups, 1) and not past_depthwise
+            return op.groups == 1 or (
+                is_depthwise and self._takes_any_order(reader.outputs[0], True)
+            )
+
+        return name not in network.output_names and all(map(accepts, network.consumers[name]))
+
+    def _permuted(self, layer: Layer, op: Convolution) -> Layer:
+        source, positions = self._unshuffled[layer.inputs[0]]
+        order = np.argsort(positions)
+        if op.groups == 1:
+            return replace(
+                layer, op=replace(op, weights=op.weights.take(order, 1)), inputs=(source,)
+            )
+        (output,) = self._network.outputs_of(layer)
+        result = self._tensor(replace(output, name=f"{output.name}/unshuffled"))
+        self._unshuffled[output.name] = (result.name, positions)
+        return replace(layer, op=_with_filters(op, order), inputs=(source,), outputs=(result.name,))
 
     def _slice(self, name: str, origin: _Origin, start: int, count: int) -> Tensor:
         whole = origin.tensor
@@ -191,6 +214,18 @@ class _Emitter:
 
     def _name(self, wanted: str) -> str:
         return unused_name(wanted, self._taken)
+
+
+def _with_filters(op: Convolution, order: Array) -> Convolution:
+    stage = op.stage
+    if stage is not None:
+        per_channel = {
+            field: values[order]
+            for field, values in vars(stage).items()
+            if isinstance(values, np.ndarray) and len(values) > 1
+        }
+        stage = replace(stage, **per_channel)
+    return replace(op, weights=op.weights[order], bias=op.bias[order], stage=stage)
 
 
 def _pieces(route: _Route) -> tuple[list[tuple[_Origin, int, int]], Array]:

@@ -131,10 +131,9 @@ def _coordinates(side: int, count: int, factor: np.float32, convention: Conventi
         return at / factor
     if convention == "align_corners":
         return at * np.float32(side - 1) / np.float32(max(count - 1, 1))
-    if convention == "half_pixel_symmetric":
-        offset = side / 2 * (1 - count / (factor * side))
-        return (offset + (at.astype(np.float64) + 0.5) / factor - 0.5).astype(np.float32)
     centres = (at + 0.5) / factor
+    if convention == "half_pixel_symmetric":
+        centres += side / 2 * (1 - count / (factor * side))
     return centres if convention == "tf_half_pixel_for_nn" else centres - 0.5
 
 
