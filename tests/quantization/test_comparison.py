@@ -154,7 +154,9 @@ def test_another_tools_tensors_are_matched_by_value(data):
     result = tidl.compare(reference, network, images)
     assert len(result.weights) == 10
     assert len(result.tensors) == 16
-    assert result.findings == ()
+    # TFLite's average keeps the scale of its input, which is far too wide for it.
+    assert result.tensors[0].name.endswith("AvgPool")
+    assert result.remedies[0].gain > 3
 
 
 def test_a_ti_network_alone_shows_clipping_and_unused_range(tmp_path):

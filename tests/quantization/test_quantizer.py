@@ -1,6 +1,10 @@
 import gc
+import os
+import subprocess
+import sys
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -183,10 +187,12 @@ def test_a_score_survives_being_joined_to_boxes():
     assert decibels(exact[..., :4], kept[..., :4]) > 35
 
 
-def test_a_score_survives_in_the_layer_that_computes_the_boxes():
+@pytest.mark.parametrize(("gain", "offset"), [(640, 0), (1, 640)])
+def test_a_score_survives_in_the_layer_that_computes_the_boxes(gain, offset):
     graph = Graph()
     output = graph.dense(graph.mean(graph.relu(graph.conv(graph.image()))), 5)
-    graph.op("dense1").weights[:4] *= 640
+    graph.op("dense1").weights[:4] *= gain
+    graph.op("dense1").bias[:4] += offset
     reference = graph.build(output)
     network = quantized(reference)
     assert network.calibration.float_layers == ("dense1",)
@@ -322,6 +328,19 @@ def test_the_order_of_frames_and_a_reused_buffer_change_nothing():
     assert not same_numbers(tidl.quantize(reference, frames), tidl.quantize(reference, frames[:1]))
 
 
+def test_another_cpus_libraries_give_the_same_file(tmp_path):
+    script = (
+        "import sys, tidl; from tests.quantization.graphs import *; n = four_convolutions(60); "
+        "tidl.save(tidl.quantize(n, noise(n, 8)), sys.argv[1])"
+    )
+    found = np.show_config("dicts")["SIMD Extensions"].get("found", [])
+    plain = {"NPY_DISABLE_CPU_FEATURES": " ".join(found), "OPENBLAS_CORETYPE": "Nehalem"}
+    command = [sys.executable, "-c", script, tmp_path / "plain.tidl"]
+    subprocess.run(command, env=os.environ | plain, cwd=Path(__file__).parents[2], check=True)
+    tidl.save(quantized(four_convolutions(60), 8), tmp_path / "here.tidl")
+    assert (tmp_path / "plain.tidl").read_bytes() == (tmp_path / "here.tidl").read_bytes()
+
+
 def test_ten_times_the_frames_take_no_more_memory():
     graph = Graph()
     reference = graph.build(graph.conv(graph.relu(graph.conv(graph.image(3, 48), 4)), 4))
@@ -375,6 +394,14 @@ FRAME = np.ones((1, 3, 16, 16), np.float32)
 def test_bad_arguments_are_refused(frames, keywords, message):
     with pytest.raises(tidl.TidlError, match=message):
         tidl.quantize(four_convolutions(), frames, **keywords)
+
+
+def test_weights_that_are_not_numbers_are_refused():
+    graph = Graph()
+    output = graph.conv(graph.conv(graph.image()))
+    graph.op("conv2").weights[0, 0] = np.nan
+    with pytest.raises(tidl.TidlError, match="layer 'conv2' has infinity or NaN"):
+        quantized(graph.build(output))
 
 
 def test_only_float_networks_are_taken():

@@ -11,6 +11,7 @@ import numpy as np
 
 from tidl.formats.files import atomic_write
 from tidl.quantization.results import Comparison, TensorReport
+from tidl.quantization.scoring import noise_share
 
 _CHARTED = 6
 _MOST_BARS = 256
@@ -48,8 +49,11 @@ def _channel_chart(tensor: TensorReport) -> _ChannelChart:
     return _ChannelChart(bars, band, height(0), (bottom, top), per_bar)
 
 
-def _noise(snr: float | None) -> float:
-    return 0.0 if snr is None else 10 ** (-snr / 10)
+def percentage(share: float | None, digits: int = 2) -> str:
+    if share is None:
+        return "-"
+    least = 10.0 ** -(digits + 2)
+    return f"<{least:.{digits}%}" if 0 < share < least else f"{share:.{digits}%}"
 
 
 class AccuracyReport:
@@ -68,8 +72,8 @@ class AccuracyReport:
         environment.filters.update(
             db=lambda value: f"{value:.1f} dB",
             number=lambda value: f"{value:.3g}",
-            percent=lambda share, digits=0: "-" if share is None else f"{share:.{digits}%}",
-            noise=_noise,
+            percent=percentage,
+            noise=noise_share,
             channel_chart=_channel_chart,
             shell=shlex.join,
         )
@@ -93,7 +97,7 @@ class AccuracyReport:
             blamed=blamed,
             charted=sorted(result.tensors, key=lambda x: x.name not in blamed)[:_CHARTED],
             in_order=sorted(result.tensors, key=lambda tensor: tensor.position),
-            largest_cost=max(map(_noise, costs), default=0) or 1,
+            largest_cost=max(map(noise_share, costs), default=0) or 1,
         )
         with atomic_write(path) as temporary:
             temporary.write_text(text, "utf-8", errors="replace")

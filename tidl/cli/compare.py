@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from tidl.cli.accuracy_report import AccuracyReport
+from tidl.cli.accuracy_report import AccuracyReport, percentage
 from tidl.cli.arguments import Json, ModelFlags
 from tidl.cli.recipe_flags import RecipeFlags
 from tidl.cli.sources import count_frames, find_sources, read_frames, ready_for
@@ -101,7 +101,7 @@ def _summary(result: Comparison, importing: Sequence[str]) -> Iterator[str]:
         yield "  Add the preprocessing and label flags that you imported with."
     elif result.remedies:
         best = result.remedies[0]
-        yield f"No remedy stands out. The best tried: {best.title} ({best.gain:+.1f} dB)."
+        yield f"The best remedy tried: {best.title} ({best.gain:+.1f} dB). See the report."
 
 
 def _ranking(result: Comparison) -> Iterator[str]:
@@ -109,7 +109,6 @@ def _ranking(result: Comparison) -> Iterator[str]:
     yield f"{'alone' if compared else '':>8}  {'clipped':>8}  {'used':>5}  tensor"
     for tensor in result.tensors[:_ROWS]:
         alone = f"{tensor.snr_alone:.1f} dB" if compared else ""
-        clipped = "-" if tensor.clipped is None else f"{tensor.clipped:.2%}"
-        yield f"{alone:>8}  {clipped:>8}  {tensor.used:>5.0%}  {tensor.name}"
+        yield f"{alone:>8}  {percentage(tensor.clipped):>8}  {tensor.used:>5.0%}  {tensor.name}"
     for weights in result.weights[:1]:
         yield f"{weights.snr_alone:5.1f} dB  the costliest weights, of layer {weights.layer}"

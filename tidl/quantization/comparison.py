@@ -138,7 +138,7 @@ class _Study:
         before = own.settings if own else QuantizerSettings()
         for title, settings in candidates(reference, before, findings, tensors, weights):
             snr = self._try(settings, udl)
-            title = title if own or remedies else "Quantize with tidl, on these frames"
+            title = title if own else f"Quantize with tidl; {title[0].lower()}{title[1:]}"
             flags = import_flags(settings, before)
             remedies.append(Remedy(title, settings, flags, snr, snr - score.snr))
         return Comparison(
@@ -151,7 +151,8 @@ class _Study:
             ),
             weights=tuple(weights),
             remedies=tuple(sorted(remedies, key=lambda remedy: -remedy.gain)),
-            advice=advise(remedies, findings),
+            # Calibrating on the frames that are measured flatters even a healthy network.
+            advice=advise(remedies) if findings else None,
             float_layers=own.float_layers if own else (),
         )
 

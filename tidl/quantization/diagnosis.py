@@ -11,14 +11,16 @@ from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Concat
 from tidl.quantization.precision import UNLIKE
 from tidl.quantization.results import Finding, TensorReport, WeightReport
+from tidl.quantization.scoring import noise_share
 from tidl.quantization.statistics import Statistics
 from tidl.quantization.structure import keeps_scale
 
 UNLIKE_INPUTS = "inputs unlike the calibration data"
 OUTLIERS = "outliers"
 
-# One rounding that leaves the output this noisy is suspect. A healthy one leaves 30 to 50 dB.
+# One rounding that leaves the output this noisy is suspect. A healthy one leaves over 30 dB.
 _COSTLY_DB = 25.0
+_COSTLY_IF_DOMINANT_DB = 40.0
 _POOR_DB = 15.0
 # A range this much wider than its typical values costs them three bits.
 _OVERSIZE = 8.0
@@ -39,8 +41,10 @@ class Diagnosis:
         # With the wrong inputs every tensor looks ill, and none is to blame.
         if found := list(self._unlike_inputs({tensor.name: tensor for tensor in ranked})):
             return found
-        for tensor in ranked:
-            if tensor.snr_alone is not None and tensor.snr_alone < _COSTLY_DB:
+        noises = [noise_share(tensor.snr_alone) for tensor in ranked]
+        for tensor, noise in zip(ranked, noises, strict=True):
+            dominates = noise > sum(noises) / 2
+            if noise > noise_share(_COSTLY_IF_DOMINANT_DB if dominates else _COSTLY_DB):
                 cause = self._joined(tensor) or self._oversized(tensor) or self._misfit(tensor)
                 found += [cause] if cause else []
         if not found and weights and weights[0].snr_alone < _COSTLY_DB:

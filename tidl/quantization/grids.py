@@ -155,6 +155,6 @@ class Grids:
         layers = [*([producer] if producer else []), *self._network.consumers[name]]
         require(
             finite,
-            f"tensor {name!r} holds infinity or NaN, so it has no range; check the frames and "
-            f"the weights, or pass keep_float={[layer.name for layer in layers]}",
+            f"tensor {name!r} holds infinity or NaN, so it has no range; check the frames, "
+            f"or pass keep_float={[layer.name for layer in layers]}",
         )

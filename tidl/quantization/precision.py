@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def choose_precision(
     network: Network, seen: Mapping[str, Statistics], settings: QuantizerSettings
 ) -> Precision:
     inner = _inner_tensors(network)
-    tail = _tail(network) if settings.float_tail else set()
+    tail, results = (_tail(network), _results(network)) if settings.float_tail else (set(), set())
     chosen: set[str] = set()
 
     def from_float(name: str) -> bool:
@@ -75,7 +75,7 @@ def choose_precision(
             or not (layer.outputs[0] in inner or _has_byte_form(network, layer))
             or (follows and (layer.name in tail or activation_bounds(layer)))
             or (layer.name in tail and _mixes_scales(network, layer, seen))
-            or (settings.float_tail and _gives_unlike_results(network, layer, seen))
+            or (layer.outputs[0] in results and _gives_unlike_results(network, layer, seen))
         ):
             chosen.add(layer.name)
     for layer in reversed(network.layers):
@@ -158,23 +158,27 @@ def _mixes_scales(network: Network, layer: Layer, seen: Mapping[str, Statistics]
 
 def _gives_unlike_results(network: Network, layer: Layer, seen: Mapping[str, Statistics]) -> bool:
     """Whether one last layer computes, say, both boxes and scores."""
-    if not isinstance(layer.op, Weighted) or not _is_result(network, layer.outputs[0]):
+    op, (output, *_) = layer.op, network.outputs_of(layer)
+    if not isinstance(op, Weighted) or layer.inputs[0] not in seen:
         return False
-    sizes = seen[layer.outputs[0]].magnitudes
-    if len(sizes) != len(layer.op.weights) or not sizes.any():
+    sizes = seen[output.name].magnitudes
+    if len(sizes) != len(op.weights):
         return False
-    # A class can score near zero on a few frames by chance, but not with small weights too.
-    weights = np.abs(by_channel(layer.op.weights, 0)).max(1)
-    small = (_UNLIKE_CHANNELS * sizes < sizes.max()) & (UNLIKE * weights < weights.max())
-    return bool((small & (sizes > 0)).any())
+    # A class can score near zero on a few frames by chance, but then its terms are not small.
+    squared = replace(op, weights=np.square(op.weights, dtype=np.float64))
+    terms = squared.products(np.square(seen[layer.inputs[0]].mean), output)
+    sizes = np.maximum(sizes, np.sqrt(by_channel(terms, op.channel_axis).mean(1)))
+    return bool(((sizes > 0) & (_UNLIKE_CHANNELS * sizes < sizes.max())).any())
 
 
-def _is_result(network: Network, name: str) -> bool:
-    return name in network.output_names or any(
-        _is_result(network, layer.outputs[0])
-        for layer in network.consumers[name]
-        if keeps_scale(layer) or isinstance(layer.op, Concat)
-    )
+def _results(network: Network) -> set[str]:
+    """The tensors whose values reach an output unchanged."""
+    results = set(network.output_names)
+    for layer in reversed(network.layers):
+        carries = keeps_scale(layer) or isinstance(layer.op, Concat)
+        if carries and results.intersection(layer.outputs):
+            results.update(layer.inputs)
+    return results
 
 
 def _moves_between_floats(network: Network, chosen: set[str]) -> set[str]:

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from tidl.backends.udl.binding import reference_overrides
 from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers
@@ -60,6 +62,12 @@ def quantize(
         "the network is already quantized; give the float model that it was made from",
     )
     check_layer_names(network, kept)
+    for layer in network.layers:
+        require(
+            not isinstance(layer.op, Weighted)
+            or bool(np.isfinite(layer.op.weights).all() and np.isfinite(layer.op.bias).all()),
+            f"layer {layer.name!r} has infinity or NaN in its weights or bias; export it again",
+        )
     with reference_overrides(network, udl) as overrides:
         observations = observe(network, checked_frames(network, frames), overrides)
     _warn_of_empty_ranges(network, observations)

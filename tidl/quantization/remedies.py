@@ -82,10 +82,8 @@ def import_flags(settings: QuantizerSettings, before: QuantizerSettings) -> tupl
     return tuple(flags)
 
 
-def advise(remedies: Sequence[Remedy], findings: Sequence[Finding]) -> Remedy | None:
+def advise(remedies: Sequence[Remedy]) -> Remedy | None:
     """The earliest of the candidates that is worthwhile, and comes near the best."""
-    # Calibrating on the very frames that are measured flatters even a healthy network.
-    least = _WORTHWHILE_DB + (0 if findings else max(remedies[0].gain, 0))
     best = max(remedy.gain for remedy in remedies)
     near = min(best - _WORTHWHILE_DB, best * _MOST_OF_THE_GAIN)
-    return next((remedy for remedy in remedies if remedy.gain >= max(least, near)), None)
+    return next((remedy for remedy in remedies if remedy.gain >= max(_WORTHWHILE_DB, near)), None)

@@ -79,7 +79,7 @@ class Comparison:
     remedies: tuple[Remedy, ...] = ()
     """All that were tried, the best first."""
     advice: Remedy | None = None
-    """The simplest remedy that comes near the best, if any is worth applying."""
+    """If there are findings, the simplest worthwhile remedy that comes near the best."""
     float_layers: tuple[str, ...] = ()
 
     def as_dict(self) -> dict[str, Any]:

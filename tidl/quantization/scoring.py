@@ -16,9 +16,13 @@ from tidl.quantization.structure import activation_bounds
 _LIMIT_DB = 150.0
 
 
-def decibels(noise_share: float) -> float:
-    limit = 10 ** (_LIMIT_DB / 10)
-    return -10 * math.log10(min(max(noise_share, 1 / limit), limit))
+def decibels(share: float) -> float:
+    """The signal-to-noise ratio where noise has this share of the signal's energy."""
+    return -10 * math.log10(min(max(share, noise_share(_LIMIT_DB)), noise_share(-_LIMIT_DB)))
+
+
+def noise_share(snr: float | None) -> float:
+    return 0.0 if snr is None else math.pow(10, -snr / 10)
 
 
 class Meter:

@@ -31,7 +31,7 @@ def _codes(values: Array) -> Array:
 
 def _by_sign(minima: Array, maxima: Array) -> Array:
     """How far each channel goes above zero, and below it."""
-    return np.maximum(np.stack([maxima, -minima], 1), 0, dtype=np.float64)
+    return np.asarray(np.stack([maxima, -minima], 1).clip(0), np.float64)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from tidl.graph.ops import (
     Pad,
     Pointwise,
     Pool,
+    Reduce,
     Reshape,
     Resize,
     Transpose,
@@ -96,12 +97,13 @@ def _follow(layer: Layer, axis: int, source: Shape, target: Shape) -> int:
         return len(target) - 1
     if isinstance(layer.op, Transpose):
         return layer.op.order.index(axis)
-    if len(source) == len(target) and not isinstance(layer.op, Reshape):
+    if len(source) == len(target) and not isinstance(layer.op, Reshape | Reduce):
         return axis
     for at in reversed(range(len(target))):
         if target[at] == source[axis] and math.prod(target[:at]) == math.prod(source[:axis]):
             return at
-    return len(target) - 1
+    is_vector = max(target, default=1) == math.prod(target) > 1
+    return target.index(max(target)) if is_vector else len(target) - 1
 
 
 def by_channel(value: Array, axis: int | None) -> Array:
