@@ -139,5 +139,5 @@ def run_script(source, *arguments, **options):
     result = subprocess.run(
         command, capture_output=True, text=True, timeout=2 * PATIENCE, check=False, **options
     )
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), f"{result.returncode}: {result.stderr}"
     return result.stdout

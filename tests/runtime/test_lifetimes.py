@@ -27,7 +27,8 @@ from tests.runtime.rigs import (
 from tests.user_layers import chain, executor_of, finish, registry_of, start
 
 unsanitized = pytest.mark.skipif(
-    "san.so" in os.environ.get("LD_PRELOAD", ""), reason="a sanitizer needs memory of its own"
+    "san.so" in os.environ.get("LD_PRELOAD", ""),
+    reason="sanitizers need memory of their own, and cannot follow new threads in a forked child",
 )
 
 
@@ -160,7 +161,7 @@ def test_exit_with_frames_in_flight():
     assert run_script(script).split() == ["idle"] * 5
 
 
-@pytest.mark.parametrize("child", ["runs", "drops", "exits"])
+@pytest.mark.parametrize("child", [pytest.param("runs", marks=unsanitized), "drops", "exits"])
 def test_fork(tmp_path, child):
     script = """
         import warnings

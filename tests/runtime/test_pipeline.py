@@ -111,6 +111,11 @@ def test_a_tensor_may_not_skip_a_group():
         Pipeline(stages_of(network, {1: 2, 2: 3}))
 
 
+def test_a_layer_keeps_its_id_in_a_later_group():
+    stages = python_stages(lambda x: x, lambda x, context: x + context.getId())
+    assert value_of(process(with_buffers(Pipeline(stages)), filled(10))) == 11
+
+
 def test_stages_advance_without_the_caller():
     gate = Gate()
     pipeline = with_buffers(Pipeline(python_stages(lambda x: x * 2, gate.layer)))

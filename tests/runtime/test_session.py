@@ -2,6 +2,7 @@ import itertools
 import os
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -223,6 +224,25 @@ def test_a_stream_reads_a_bounded_way_ahead(session):
     leads = [read - next(taken) for _ in itertools.islice(session.stream(endless()), 1000)]
     assert max(leads[:4]) <= 2 * session.devices
     assert max(leads) <= 16 * session.devices
+
+
+def test_results_catch_up_with_a_slow_camera():
+    gate, results, lags = Gate(), [], []
+
+    def camera():
+        yield from map(filled, range(5))
+        gate.let_through(100)
+        for read in itertools.count(5):
+            time.sleep(0.005)
+            lags.append(read - len(results))
+            yield filled(read)
+
+    with python_session(gate.layer, devices=3) as session:
+        for outputs in itertools.islice(session.stream(camera()), 90):
+            results.append(outputs)
+            if lags[-1] == 1:
+                break
+    assert (lags[0], lags[-1]) == (5, 1)
 
 
 def test_an_error_comes_in_its_turn_and_the_session_goes_on():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tidl.graph.board import BoardTensor
 from tidl.graph.errors import require
@@ -77,6 +78,10 @@ def group_network(network: Network, group: int, groups: Mapping[str, int]) -> Ne
             f"layer group {group} has {len(names)} {side}; the limit is {_MOST_BOUNDARY_TENSORS}, "
             "so cut the network where fewer tensors cross",
         )
+    if network.board is None:
+        # User-defined layers know themselves by their place in the whole network.
+        indices = layer_indices(network)
+        layers = [replace(layer, index=indices[layer.name]) for layer in layers]
     return network.rebuilt(layers, input_names=inputs, output_names=outputs)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Generator, Iterator
+from time import monotonic_ns
 
 from tidl._core.device_arrays import ArraysJob, Ports
 from tidl.graph.tensor import Array
@@ -24,14 +25,18 @@ def stream_through(
     flying: deque[ArraysJob] = deque()
     idle: list[ArraysJob] = []
     depth = shallowest = _SHALLOWEST * device_count
-    results = 0
+    results = reading = computing = 0
     problem: Exception | None = None
     has_more = True
     try:
         while has_more or flying:
-            if has_more and len(flying) < depth:
+            # Devices are fed first, unless the source is the slower: results would lag behind it.
+            is_overdue = reading > computing and flying and flying[0].is_done()
+            if has_more and len(flying) < depth and not is_overdue:
                 try:
+                    asked = monotonic_ns()
                     frame = next(frames)
+                    reading = monotonic_ns() - asked
                     job = idle.pop() if idle else _new_job(pool, ports)
                     job.start(frame)
                     flying.append(job)
@@ -47,9 +52,9 @@ def stream_through(
             outputs = flying[0].wait()
             job = flying.popleft()
             idle.append(job)
-            results += 1
+            results, computing = results + 1, job.busy_nanoseconds
             if results % _RESULTS_PER_STEP == 0:
-                each = min(_DEEPEST, _QUEUED_NANOSECONDS // (job.busy_nanoseconds + 1))
+                each = min(_DEEPEST, _QUEUED_NANOSECONDS // (computing + 1))
                 depth = max(shallowest, min(depth + 1, each * device_count))
             yield outputs
     finally:
