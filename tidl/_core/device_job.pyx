@@ -125,7 +125,7 @@ cdef class Job:
         cdef Devices devices
         cdef int index
         # Long frames need every core, and a sleeper gets one back sooner than a thread that yields.
-        may_spin = may_spin and self.busy_nanoseconds < AWAKE_NANOSECONDS
+        may_spin = may_spin and 2 * self.busy_nanoseconds < AWAKE_NANOSECONDS
         while self.is_moving():
             with nogil:
                 if may_spin:

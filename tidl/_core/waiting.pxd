@@ -17,8 +17,9 @@ cdef extern from "<pthread.h>" nogil:
 
 cdef enum:
     PAUSES_PER_YIELD = 64
-    # Several times the cost of sleeping and being woken.
-    AWAKE_NANOSECONDS = 50000
+    # Longer than waking takes on a busy virtual machine. With less, two threads that have slept
+    # once keep falling asleep while they wait for each other to wake.
+    AWAKE_NANOSECONDS = 200000
     # How long a caller sleeps between looks at Ctrl-C.
     NAP_NANOSECONDS = 20000000
 
