@@ -1,8 +1,10 @@
 """One case: damage a file, load it, and run a frame on CpuAcc, which must agree with CpuRef."""
 
+import io
 import os
 import random
 import warnings
+from contextlib import redirect_stderr
 from unittest import mock
 
 import numpy as np
@@ -29,7 +31,8 @@ def run_case(reader, paths, number):
         warnings.simplefilter("ignore", tidl.TidlWarning)
         try:
             if reader == "configuration":
-                tidl.Configuration().read_from_file(str(paths[0]))
+                with redirect_stderr(io.StringIO()):
+                    tidl.Configuration().read_from_file(str(paths[0]))
             return _run(tidl.load(*paths), number)
         except tidl.TidlError:
             return "refused"

@@ -19,7 +19,7 @@ def _ti_pairs(folder):
         ti_networks.classifier(folder, split=True),
         ti_networks.segmenter(folder),
         ti_networks.detector(folder),
-        ti_networks.every_layer(folder, weight_bits=12),
+        ti_networks.every_layer(folder, weight_bits=8),
         ti_networks.classifier(Path(tempfile.mkdtemp(dir=folder)), version=records.OLD),
     ]
 

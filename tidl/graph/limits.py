@@ -5,8 +5,8 @@ MAX_FILE_BYTES = 1 << 30
 MAX_LOAD_BYTES = 1 << 30
 # The JSON in a .tidl file.
 MAX_DESCRIPTION_BYTES = 1 << 25
-MAX_LAYERS = 20_000
-MAX_TENSORS = 100_000
+MAX_LAYERS = 10_000
+MAX_TENSORS = 40_000
 # The inputs or the outputs of one layer.
 MAX_OPERANDS = 1 << 12
 MAX_RANK = 8

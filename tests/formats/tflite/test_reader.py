@@ -44,6 +44,14 @@ def test_weights_are_views_of_the_file(load):
             assert not hasattr(layer.op, "weights") or not layer.op.weights.flags.owndata
 
 
+@pytest.mark.parametrize("unset", ["builtinCode", "deprecatedBuiltinCode"])
+def test_either_field_gives_the_operator(agree, unset):
+    model = Model(np.float32)
+    model.add("MAXIMUM", [model.input(8), model.input(8)])
+    setattr(model.root.operatorCodes[0], unset, 0)
+    agree(model)
+
+
 def test_data_after_the_flatbuffer_is_found(load, tmp_path):
     model = Model(np.float32)
     model.add("ADD", [model.input(2), model.constant(np.float32([0, 0]))], table=options("Add"))

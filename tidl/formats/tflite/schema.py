@@ -12,6 +12,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_LAYERS, MAX_OPERANDS, MAX_RANK, MAX_TENSOR_ELEMENTS, MAX_TENSORS
@@ -27,6 +28,7 @@ _OPERATOR_NAMES = _names(tflite.BuiltinOperator)
 _OPTION_TABLES = _names(tflite.BuiltinOptions)
 _TYPE_NAMES = _names(tflite.TensorType)
 _NUMPY_TYPES = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
+_CODE_SLOT = 10
 _LONGEST_NAME = 2048
 _MOST_NEWER_FIELDS = 16
 # An empty table at offset 4, after its vtable. Its accessors give the schema's defaults.
@@ -199,7 +201,8 @@ class _Parser:
         at = table.OpcodeIndex()
         require(at < self._root.OperatorCodesLength(), f"it is damaged: no operator code {at}")
         code = self._root.OperatorCodes(at)
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        # The package's BuiltinCode() gives the old field for low codes, even if that is unset.
+        number = max(code._tab.GetSlot(_CODE_SLOT, 0, Int32Flags), code.DeprecatedBuiltinCode())
         blob = _array(table.CustomOptionsAsNumpy())
         if table.LargeCustomOptionsOffset() > 1:
             blob = self._span(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize())

@@ -104,7 +104,7 @@ def _rank(node: Node) -> None:
 
 
 def _zeros_like(node: Node) -> None:
-    node.emit_constant(np.broadcast_to(0, node.input().shape))
+    node.emit_constant(np.broadcast_to(np.zeros((), node.input().dtype), node.input().shape))
 
 
 def _fill(node: Node) -> None:
