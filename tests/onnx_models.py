@@ -7,9 +7,10 @@ from onnx import helper, numpy_helper
 
 import tidl
 from tidl.graph.evaluate import compute_layer
-from tidl.graph.ops import Weighted
 
 onnxruntime.set_default_logger_severity(4)
+
+INTEGER_KERNELS = ("Conv", "Gemm", "MatMul", "QLinearConv", "QGemm", "QLinearMatMul")
 
 
 class Model:
@@ -139,7 +140,7 @@ def assert_close(results, expected, tolerance=1e-4):
         np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance * reach)
 
 
-def assert_layers_agree(path, *frames, exact=True):
+def assert_layers_agree(path, *frames):
     """Given onnxruntime's inputs, weighted layers give its bytes, and others are within a step.
 
     Returns the names of the layers that were compared.
@@ -147,6 +148,7 @@ def assert_layers_agree(path, *frames, exact=True):
     network = tidl.load(path)
     expected = oracle(path, *frames, also=[t.name for t in network.tensors.values() if t.is_byte])
     values = {**network.constants, **dict(zip(network.input_names, frames, strict=True))}
+    exact = {node.name for node in onnx.load(path).graph.node if node.op_type in INTEGER_KERNELS}
     compared = []
     for layer in network.layers:
         results = compute_layer(network, layer, [values[name] for name in layer.inputs])
@@ -155,17 +157,11 @@ def assert_layers_agree(path, *frames, exact=True):
             if name in expected and network.tensors[name].is_byte:
                 assert result.shape == expected[name].shape, layer.name
                 steps = np.abs(result.astype(int) - expected[name]).max()
-                is_exact = exact and isinstance(layer.op, Weighted) and layer.op.stage
-                assert steps <= (0 if is_exact and not is_transposed(layer) else 1), layer.name
+                assert steps <= (0 if layer.name in exact else 1), layer.name
                 compared.append(layer.name)
             elif name in expected:
                 assert_close([result], [expected[name]])
     return compared
-
-
-def is_transposed(layer):
-    """onnxruntime has no integer kernel for these, and runs them in float."""
-    return getattr(layer.op, "transposed", False)
 
 
 def float_tensors_inside(network):

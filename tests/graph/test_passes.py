@@ -11,6 +11,7 @@ from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops import (
     Concat,
     Convolution,
+    Dense,
     Elementwise,
     Pad,
     Pointwise,
@@ -20,8 +21,10 @@ from tidl.graph.ops import (
     Window,
 )
 from tidl.graph.passes.activations import recognize_activations
+from tidl.graph.passes.batch_norms import fold_batch_norms
 from tidl.graph.passes.copies import drop_copies, fold_constants, merge_rearrangements
-from tidl.graph.passes.folding import fold_batch_norms, fold_clamps, fold_pads
+from tidl.graph.passes.dead_channels import settle_dead_channels
+from tidl.graph.passes.folding import fold_clamps, fold_pads
 from tidl.graph.passes.integer_rules import add_integer_rules
 from tidl.graph.passes.pipeline import simplify
 from tidl.graph.passes.shuffles import untangle_shuffles
@@ -160,6 +163,15 @@ def test_integer_rules_stay_within_a_step(function, scales):
     other = b.add(Transpose((1, 0)), b.input, encoding=(np.uint8, scales[0], 77))
     y = b.add(Elementwise(function), b.input, other, encoding=(np.int8, scales[1], 5))
     rewritten(add_integer_rules, b, y, tolerance=1)
+
+
+def test_a_huge_bias_goes_only_if_the_weights_cannot_change_the_byte():
+    b = Builder((256, 1), *BYTES)
+    stage = OutputStage.float32([2**-26, 2**-26, 2**-26, 0.01])
+    bias = np.array([-(2**31), 5 * 2**30, 2**30 + 2**25, 7])
+    op = Dense(weights=np.full((4, 1), 100, np.int8), bias=bias, stage=stage)
+    (layer,) = rewritten(settle_dead_channels, b, b.add(op, b.input, shape=(256, 4)))
+    assert layer.op.bias.tolist() == [-32, 80, 2**30 + 2**25, 7]
 
 
 def test_rearrangements_that_cancel_vanish():

@@ -38,6 +38,7 @@ def signal(m, x):
 # The float nodes between a dequantization and a quantization, and the layers that they become.
 CASES = {
     "batch norm and relu": (lambda m, x: m.Relu(m.batch_norm(conv(m, x), 4)), "convolution"),
+    "batch norm alone": (lambda m, x: m.Relu(m.batch_norm(x, 4)), "convolution"),
     "clip": (lambda m, x: m.Clip(conv(m, x), -1.0, 2.0), "convolution"),
     "pad": (lambda m, x: conv(m, m.Pad(x, [0, 0, 1, 0, 0, 0, 2, 1])), "convolution"),
     "pool after": (
@@ -103,6 +104,8 @@ AWKWARD = {
     "bytes of two scales": lambda m, x: m.Concat(m.quantize(x, 0.1), m.quantize(x, 0.2), axis=1),
     "no quantized output": lambda m, x: conv(m, m.qdq(x, *SOURCE)),
     "no quantized input": lambda m, x: m.qdq(conv(m, x), 2**-20),
+    "batch norm to a fine scale": lambda m, x: m.qdq(m.batch_norm(m.qdq(x, 50, 128), 4), 0.02, 128),
+    "batch norm to float": lambda m, x: m.batch_norm(m.qdq(x, *SOURCE), 4),
     "two readers": lambda m, x: m.Add(y := conv(m, m.qdq(x, *SOURCE)), m.qdq(y, 2**-20)),
     "scales along inputs": lambda m, x: m.qdq(
         m.Conv(m.qdq(x, *SOURCE), trained(m, 4, 4, 1, 1, axis=1)), 2**-20

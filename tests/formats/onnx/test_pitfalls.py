@@ -110,8 +110,20 @@ def test_a_bias_survives_tiny_weights(tmp_path, scale):
         integers = np.reshape([127, 0, 1], (3, 1, 1, 1))
         return m.Conv(x, weights(m, integers, [scale, scale, 1]), [3.0, 3.0, 3.0])
 
-    result = through(tmp_path, build, [[[[20]]]], (0.1, 0), (0.1, 0), ("CpuAcc", "CpuRef"))
+    # No accumulator holds a bias of 1e31 steps, so those layers run in float.
+    backends = ["CpuAcc"] if scale > 1e-20 else ["CpuAcc", "CpuRef"]
+    result = through(tmp_path, build, [[[[20]]]], (0.1, 0), (0.1, 0), backends)
     assert result.ravel().tolist() == [30, 30, 50]
+
+
+def test_a_bias_at_the_edge_of_32_bits_does_not_wrap(tmp_path):
+    """onnxruntime's quantizer writes such biases, and its kernels then wrap."""
+
+    def build(m, x):
+        bias = m.DequantizeLinear(np.int32([5 - 2**31]), 2.0**-26)
+        return m.Conv(x, weights(m, [[[[-100]]]], 2.0**-26), bias)
+
+    assert through(tmp_path, build, [[[[255]]]], target=(1, 100)).item() == 100 - 32
 
 
 @pytest.mark.parametrize("scales", [(1, 2, 3), (1, 3)])

@@ -1,4 +1,4 @@
-"""Folds a layer into its neighbour: batch norms, pads and clamps."""
+"""Folds a layer into its neighbour: pads and clamps."""
 
 from __future__ import annotations
 
@@ -21,21 +21,15 @@ from tidl.graph.ops import (
 from tidl.graph.ops.window import image_axes
 from tidl.graph.passes.copies import same_encoding
 from tidl.graph.passes.pruning import drop_unused_layers
-from tidl.graph.passes.scaled_weights import ScaledWeights, per_filter
-from tidl.graph.tensor import FLOAT32, Array, Shape
+from tidl.graph.passes.scaled_weights import ScaledWeights
 
 Absorber = Callable[[Network, Layer, Layer], Operation | None]
 """Given a layer and a later one, the first's operation with the second's work added."""
 
 
-def fold_batch_norms(network: Network) -> Network:
-    """Constant factors and terms, per channel, go into the float weights before them."""
-    return _absorb_followers(network, _with_affine)
-
-
 def fold_clamps(network: Network) -> Network:
     """A ReLU or clip that keeps its scale goes into the output stage before it."""
-    return _absorb_followers(network, _with_clamp)
+    return absorb_followers(network, _with_clamp)
 
 
 def fold_pads(network: Network) -> Network:
@@ -45,7 +39,7 @@ def fold_pads(network: Network) -> Network:
     )
 
 
-def _absorb_followers(network: Network, absorb: Absorber) -> Network:
+def absorb_followers(network: Network, absorb: Absorber) -> Network:
     """An absorbed follower leaves its output's name to the layer that it read from."""
     layers = {layer.name: layer for layer in network.layers}
     for head in network.layers:
@@ -71,60 +65,6 @@ def _absorb_followers(network: Network, absorb: Absorber) -> Network:
 
 def _only_changes_shape(network: Network, layer: Layer) -> bool:
     return same_encoding(network.inputs_of(layer)[0], network.outputs_of(layer)[0])
-
-
-def _with_affine(network: Network, head: Layer, follower: Layer) -> Operation | None:
-    op, step = head.op, follower.op
-    inner = op.inner if isinstance(op, ScaledWeights) else op
-    if not isinstance(inner, Weighted) or not isinstance(step, Elementwise):
-        return None
-    (output,) = network.outputs_of(follower)
-    operands = [_real_constant(network, name) for name in follower.inputs]
-    if (
-        len(operands) != 2
-        or output.dtype != FLOAT32
-        or network.outputs_of(head)[0].dtype != FLOAT32
-    ):
-        return None
-    commutes = step.function in ("add", "multiply")
-    operand = operands[0] if commutes and operands[1] is None else operands[1]
-    if operand is None:
-        return None
-    channels = len(inner.weights)
-    stride = 1 if inner.channel_axis == -1 else np.prod(network.outputs_of(head)[0].shape[2:])
-    values = _per_channel(operand, output.shape, channels, int(stride))
-    if values is None or not np.isfinite(values).all():
-        return None
-    gains, offsets = np.ones(channels), np.zeros(channels)
-    if step.function in ("add", "subtract"):
-        offsets = values if step.function == "add" else -values
-    elif step.function == "multiply" or (step.function == "divide" and values.all()):
-        gains = values if step.function == "multiply" else 1 / values
-    else:
-        return None
-    if isinstance(op, ScaledWeights):
-        return op.followed_by(gains, offsets)
-    weights = inner.weights
-    with np.errstate(all="ignore"):
-        if np.any(gains != 1):
-            weights = weights * per_filter(gains.astype(np.float32), inner)
-        return replace(inner, weights=weights, bias=(inner.bias * gains + offsets).astype(FLOAT32))
-
-
-def _real_constant(network: Network, name: str) -> Array | None:
-    if name not in network.constants:
-        return None
-    return network.tensors[name].dequantize(network.constants[name])
-
-
-def _per_channel(operand: Array, shape: Shape, channels: int, stride: int) -> Array | None:
-    """A broadcast operand's value for each channel, where channels lie `stride` elements apart."""
-    if operand.size > 1:
-        axis = int(np.argmax(operand.shape)) - operand.ndim
-        along = operand.size == shape[axis] == channels
-        if not along or np.prod(shape[axis:]) != channels * stride:
-            return None
-    return np.broadcast_to(operand.ravel(), channels).astype(np.float64)
 
 
 def _with_clamp(network: Network, head: Layer, follower: Layer) -> Operation | None:

@@ -46,9 +46,11 @@ class ScaledWeights(Operation):
             # A stored bias is meant to be in accumulator steps, however its scale was rounded.
             if self.bias_scales is not None and np.allclose(self.bias_scales, steps, 1e-5, 0):
                 steps = self.bias_scales
-            bias = np.rint(self.inner.bias / steps)
+            exact = self.inner.bias / steps
+            bias = np.rint(exact)
+            costs_a_step = np.any(np.abs(bias - exact) * gains >= 1)
         largest = np.abs(bias).max()
-        if not (largest < 2**59 and np.all((gains >= 0) & (gains <= 2**64))):
+        if costs_a_step or not (largest < 2**59 and np.all((gains >= 0) & (gains <= 2**64))):
             return None
         bias = bias.astype(np.int32 if largest < 2**31 else np.int64)
         return replace(self.inner, bias=bias, stage=OutputStage.float32(gains))
