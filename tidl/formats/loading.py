@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 
 from tidl.graph.errors import TidlError, require
@@ -38,6 +39,11 @@ def load(
     path = Path(path)
     names = [outputs] if isinstance(outputs, str) else outputs
     require(names is None or len(names) > 0, "outputs= is empty; name at least one tensor")
+    for name, shape in (input_shapes or {}).items():
+        require(
+            isinstance(shape, Iterable) and all(isinstance(side, Integral) for side in shape),
+            f"input_shapes= gives {name!r} the shape {shape!r}; give whole numbers",
+        )
     try:
         if param_path is not None:
             return _fitted(_read_pair(path, Path(param_path)), input_shapes, names)
