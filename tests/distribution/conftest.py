@@ -14,7 +14,7 @@ TOOLS = Path(sys.executable).parent
 
 def run(*command, cwd, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    environment["PATH"] += f"{os.pathsep}{TOOLS}"
+    environment["PATH"] = os.pathsep.join((str(TOOLS), environment["PATH"]))
     done = subprocess.run(
         command, cwd=cwd, env=environment | variables, capture_output=True, text=True
     )

@@ -9,7 +9,7 @@ def test_the_sdist_has_the_package_its_tests_and_its_docs(built, tracked):
     (sdist,) = built.glob("*.tar.gz")
     with tarfile.open(sdist) as archive:
         names = {member.name.partition("/")[2] for member in archive if member.isfile()}
-    assert {name for name in tracked if name != ".gitignore"} <= names
+    assert tracked - names == {".gitignore"}
     assert not [name for name in names if name.startswith("build/") or name.endswith(".so")]
 
 
