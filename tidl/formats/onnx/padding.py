@@ -50,7 +50,7 @@ class PaddingSite(Site):
         mask = self._draft.masks.get(tensor.name)
         if mask is None:
             return tensor
-        dtype = tensor.dtype if tensor.scale is None else FLOAT32
+        dtype: np.dtype[Any] = tensor.dtype if tensor.scale is None else FLOAT32
         if dtype.kind in "iu":
             fill = min(max(fill, np.iinfo(dtype).min), np.iinfo(dtype).max)
         blank = self.literal(np.array(fill > 0 if dtype.kind == "b" else fill, dtype))
@@ -106,7 +106,7 @@ class PaddingSite(Site):
     ) -> list[Tensor]:
         if isinstance(op, NonMaxSuppression | UserDefined):
             return []
-        outputs = [(shape, np.bool_) for shape in shapes]
+        outputs: list[tuple[Shape, type]] = [(shape, np.bool_) for shape in shapes]
         if isinstance(op, Gather | GatherND):
             return [self._gathered_mask(op, inputs, guarded[1], shapes[0])]
         if isinstance(op, TopK):

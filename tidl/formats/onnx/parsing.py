@@ -26,7 +26,7 @@ from tidl.graph.tensor import Array
 
 OLDEST_OPSET = 7
 # Most nodes of a quantized or traced model fold away.
-MAX_NODES = 5 * MAX_LAYERS
+MAX_NODES = 3 * MAX_LAYERS
 
 _LIST_FIELDS = {
     "float32": "float_data",
@@ -95,6 +95,7 @@ class _Parser:
         self._store = path.resolve().parent
         self._external_bytes = 0
         self._node_count = 0
+        self._node_names: set[str] = set()
 
     def graph(self, proto: Any) -> Graph:
         nodes = self._nodes(proto.node)
@@ -122,7 +123,7 @@ class _Parser:
         require(self._node_count <= MAX_NODES, f"the model has over {MAX_NODES:,} nodes, the limit")
         return [
             Node(
-                _text(proto.name or next(filter(None, proto.output), proto.op_type)),
+                self._node_name(proto),
                 _text(proto.op_type),
                 _domain(proto.domain),
                 _names(proto.input),
@@ -131,6 +132,12 @@ class _Parser:
             )
             for proto in protos
         ]
+
+    def _node_name(self, proto: Any) -> str:
+        """Its first output's, if it has no name of its own."""
+        is_own = proto.name and proto.name not in self._node_names
+        self._node_names.add(proto.name)
+        return _text(proto.name if is_own else next(filter(None, proto.output), proto.op_type))
 
     def _attributes(self, protos: Any) -> dict[str, Any]:
         return {_text(proto.name): self._attribute(proto) for proto in protos}

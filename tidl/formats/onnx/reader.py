@@ -20,6 +20,7 @@ from tidl.formats.onnx.parsing import MAX_NODES, parse_model
 from tidl.formats.onnx.user_layers import ShapeFunction, stated_shape, user_layer
 from tidl.formats.onnx.values import Lost, QuantizedConstant, Skipped
 from tidl.graph.errors import TidlError, require
+from tidl.graph.limits import MAX_LAYERS
 from tidl.graph.network import Network
 from tidl.graph.passes.pipeline import simplify
 from tidl.graph.tensor import Tensor
@@ -88,6 +89,10 @@ class _Translation:
 
     def _add(self, node: Node, depth: int) -> None:
         self._node_count += 1
+        require(
+            len(self._draft.layers) <= MAX_LAYERS,
+            f"the model has more layers than the limit of {MAX_LAYERS:,}",
+        )
         if len(self._problems) >= _MOST_PROBLEMS or self._node_count > MAX_NODES:
             require(bool(self._problems), f"the model has over {MAX_NODES:,} nodes, the limit")
             self._give_up_on(node)

@@ -71,6 +71,8 @@ def _with_clamp(network: Network, head: Layer, follower: Layer) -> Operation | N
     op = head.op
     if not isinstance(op, Weighted | Elementwise | Reduce) or op.stage is None:
         return None
+    if isinstance(op, Elementwise) and op.table is not None:
+        return None
     source, output = network.inputs_of(follower)[0], network.outputs_of(follower)[0]
     if not isinstance(follower.op, Pointwise) or not same_encoding(source, output):
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -219,7 +220,7 @@ class _Emitter:
 def _with_filters(op: Convolution, order: Array) -> Convolution:
     stage = op.stage
     if stage is not None:
-        per_channel = {
+        per_channel: dict[str, Any] = {
             field: values[order]
             for field, values in vars(stage).items()
             if isinstance(values, np.ndarray) and len(values) > 1
