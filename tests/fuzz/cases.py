@@ -4,7 +4,7 @@ import io
 import os
 import random
 import warnings
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, redirect_stdout
 from unittest import mock
 
 import numpy as np
@@ -31,7 +31,7 @@ def run_case(reader, paths, number):
         warnings.simplefilter("ignore", tidl.TidlWarning)
         try:
             if reader == "configuration":
-                with redirect_stderr(io.StringIO()):
+                with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
                     tidl.Configuration().read_from_file(str(paths[0]))
             return _run(tidl.load(*paths), number)
         except tidl.TidlError:

@@ -13,13 +13,15 @@ import numpy as np
 import safetensors.numpy
 from flatbuffers import number_types, table
 
+from tests.fuzz.damage import change_elements, damaged, fitted, integer, real, times
 from tidl.formats.native import container
 from tidl.formats.native.schema import KINDS
 from tidl.formats.tflite.schema import parse_model
 from tidl.formats.ti import records
+from tidl.graph.fixed_point import Rounding
+from tidl.graph.ops import Averaging, Blending, elementwise, pointwise, reduction
+from tidl.graph.tensor import ELEMENT_TYPES
 
-EDGES = [2**bits + step for bits in (4, 5, 6, 7, 8, 14, 15, 16, 28, 31, 32) for step in (-1, 0, 1)]
-REALS = [0.0, -0.0, -1.0, 0.5, 1.0, 1e-45, 1e-38, 1e-9, 1e9, 3e38, math.inf, -math.inf, math.nan]
 WORDS = [
     "0",
     "-1",
@@ -43,50 +45,14 @@ WORDS = [
     "\t",
     "\x00",
 ]
+CHOICES = {
+    "kind": sorted(KINDS),
+    "dtype": [dtype.name for dtype in ELEMENT_TYPES],
+    "mode": ["constant", "edge", "reflect", "symmetric", "wrap"],
+    **{kind.__name__.lower(): [x.value for x in kind] for kind in (Rounding, Averaging, Blending)},
+}
+OPTIONAL_NUMBERS = ("clamp", "accumulator_minimum", "accumulator_maximum", "detections_per_class")
 RAW_SHARE = 0.15
-
-
-def integer(rng, old):
-    near = [old + 1, old - 1, old * 2, old // 2, -old, rng.randrange(-1, 5), rng.randrange(161)]
-    far = [rng.choice(EDGES), -rng.choice(EDGES), rng.choice([2**63 - 1, -(2**63)])]
-    return rng.choice(near * 2 + far)
-
-
-def real(rng, old):
-    return rng.choice([rng.choice(REALS), old * 2.0 ** rng.randint(-40, 40), old * rng.random()])
-
-
-def times(rng):
-    return range(rng.choice([1, 1, 1, 1, 2, 2, 3, 6]))
-
-
-def damaged(rng, content):
-    content = bytearray(content)
-    for _ in times(rng):
-        at, size = rng.randrange(len(content) + 1), rng.choice([1, 1, 2, 4, 8, 50])
-        elsewhere = rng.randrange(len(content) + 1)
-        piece = rng.choice([rng.randbytes(size), b"\xff" * size, content[elsewhere:][:size]])
-        ends = [at + len(piece)] * 5 + [at, at + 2 * size, len(content)]
-        content[at : rng.choice(ends)] = piece
-    return bytes(content)
-
-
-def change_elements(rng, array):
-    """In place: one element, or all."""
-    flat = array.reshape(-1)
-    if flat.size:
-        at = rng.randrange(flat.size)
-        old = flat[at].item()
-        new = real(rng, old) if flat.dtype.kind == "f" else integer(rng, int(old))
-        with np.errstate(all="ignore"):
-            flat[at if rng.random() < 0.85 else slice(None)] = np.array(_fitted(new)).astype(
-                flat.dtype
-            )
-
-
-def _fitted(number, bits=64):
-    half = 1 << (bits - 1)
-    return number if isinstance(number, float) else (number + half) % (2 * half) - half
 
 
 def written(path, content):
@@ -114,7 +80,7 @@ def ti(rng, original, folder):
             at = min(rng.choice(live) + rng.choice([0, 0, 0, 1, 2]), used.size - 1)
             # A size that changes everywhere at once still adds up.
             everywhere = used[at] > 4 and rng.random() < 0.3
-            used[used == used[at] if everywhere else at] = _fitted(integer(rng, int(used[at])), 32)
+            used[used == used[at] if everywhere else at] = fitted(integer(rng, int(used[at])), 32)
     return written(folder / "net.bin", words.tobytes()), written(folder / "param.bin", parameters)
 
 
@@ -211,7 +177,7 @@ def _changed_scalar(rng, field, old, words):
         return rng.choice(words["s"]).encode()
     if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
         return real(rng, old)
-    new = _fitted(integer(rng, old), 32 if field.type == field.TYPE_INT32 else 64)
+    new = fitted(integer(rng, old), 32 if field.type == field.TYPE_INT32 else 64)
     return abs(new) if field.type == field.TYPE_UINT64 else new
 
 
@@ -275,6 +241,10 @@ def _slots(value):
             yield from _slots(value[key])
 
 
+def _is_plain(parent, key):
+    return key in (*CHOICES, *OPTIONAL_NUMBERS, "function") or isinstance(parent[key], int | float)
+
+
 def _changed_array(rng, array):
     array = array.copy()
     choice = rng.random()
@@ -297,30 +267,36 @@ def _change_description(rng, description, arrays):
         name = rng.choice(sorted(arrays))
         arrays[name] = _changed_array(rng, np.asarray(arrays[name]))
         return
-    if choice < 0.8:
-        slots = [slot for slot in slots if isinstance(slot[0][slot[1]], int | float)] or slots
+    operations = [value[key] for value, key in slots if key == "op"]
+    if choice < 0.6:
+        # Only this format can give a kernel every combination of an operation's fields.
+        chosen = [slot for slot in _slots(operations) if _is_plain(*slot)]
+    else:
+        chosen = [slot for slot in slots if _is_plain(*slot) or choice > 0.85]
+    slots, everything = chosen or slots, slots
     parent, key = rng.choice(slots)
     old = parent[key]
     if choice > 0.95:
         other, other_key = rng.choice(slots)
         parent[key] = copy.deepcopy(rng.choice([other[other_key], None, [], {}, 0, "", [old]]))
+    elif old is None:
+        number = integer(rng, 100)
+        parent[key] = sorted([number, rng.randrange(128)]) if key == "clamp" else number
     elif isinstance(old, bool):
         parent[key] = not old
     elif isinstance(old, int):
         new, everywhere = integer(rng, old), old > 1 and rng.random() < 0.4
-        for other, other_key in slots if everywhere else [(parent, key)]:
+        for other, other_key in everything if everywhere else [(parent, key)]:
             if other[other_key] == old:
                 other[other_key] = new
     elif isinstance(old, float):
         new = real(rng, old)
         parent[key] = new if math.isfinite(new) else str(new)
     elif isinstance(old, str):
-        known = {
-            "kind": sorted(KINDS),
-            "dtype": ["float32", "int8", "uint8", "int32", "int64", "bool"],
-        }
         alike = [other[at] for other, at in slots if at == key]
-        parent[key] = copy.deepcopy(rng.choice(known.get(key, alike)))
+        for family in (elementwise, pointwise, reduction):
+            alike += list(family.FUNCTIONS) if old in family.FUNCTIONS else []
+        parent[key] = copy.deepcopy(rng.choice(CHOICES.get(key, alike)))
     elif isinstance(parent, list) and rng.random() < 0.5:
         parent.insert(key, copy.deepcopy(old))
     else:
