@@ -142,7 +142,8 @@ def run(network, frames, **keywords):
 
 
 def decibels(exact, approximate):
-    return 10 * np.log10(np.square(exact).sum() / max(np.square(exact - approximate).sum(), 1e-30))
+    signal, error = (np.square(x, dtype=np.float64).sum() for x in (exact, exact - approximate))
+    return 10 * np.log10(signal / max(error, 1e-30))
 
 
 def snr(reference, network, frames=None):

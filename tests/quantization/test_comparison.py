@@ -98,6 +98,14 @@ def test_the_wrong_pixel_range_is_named(then, now, own_record):
     assert (result.advice.flags, result.advice.gain > 20) == ((), True)
 
 
+@pytest.mark.parametrize(("then", "now"), [(0.5, 0), (0, 0.5)])
+def test_a_forgotten_mean_is_named(then, now):
+    reference = four_convolutions()
+    pixels = np.random.default_rng(0).random((4, 3, 16, 16), np.float32)
+    result = tidl.compare(reference, tidl.quantize(reference, pixels - then), pixels - now)
+    assert causes(result) == [("inputs unlike the calibration data", "input")]
+
+
 def test_outliers_are_named_and_clipped():
     reference = four_convolutions()
     frames = list(noise(reference, 8))
@@ -201,7 +209,7 @@ def test_models_that_cannot_be_compared_are_refused():
             tidl.compare(first, second, noise(reference, frames))
 
 
-def test_an_unrelated_model_of_the_same_shape_is_called_unexplained():
+def test_an_unrelated_model_of_the_same_shape_is_named():
     reference, other = four_convolutions(), four_convolutions(seed=5)
     result = tidl.compare(reference, tidl.quantize(other, noise(other, 8)), noise(other, 4))
-    assert causes(result) == [("unexplained", None)]
+    assert causes(result) == [("different models", None)]

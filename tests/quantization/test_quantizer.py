@@ -143,7 +143,7 @@ def test_each_channel_of_weights_has_its_own_scale():
         if isinstance(layer.op, ops.Weighted):
             assert layer.op.weights.dtype == np.int8
             rows = layer.op.weights.reshape(len(layer.op.weights), -1).astype(int)
-            assert set(np.abs(rows).max(1)) == {127}
+            assert set(np.abs(rows).max(1)) <= {126, 127}
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -249,6 +249,15 @@ def test_bias_correction_removes_the_mean_error():
         for each in (False, True)
     ]
     assert errors == pytest.approx([-63 * 0.003, 0], abs=0.01)
+
+
+def test_a_kernels_rounding_errors_cancel():
+    graph = Graph()
+    output = graph.conv(graph.image(1), 1)
+    graph.op("conv1").weights.flat = [127, 0.4, 1.3, 2.45, 3.2, -3.65, 5.1, 6.1, 7.1]
+    (layer,) = (x for x in quantized(graph.build(output)).layers if x.name == "conv1")
+    # Rounding each to the nearest would lose 2 in all.
+    assert layer.op.weights.ravel().tolist() == [127, 1, 1, 3, 3, -4, 5, 6, 7]
 
 
 def test_range_methods_treat_an_outlier_as_stated():

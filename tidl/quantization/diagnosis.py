@@ -8,7 +8,7 @@ import numpy as np
 
 from tidl.graph.calibration import TensorRecord
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Concat
+from tidl.graph.ops import Concat, Weighted
 from tidl.quantization.precision import UNLIKE
 from tidl.quantization.results import Finding, TensorReport, WeightReport
 from tidl.quantization.scoring import noise_share
@@ -41,6 +41,13 @@ class Diagnosis:
         # With the wrong inputs every tensor looks ill, and none is to blame.
         if found := list(self._unlike_inputs({tensor.name: tensor for tensor in ranked})):
             return found
+        has_weights = any(isinstance(layer.op, Weighted) for layer in self._reference.layers)
+        if has_weights and not weights and snr < _POOR_DB:
+            text = (
+                "The output is noisy, and no layer's weights resemble the float model's. "
+                "Check that the quantized model was made from this float one."
+            )
+            return [Finding("different models", None, text)]
         noises = [noise_share(tensor.snr_alone) for tensor in ranked]
         for tensor, noise in zip(ranked, noises, strict=True):
             dominates = noise > sum(noises) / 2
@@ -55,8 +62,8 @@ class Diagnosis:
             found.append(Finding("coarse weights", None, text))
         if not found and snr < _POOR_DB:
             text = (
-                "The output is noisy, but no range looks wrong. Check that the two models belong "
-                "together. If so, the model is sensitive to rounding; the ranking shows where."
+                "The output is noisy, but no range looks wrong. The model is sensitive to "
+                "rounding, and the ranking shows where."
             )
             found.append(Finding("unexplained", None, text))
         return found[:_MOST_FINDINGS]
@@ -73,7 +80,8 @@ class Diagnosis:
             now = self._seen[name].distribution().bulk
             spans = [max(high, 0) - min(low, 0) for low, high in (then, now)]
             clipped = report is not None and (report.clipped or 0) > 2 * _MUCH_CLIPPED
-            if clipped or max(spans) > UNLIKE * min(spans):
+            uncentred = -UNLIKE * then[0] > spans[0] and self._seen[name].minima.min() >= 0
+            if clipped or uncentred or max(spans) > UNLIKE * min(spans):
                 yield Finding(
                     UNLIKE_INPUTS,
                     name,

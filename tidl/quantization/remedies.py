@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tidl.graph.calibration import QuantizerSettings
 from tidl.graph.network import Network
+from tidl.graph.ops import Concat
 from tidl.quantization.diagnosis import OUTLIERS
 from tidl.quantization.results import Finding, Remedy, TensorReport, WeightReport
 from tidl.quantization.structure import keeps_scale
@@ -62,7 +63,8 @@ def _layers_around(network: Network, name: str) -> list[str]:
     for carried in onward:
         for layer in network.consumers[carried]:
             around.add(layer.name)
-            onward.extend(layer.outputs if keeps_scale(layer) else ())
+            if keeps_scale(layer) or isinstance(layer.op, Concat):
+                onward += [output for output in layer.outputs if output not in onward]
     return [layer.name for layer in network.layers if layer.name in around]
 
 

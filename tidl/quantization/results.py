@@ -48,7 +48,8 @@ class OutputReport:
 class Finding:
     cause: str
     """One of "oversized channel", "outliers", "unlike scales joined", "inputs unlike the
-    calibration data", "coarse weights", "clipping", "unused range" and "unexplained"."""
+    calibration data", "coarse weights", "different models", "clipping", "unused range" and
+    "unexplained"."""
     tensor: str | None
     text: str
 

@@ -27,7 +27,7 @@ def quantize_weights(op: Weighted, source: Tensor, output: Tensor, mean: Array |
         np.maximum(np.abs(bias) / _LARGEST_BIAS, output.scale * _SMALLEST_GAIN) / source.scale,
     )
     steps = along(scales, 0, weights.ndim)
-    rounded = np.rint(weights / steps)
+    rounded = _round_kernels(weights / steps)
     if mean is not None:
         errors = replace(op, weights=rounded * steps - weights).products(mean, output)
         bias -= by_channel(errors, op.channel_axis).mean(1)
@@ -38,6 +38,19 @@ def quantize_weights(op: Weighted, source: Tensor, output: Tensor, mean: Array |
         bias=np.rint(bias / units).clip(-1.5 * _LARGEST_BIAS, 1.5 * _LARGEST_BIAS).astype(np.int32),
         stage=OutputStage.float32(units / output.scale),
     )
+
+
+def _round_kernels(steps: Array) -> Array:
+    """Round so that each kernel's errors cancel, as neighbouring pixels are mostly alike."""
+    kernels = steps.reshape(*steps.shape[:2], -1)
+    rounded = np.rint(kernels)
+    if kernels.shape[2] > 1:
+        errors = rounded - kernels
+        excess = np.rint(errors.sum(2, keepdims=True))
+        # The weights that were nearest to going the other way do so.
+        ranks = np.argsort(-errors * np.sign(excess), 2, kind="stable").argsort(2)
+        rounded -= np.sign(excess) * (ranks < np.abs(excess))
+    return np.asarray(rounded.clip(-_LARGEST_WEIGHT, _LARGEST_WEIGHT).reshape(steps.shape))
 
 
 def real_weights(op: Weighted, source: Tensor, output: Tensor) -> Weighted:
