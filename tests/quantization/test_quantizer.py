@@ -108,9 +108,9 @@ def test_common_networks_run_in_bytes_and_stay_accurate(kind, channels_last):
     assert (network.inputs, network.outputs) == (reference.inputs, reference.outputs)
     floats = {name for name, tensor in network.tensors.items() if not tensor.is_byte}
     assert floats == {*reference.input_names, *reference.output_names}
+    assert snr(reference, network) > 29
     with tidl.Session(network) as session:
         assert {place.backend for place in session.placement} == {"CpuAcc"}
-    assert snr(reference, network) > 29
 
 
 @pytest.mark.parametrize("instruction_set", tidl.instruction_sets())
@@ -218,6 +218,21 @@ def test_like_pieces_are_computed_in_their_concatenations_scale():
     assert len({(x.scale, x.zero_point) for x in network.inputs_of(concat)}) == 1
     piece = network.tensors["relu1.out"]
     assert network.producers[piece.name].op.stage.clamp == (piece.zero_point, 255)
+    assert snr(reference, network) > 29
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_lone_batch_norm_becomes_one_layer_with_a_scale_per_channel(channels_last):
+    graph = Graph(channels_last=channels_last)
+    x = graph.relu(graph.conv(graph.image()))
+    sizes = np.geomspace(0.01, 100, 8).astype(np.float32)
+    graph.op("conv1").weights[:] *= sizes.reshape(-1, 1, 1, 1)
+    graph.op("conv1").bias[:] *= sizes
+    gains = (1 / sizes).reshape((8,) if channels_last else (8, 1, 1))
+    x = graph.relu(graph.combine("add", graph.combine("multiply", x, gains), -0.3))
+    reference = graph.build(graph.conv(x))
+    network = quantized(reference)
+    assert [layer.name for layer in network.layers[1:-1]] == ["conv1", "multiply1", "conv2"]
     assert snr(reference, network) > 29
 
 

@@ -24,6 +24,8 @@ STEPS = [
     lambda g, x, y: g.combine("subtract", 1, x),
     lambda g, x, y: g.combine("add", x, g.mean(y, flat=False)),
     lambda g, x, y: g.combine("add", x, g.rng.random(g.shape(x))),
+    lambda g, x, y: g.combine("multiply", g.rng.uniform(0.5, 2, (4, 1, 1)), x),
+    lambda g, x, y: g.combine("subtract", x, g.rng.random(4)),
     lambda g, x, y: g.add("swap", ops.Transpose((0, 2, 1, 3)), [x]),
     lambda g, x, y: g.reshape(g.reshape(x, 4, 16), *g.shape(x)),
 ]

@@ -62,7 +62,9 @@ def choose_precision(
     network: Network, seen: Mapping[str, Statistics], settings: QuantizerSettings
 ) -> Precision:
     inner = _inner_tensors(network)
-    tail, results = (_tail(network), _results(network)) if settings.float_tail else (set(), set())
+    tail, results = (
+        (tail_layers(network), _results(network)) if settings.float_tail else (set(), set())
+    )
     chosen: set[str] = set()
 
     def from_float(name: str) -> bool:
@@ -129,7 +131,7 @@ def _has_byte_form(network: Network, layer: Layer) -> bool:
     return isinstance(op, Weighted | AveragePool | Concat | UserDefined)
 
 
-def _tail(network: Network) -> set[str]:
+def tail_layers(network: Network) -> set[str]:
     """The layers that no layer with weights depends on."""
     feeding: set[str] = set()
     tail = set()

@@ -23,7 +23,8 @@ from tidl.quantization.conversion import Conversion
 from tidl.quantization.equalization import equalizing_gains, rescale_channels
 from tidl.quantization.frames import checked_frames
 from tidl.quantization.grids import Grids
-from tidl.quantization.precision import check_layer_names, choose_precision
+from tidl.quantization.normalization import convolve_normalizations
+from tidl.quantization.precision import check_layer_names, choose_precision, tail_layers
 from tidl.quantization.statistics import Observations, observe
 from tidl.quantization.structure import along
 
@@ -84,7 +85,8 @@ def require_network(network: Network) -> None:
 def quantize_observed(
     network: Network, observations: Observations, settings: QuantizerSettings, udl: UDLBundle | None
 ) -> Network:
-    seen = observations.tensors
+    network = convolve_normalizations(network, {*settings.keep_float, *tail_layers(network)})
+    seen = {name: x for name, x in observations.tensors.items() if name in network.tensors}
     precision = choose_precision(network, seen, settings)
     gains = equalizing_gains(network, seen) if settings.equalize else {}
     means = {}

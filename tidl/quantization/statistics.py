@@ -9,7 +9,7 @@ import numpy as np
 
 from tidl.graph.errors import require
 from tidl.graph.evaluate import LayerFunction, walk
-from tidl.graph.network import Network
+from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Weighted
 from tidl.graph.ops.base import Arrays
 from tidl.graph.tensor import FLOAT32, Array
@@ -171,6 +171,10 @@ class Observations:
     """Every float tensor that is not a constant."""
 
 
+def _may_have_weights(network: Network, layer: Layer) -> bool:
+    return isinstance(layer.op, Weighted) or any(name in network.constants for name in layer.inputs)
+
+
 def observe(
     network: Network, frames: Iterable[Arrays], overrides: Mapping[str, LayerFunction]
 ) -> Observations:
@@ -184,7 +188,7 @@ def observe(
                 depth=depths[name],
                 # What an activation cuts off does not count towards any range.
                 histogram=name in network.input_names or not (reader and activation_bounds(reader)),
-                mean=any(isinstance(layer.op, Weighted) for layer in network.consumers[name]),
+                mean=any(_may_have_weights(network, layer) for layer in network.consumers[name]),
             )
     count = 0
     for frame in frames:
