@@ -9,7 +9,6 @@ from tidl.graph.errors import TidlError
 
 EXTRA_OF_MODULE = {
     "cv2": "vision",
-    "graphviz": "report",
     "jinja2": "report",
     "matplotlib": "report",
     "dask": "cluster",
