@@ -1,0 +1,24 @@
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+#define TARGET __attribute__((target("avx2,fma,avxvnni")))
+#include "avx2_vector.h"
+
+INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
+    return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)activations, (__m256i)weights);
+}
+
+INLINE Ints dot_words(Ints sum, Ints a, Ints b) {
+    return (Ints)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+}
+
+#include "all_tiles.h"
+
+static int is_usable(void) {
+    unsigned features, unused;
+    return has_avx2() && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) &&
+           (features & bit_AVXVNNI);
+}
+
+const Tiles tidl_avx_vnni = {.name = "avx_vnni", .byte_cycles = 0.5, .word_cycles = 0.5, ALL_TILES};
+#endif

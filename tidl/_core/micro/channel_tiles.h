@@ -1,0 +1,172 @@
+/* Dense and depthwise tiles: output channels in lanes, a few pixels at a time. */
+
+enum { MOST_PIXELS = 8 };
+enum { WORDS = 1, DEPTHWISE = 2 };
+
+INLINE void finish_stored_by(const ChannelBlock *block, Ints (*sums)[4], const int32_t *offsets,
+                             int pixels, int method) {
+    const Stage *stage = block->stage;
+    const int vectors = block->vectors, channels = block->channels;
+    uint8_t *output = block->output;
+    Saturation to = saturation_of(stage);
+    Scaling by[BLOCK_VECTORS];
+    if (method != STAGE_SCALAR)
+        UNROLL for (int v = 0; v < BLOCK_VECTORS; v++)
+            by[v] = scaling_across(stage, block->channel + v * LANES, method);
+    for (int pixel = 0; pixel < pixels; pixel++) {
+        if (offsets[pixel] < 0) continue;
+        if (method == STAGE_SCALAR)
+            rescale_scalars(stage, (int32_t *)sums[pixel], channels, block->channel, 1);
+        Ints steps[4] = {{0}};
+        UNROLL for (int v = 0; v < BLOCK_VECTORS; v++)
+            if (v < vectors)
+                steps[v] = method == STAGE_SCALAR ? load(&sums[pixel][v])
+                                                  : rescale(sums[pixel][v], &by[v], method);
+        Ints bytes = gather_quads(narrow(steps[0], steps[1], steps[2], steps[3], &to));
+        store_some(output + offsets[pixel], bytes, 0, channels);
+    }
+}
+
+/* The output stage for sums in memory: one copy of it serves all the rarer tile shapes. */
+TILE void finish_stored(const ChannelBlock *block, Ints (*sums)[4], const int32_t *offsets,
+                        int pixels) {
+    WITH_METHOD(block->stage, finish_stored_by, block, sums, offsets, pixels)
+}
+
+INLINE void rescale_held(const ChannelBlock *block, Ints (*sums)[4], int pixels, int vectors,
+                         int method) {
+    UNROLL for (int v = 0; v < vectors; v++) {
+        Scaling by = scaling_across(block->stage, block->channel + v * LANES, method);
+        UNROLL for (int pixel = 0; pixel < pixels; pixel++)
+            sums[pixel][v] = rescale(sums[pixel][v], &by, method);
+    }
+}
+
+/* Narrow blocks share one vector of bytes among two or four pixels. */
+INLINE void store_held(const ChannelBlock *block, Ints (*steps)[4], const int32_t *offsets,
+                       int pixels, int vectors, int channels) {
+    const int together = vectors == 3 ? 1 : 4 / vectors, width = 4 / together;
+    uint8_t *output = block->output;
+    Saturation to = saturation_of(block->stage);
+    UNROLL for (int first = 0; first < pixels; first += together) {
+        Ints four[4];
+        UNROLL for (int at = 0; at < 4; at++) four[at] = steps[first + at / width][at % vectors];
+        Ints bytes = gather_quads(narrow(four[0], four[1], four[2], four[3], &to));
+        UNROLL for (int at = 0; at < together; at++)
+            store_some(output + offsets[first + at], bytes, at * width * LANES, channels);
+    }
+}
+
+INLINE void channel_tile(const ChannelBlock *block, int first, int pixels, int vectors, int kind,
+                         const uint8_t **upcoming, int upcoming_step) {
+    const Stage *stage = block->stage;
+    const uint8_t *rows[MOST_PIXELS];
+    Ints sums[MOST_PIXELS][4];
+    UNROLL for (int pixel = 0; pixel < pixels; pixel++)
+        rows[pixel] = block->input + block->input_offsets[first + pixel];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        int is_raw = kind == WORDS && !stage;
+        Ints initial = is_raw ? splat(0) : load(stage->initial + block->channel + v * LANES);
+        UNROLL for (int pixel = 0; pixel < pixels; pixel++) sums[pixel][v] = initial;
+    }
+
+    const uint8_t *packed = block->weights, *ahead = *upcoming;
+    const int32_t *step = block->step_offsets, *end = step + block->steps;
+    do {
+        const ptrdiff_t offset = *step;
+        Ints weights[4];
+        UNROLL for (int v = 0; v < vectors; v++) weights[v] = load(packed + v * VECTOR_BYTES);
+        packed += vectors * VECTOR_BYTES;
+        if (!(kind & DEPTHWISE)) {
+            __builtin_prefetch(ahead, 0, 2);
+            ahead += upcoming_step;
+        }
+        UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
+            const uint8_t *at = rows[pixel] + offset;
+            UNROLL for (int v = 0; v < vectors; v++) {
+                Ints seen = kind & DEPTHWISE ? load(at + v * VECTOR_BYTES) : broadcast(at);
+                sums[pixel][v] = kind & WORDS ? dot_words(sums[pixel][v], seen, weights[v])
+                                              : dot_bytes(sums[pixel][v], seen, weights[v]);
+            }
+        }
+    } while (++step != end);
+    *upcoming = ahead;
+
+    const int32_t *offsets = block->output_offsets + first;
+    if (kind == WORDS && !stage) {
+        uint8_t *output = block->output;
+        UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
+            uint8_t *at = output + offsets[pixel];
+            UNROLL for (int v = 0; v < vectors; v++) store(at + v * VECTOR_BYTES, sums[pixel][v]);
+        }
+    } else if (pixels == BLOCK_PIXELS(vectors) && !(kind & WORDS) && stage->method != STAGE_SCALAR) {
+        if (stage->method == STAGE_FLOAT) rescale_held(block, sums, pixels, vectors, STAGE_FLOAT);
+        else if (stage->method == STAGE_FIXED) rescale_held(block, sums, pixels, vectors, STAGE_FIXED);
+        else rescale_held(block, sums, pixels, vectors, STAGE_FIXED_SIGNED);
+        if (block->channels == vectors * LANES)
+            store_held(block, sums, offsets, pixels, vectors, vectors * LANES);
+        else store_held(block, sums, offsets, pixels, vectors, block->channels);
+    } else {
+        Ints stored[MOST_PIXELS][4];
+        UNROLL for (int pixel = 0; pixel < pixels; pixel++)
+            UNROLL for (int v = 0; v < vectors; v++) stored[pixel][v] = sums[pixel][v];
+        finish_stored(block, stored, offsets, pixels);
+    }
+}
+
+INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
+    const int most = BLOCK_PIXELS(vectors), pixels = block->pixels;
+    /* The tiles share out the fetching of the next block, a cache line a step at most. */
+    const uint8_t *upcoming = block->weights;
+    int pace = 0, first = 0;
+    if (block->prefetches) {
+        upcoming += (ptrdiff_t)block->steps * vectors * VECTOR_BYTES;
+        pace = (int)least(64, (vectors * VECTOR_BYTES * most + pixels - 1) / pixels);
+    }
+    for (; first + most <= pixels; first += most)
+        channel_tile(block, first, most, vectors, kind, &upcoming, pace);
+    if (most > 4 && first + 4 <= pixels) {
+        channel_tile(block, first, 4, vectors, kind, &upcoming, pace);
+        first += 4;
+    }
+    if (first + 2 <= pixels) {
+        channel_tile(block, first, 2, vectors, kind, &upcoming, pace);
+        first += 2;
+    }
+    if (first < pixels) channel_tile(block, first, 1, vectors, kind, &upcoming, pace);
+}
+
+INLINE void channel_block(const ChannelBlock *block, int kind) {
+    if (BLOCK_VECTORS == 4 && block->vectors == 4) channel_tiles(block, 4, kind);
+    else if (BLOCK_VECTORS == 4 && block->vectors == 3) channel_tiles(block, 3, kind);
+    else if (block->vectors == 2) channel_tiles(block, 2, kind);
+    else channel_tiles(block, 1, kind);
+}
+
+TILE void dense_bytes(const ChannelBlock *block) { channel_block(block, 0); }
+TILE void dense_words(const ChannelBlock *block) { channel_block(block, WORDS); }
+TILE void depthwise_bytes(const ChannelBlock *block) { channel_block(block, DEPTHWISE); }
+TILE void depthwise_words(const ChannelBlock *block) { channel_block(block, DEPTHWISE | WORDS); }
+
+#ifdef WORDS_ARE_DENSEST
+enum { DENSEST_DEPTH = 2 };
+#else
+enum { DENSEST_DEPTH = 4 };
+#endif
+
+TILE int64_t saturate_multipliers(int rounds) {
+    enum { ROWS = 6, COLUMNS = 2 };
+    volatile Ints unknown[ROWS + COLUMNS] = {{0}};
+    Ints sums[ROWS][COLUMNS] = {{{0}}};
+    for (int round = 0; round < rounds; round++) {
+        Ints weights[COLUMNS] = {unknown[ROWS], unknown[ROWS + 1]};
+        UNROLL for (int row = 0; row < ROWS; row++) {
+            Ints seen = unknown[row];
+            UNROLL for (int v = 0; v < COLUMNS; v++)
+                sums[row][v] = DENSEST_DEPTH == 2 ? dot_words(sums[row][v], seen, weights[v])
+                                                  : dot_bytes(sums[row][v], seen, weights[v]);
+        }
+    }
+    UNROLL for (int at = 0; at < ROWS * COLUMNS; at++) unknown[0] = sums[at / COLUMNS][at % COLUMNS];
+    return (int64_t)rounds * ROWS * COLUMNS * LANES * DENSEST_DEPTH;
+}

@@ -1,0 +1,140 @@
+/* Copies, tables, transposes and conversions. All but `permute` touch exactly their own bytes. */
+
+INLINE void map_rows(const Rows *rows, int flip, const uint8_t *table, int has_table) {
+    const Rows own = *rows;
+    const ptrdiff_t rest = own.length % VECTOR_BYTES, whole = own.length - rest;
+    const Ints mask = splat8(flip);
+    for (ptrdiff_t row = 0; row < own.rows; row++) {
+        const uint8_t *source = own.source + row * own.source_stride;
+        uint8_t *target = own.target + row * own.target_stride;
+        for (ptrdiff_t at = 0; at < whole; at += VECTOR_BYTES) {
+            Ints bytes = load(source + at);
+            store(target + at, has_table ? look_up_bytes(bytes, table) : bytes ^ mask);
+        }
+        if (rest) {
+            Ints bytes = load_some(source + whole, rest);
+            store_some(target + whole, has_table ? look_up_bytes(bytes, table) : bytes ^ mask, 0, rest);
+        }
+    }
+}
+
+TILE void copy(const Rows *rows, int flip) { map_rows(rows, flip, NULL, 0); }
+
+TILE void look_up(const Rows *rows, const uint8_t *table) {
+    /* No store can change a local copy, so it may stay in registers. */
+    Ints local[256 / VECTOR_BYTES];
+    UNROLL for (int v = 0; v < 256 / VECTOR_BYTES; v++) local[v] = load(table + v * VECTOR_BYTES);
+    map_rows(rows, 0, (const uint8_t *)local, 1);
+}
+
+/* 16 rows of one vector at most. Four rounds of zips transpose each 16 x 16 square. */
+INLINE void transpose_block(const uint8_t *source, ptrdiff_t source_stride, uint8_t *target,
+                            ptrdiff_t target_stride, ptrdiff_t rows, ptrdiff_t columns, Ints flip) {
+    Ints now[16], next[16];
+    UNROLL for (int row = 0; row < 16; row++)
+        now[row] = row < rows ? load_some(source + row * source_stride, columns) ^ flip : flip;
+    UNROLL for (int round = 0; round < 4; round++) {
+        UNROLL for (int row = 0; row < 8; row++) {
+            next[2 * row] = zip_low8(now[row], now[row + 8]);
+            next[2 * row + 1] = zip_high8(now[row], now[row + 8]);
+        }
+        UNROLL for (int row = 0; row < 16; row++) now[row] = next[row];
+    }
+    UNROLL for (int lane = 0; lane < VECTOR_BYTES; lane += 16)
+        UNROLL for (int row = 0; row < 16; row++, target += target_stride)
+            if (lane + row < columns) store_some(target, now[row], lane, rows);
+}
+
+/* A few planes to packed pixels, and back: loops that compilers turn into shuffles. */
+INLINE void join_planes(const uint8_t *restrict source, ptrdiff_t stride, uint8_t *restrict target,
+                        ptrdiff_t pixels, int planes, uint8_t flip) {
+    for (ptrdiff_t at = 0; at < pixels; at++)
+        UNROLL for (int plane = 0; plane < planes; plane++)
+            target[at * planes + plane] = source[plane * stride + at] ^ flip;
+}
+
+INLINE void split_planes(const uint8_t *restrict source, uint8_t *restrict target, ptrdiff_t stride,
+                         ptrdiff_t pixels, int planes, uint8_t flip) {
+    UNROLL for (int plane = 0; plane < planes; plane++)
+        for (ptrdiff_t at = 0; at < pixels; at++)
+            target[plane * stride + at] = source[at * planes + plane] ^ flip;
+}
+
+TILE void transpose(const Rows *rows, int flip) {
+    const Rows own = *rows;
+    UNROLL for (int planes = 2; planes <= 4; planes++) {
+        if (own.rows == planes && own.target_stride == planes) {
+            join_planes(own.source, own.source_stride, own.target, own.length, planes, flip);
+            return;
+        }
+        if (own.length == planes && own.source_stride == planes) {
+            split_planes(own.source, own.target, own.target_stride, own.rows, planes, flip);
+            return;
+        }
+    }
+    for (ptrdiff_t column = 0; column < own.length; column += VECTOR_BYTES) {
+        const ptrdiff_t columns = least(own.length - column, VECTOR_BYTES);
+        for (ptrdiff_t start = 0; start < own.rows; start += 16) {
+            /* The last block steps back to be whole. */
+            const ptrdiff_t row = own.rows < 16 ? 0 : least(start, own.rows - 16);
+            const uint8_t *source = own.source + row * own.source_stride + column;
+            uint8_t *target = own.target + column * own.target_stride + row;
+            if (own.rows >= 16)
+                transpose_block(source, own.source_stride, target, own.target_stride, 16, columns,
+                                splat8(flip));
+            else
+                transpose_block(source, own.source_stride, target, own.target_stride, own.rows,
+                                columns, splat8(flip));
+        }
+    }
+}
+
+INLINE Ints quantize_vector(Floats real, float scale) {
+    Floats steps = real / scale;
+    Ints bounded = choose(steps > 512.0f, (Ints)splat_float(512), (Ints)steps);
+    bounded = choose(steps < -512.0f, (Ints)splat_float(-512), bounded) & (steps == steps);
+    return (Ints)((Floats)bounded + 0x1.8p23f) - 0x4B400000;
+}
+
+TILE void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale, int zero) {
+    const Saturation to = {splat16(zero), splat8(0), splat8(255)};
+    uint8_t tail[4 * VECTOR_BYTES] = {0};
+    for (ptrdiff_t at = 0; at < count; at += VECTOR_BYTES) {
+        const ptrdiff_t some = least(count - at, VECTOR_BYTES);
+        const uint8_t *source = floats + 4 * at;
+        if (some < VECTOR_BYTES) source = memcpy(tail, source, 4 * some);
+        Ints steps[4];
+        UNROLL for (int v = 0; v < 4; v++)
+            steps[v] = quantize_vector((Floats)load(source + v * VECTOR_BYTES), scale);
+        Ints bytes = gather_quads(narrow(steps[0], steps[1], steps[2], steps[3], &to));
+        store_some(target + at, bytes, 0, some);
+    }
+}
+
+TILE void dequantize(const uint8_t *restrict source, uint8_t *restrict floats, ptrdiff_t count,
+                     float scale, int zero) {
+    typedef float Anywhere __attribute__((aligned(1), may_alias));
+    for (ptrdiff_t at = 0; at < count; at++) ((Anywhere *)floats)[at] = (source[at] - zero) * scale;
+}
+
+TILE void permute(const Rows *rows, const Piece *pieces, int count) {
+    const Rows own = *rows;
+    for (ptrdiff_t row = 0; row < own.rows; row++) {
+        const uint8_t *source = own.source + row * own.source_stride;
+        uint8_t *target = own.target + row * own.target_stride;
+        Bytes16 bytes = {0};
+        for (const Piece *piece = pieces; piece < pieces + count; piece++) {
+            bytes |= pick16(source + piece->source, piece->picks);
+            if (!piece->completes) continue;
+            if (piece->completes == 16) {
+                memcpy(target, &bytes, 16);
+            } else {
+                Ints padded = {0};
+                memcpy(&padded, &bytes, 16);
+                store_some(target, padded, 0, piece->completes);
+            }
+            target += 16;
+            bytes = (Bytes16){0};
+        }
+    }
+}

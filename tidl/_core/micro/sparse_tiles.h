@@ -1,0 +1,58 @@
+/* The sparse tile: pixels in lanes, and any four non-zero taps to a multiply-add.
+ *
+ * The zips leave pixels out of order, and the packs at the end put them back. */
+
+INLINE void finish_pixels(const PixelBlock *block, Ints (*sums)[4], int at, int vectors, int method) {
+    const Stage *stage = block->stage;
+    const int channel = block->channel + at, last = block->pixels - (vectors - 1) * VECTOR_BYTES;
+    uint8_t *output = block->output + at * block->output_stride;
+    Saturation to = saturation_of(stage);
+    Scaling by = method == STAGE_SCALAR ? (Scaling){{0}} : scaling_of(stage, channel, method);
+    UNROLL for (int v = 0; v < vectors; v++) {
+        Ints bytes = finish_four(sums[v], stage, channel, method, &by, &to);
+        if (v < vectors - 1 || last == VECTOR_BYTES) store(output + v * VECTOR_BYTES, bytes);
+        else store_some(output + v * VECTOR_BYTES, bytes, 0, last);
+    }
+}
+
+TILE void finish_stored_pixels(const PixelBlock *block, Ints (*sums)[4], int at, int vectors) {
+    WITH_METHOD(block->stage, finish_pixels, block, sums, at, vectors)
+}
+
+INLINE void sparse_tile(const PixelBlock *block, int vectors) {
+    const Quad *quad = block->quads;
+    const uint8_t *input = block->input;
+    for (int at = 0; at < block->channels; at++) {
+        Ints sums[PIXEL_VECTORS][4];
+        Ints(*partial)[4] = (Ints(*)[4])block->partial + at * vectors;
+        if (block->resumes) {
+            UNROLL for (int k = 0; k < 4 * vectors; k++) sums[k / 4][k % 4] = partial[k / 4][k % 4];
+        } else {
+            Ints initial = splat(block->stage->initial[block->channel + at]);
+            UNROLL for (int k = 0; k < 4 * vectors; k++) sums[k / 4][k % 4] = initial;
+        }
+        for (const Quad *end = quad + block->counts[at]; quad != end; quad++) {
+            const uint8_t *a = input + quad->offsets[0], *b = input + quad->offsets[1];
+            const uint8_t *c = input + quad->offsets[2], *d = input + quad->offsets[3];
+            Ints weights = splat(quad->weights);
+            UNROLL for (int v = 0; v < vectors; v++) {
+                const int x = v * VECTOR_BYTES;
+                Ints taps[4];
+                zip_four(load_once(a + x), load_once(b + x), load_once(c + x), load_once(d + x), taps);
+                UNROLL for (int k = 0; k < 4; k++) sums[v][k] = dot_bytes(sums[v][k], taps[k], weights);
+            }
+        }
+        if (block->finishes && block->stage->method == STAGE_FLOAT) {
+            finish_pixels(block, sums, at, vectors, STAGE_FLOAT);
+            continue;
+        }
+        UNROLL for (int k = 0; k < 4 * vectors; k++) partial[k / 4][k % 4] = sums[k / 4][k % 4];
+        if (block->finishes) finish_stored_pixels(block, partial, at, vectors);
+    }
+}
+
+TILE void sparse(const PixelBlock *block) {
+    const int vectors = (block->pixels + VECTOR_BYTES - 1) / VECTOR_BYTES;
+    UNROLL for (int count = 1; count <= PIXEL_VECTORS; count++)
+        if (vectors == count) sparse_tile(block, count);
+}

@@ -1,0 +1,57 @@
+/* Tiles that lay a band of the input out for the multiplying tiles. */
+
+INLINE void interleave(const uint8_t *const *rows, const Rows *runs, int words) {
+    const uint8_t *a = rows[0], *b = rows[1], *c = words ? a : rows[2], *d = words ? a : rows[3];
+    const Rows own = *runs;
+    for (ptrdiff_t run = 0; run < own.rows; run++) {
+        uint8_t *target = own.target + run * own.target_stride;
+        for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
+            const ptrdiff_t from = run * own.source_stride + at;
+            Ints first = scatter_quads(load(a + from)), second = scatter_quads(load(b + from));
+            Ints quads[4];
+            if (words) zip_four(first, splat(0), second, splat(0), quads);
+            else zip_four(first, second, scatter_quads(load(c + from)), scatter_quads(load(d + from)), quads);
+            UNROLL for (int v = 0; v < 4; v++)
+                if (at + v * LANES < own.length) store(target + 4 * at + v * VECTOR_BYTES, quads[v]);
+        }
+    }
+}
+
+TILE void interleave_bytes(const uint8_t *const *rows, const Rows *runs) { interleave(rows, runs, 0); }
+TILE void interleave_words(const uint8_t *const *rows, const Rows *runs) { interleave(rows, runs, 1); }
+
+TILE void widen(const uint8_t *restrict source, int16_t *restrict target, ptrdiff_t count) {
+    for (ptrdiff_t at = 0; at < count; at++) target[at] = source[at];
+}
+
+TILE void copy_or_fill(const Rows *rows, const uint8_t *keep, int fill) {
+    const Rows own = *rows;
+    const Ints filler = splat8(fill);
+    for (ptrdiff_t row = 0; row < own.rows; row++) {
+        const uint8_t *source = own.source + row * own.source_stride;
+        uint8_t *target = own.target + row * own.target_stride;
+        for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES)
+            store(target + at, choose(load(keep + at), load(source + at), filler));
+    }
+}
+
+TILE void decimate(const Rows *rows, int step) {
+    const Rows own = *rows;
+    for (ptrdiff_t row = 0; row < own.rows; row++) {
+        const uint8_t *source = own.source + row * own.source_stride;
+        uint8_t *target = own.target + row * own.target_stride;
+        if (step > 2) {
+            for (ptrdiff_t at = 0; at < own.length; at++) target[at] = source[at * step];
+            continue;
+        }
+        for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
+            const ptrdiff_t count = least(own.length - at, VECTOR_BYTES);
+            Ints bytes = load(source + at * step);
+            if (step == 2) {
+                Ints next = count > VECTOR_BYTES / 2 ? load(source + 2 * at + VECTOR_BYTES) : bytes;
+                bytes = pack_in_order(bytes & splat16(255), next & splat16(255));
+            }
+            store_some(target + at, bytes, 0, count);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+/* The contract between the Cython kernels and the register tiles.
+ *
+ * Activations are unsigned bytes: an int8 tensor is held as its value plus 128. Sums are int32 and
+ * may wrap on the way; the planner proves that each final sum fits. Unless a tile is marked
+ * "exact", it may read up to two of the largest vectors on either side of its input, which the arena and the
+ * scratch areas leave room for. No tile writes outside its output.
+ */
+#ifndef TIDL_TILES_H
+#define TIDL_TILES_H
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MAX_VECTOR_BYTES = 64 };
+
+/* How a stage is computed. The planner picks the cheapest way that gives the defined bytes. */
+enum { STAGE_FLOAT, STAGE_FIXED, STAGE_FIXED_SIGNED, STAGE_SCALAR };
+enum { ROUND_HALF_UP, ROUND_TWICE, ROUND_FLOAT32, ROUND_FLOAT64 };
+
+/* One channel of a STAGE_SCALAR stage. */
+typedef struct {
+    int64_t bias, slope, multiplier, shift;
+    double gain;
+} ScalarChannel;
+
+/* Arrays have an entry per channel, and MAX_VECTOR_BYTES spare ones. */
+typedef struct {
+    int method, zero_point, low, high;
+    const int32_t *initial; /* what a sum starts from */
+
+    /* FLOAT: nearest(sum * scale + offset). */
+    const float *scales;
+    float offset;
+
+    /* FIXED: (sum * multiplier + nudge) >> (32 + shift). FIXED_SIGNED takes 2^31 from a negative
+     * product first. Even and odd channels' nudges lie apart, as 64-bit lanes want them. */
+    const int32_t *multipliers, *shifts;
+    const int64_t *even_nudges, *odd_nudges;
+
+    /* SCALAR: any stage at all, in 64 bits. */
+    const ScalarChannel *channels;
+    int rounding;
+    int64_t minimum, maximum;
+} Stage;
+
+static inline int64_t clamp64(int64_t value, int64_t low, int64_t high) {
+    return value < low ? low : value > high ? high : value;
+}
+
+static inline int64_t saturating_product(int64_t value, int64_t factor) {
+    if (value > INT32_MAX / 2 || value < INT32_MIN / 2) {
+        int64_t limit = (INT64_C(1) << 61) / (factor == 0 ? 1 : factor < 0 ? -factor : factor);
+        value = clamp64(value, -limit, limit);
+    }
+    return value * factor;
+}
+
+static inline int64_t shift_half_up(int64_t value, int64_t shift) {
+    return (value + ((INT64_C(1) << shift) >> 1)) >> shift;
+}
+
+static inline uint8_t finish_scalar(const Stage *stage, int64_t sum, int channel) {
+    const ScalarChannel *own = &stage->channels[channel];
+    sum += own->bias;
+    if (own->slope != 256 && sum < 0) sum = saturating_product(sum, own->slope) >> 8;
+    sum = sum < stage->minimum ? stage->minimum : sum;
+    sum = sum > stage->maximum ? stage->maximum : sum;
+    int64_t steps;
+    if (stage->rounding == ROUND_HALF_UP) {
+        steps = shift_half_up(saturating_product(sum, own->multiplier), own->shift);
+    } else if (stage->rounding == ROUND_TWICE) {
+        int64_t first = own->shift < 31 ? own->shift : 31;
+        int64_t once = shift_half_up(saturating_product(sum, own->multiplier), first);
+        steps = once < 0 ? -shift_half_up(-once, own->shift - first)
+                         : shift_half_up(once, own->shift - first);
+    } else {
+        double real = stage->rounding == ROUND_FLOAT32 ? (double)((float)sum * (float)own->gain)
+                                                       : (double)sum * own->gain;
+        real = real < -512 ? -512 : real > 512 ? 512 : real;
+        steps = (int64_t)real;
+        double rest = real - (double)steps;
+        if (stage->rounding == ROUND_FLOAT32) steps = (int64_t)rint(real);
+        else steps += (rest >= 0.5) - (rest <= -0.5);
+    }
+    return (uint8_t)clamp64(steps + stage->zero_point, stage->low, stage->high);
+}
+
+/* A block of output channels, in lanes, over a list of pixels. For each pixel and each step, 4
+ * bytes at `input + input_offsets[pixel] + step_offsets[step]` meet `vectors` vectors of weights.
+ * Those are four bytes, or two 16-bit words, to a lane. In the depthwise tiles each lane reads its
+ * own 4 bytes, one lane after another from that address. */
+typedef struct {
+    const uint8_t *input, *weights;
+    const int32_t *input_offsets, *output_offsets, *step_offsets;
+    uint8_t *output;
+    const Stage *stage; /* NULL stores whole vectors of raw sums */
+    int pixels, steps, vectors, channel, channels;
+    int prefetches; /* whether the next block's weights, which follow these, are still far away */
+} ChannelBlock;
+
+/* Four taps of one output channel: where each one's pixels start, and their weights. */
+typedef struct {
+    int32_t offsets[4];
+    int32_t weights;
+} Quad;
+
+/* Adjacent pixels, in lanes, for a run of output channels. `counts` says how many quads each has.
+ * `partial` carries sums, in the tile's own order, between the blocks of input channels. */
+typedef struct {
+    const uint8_t *input;
+    const Quad *quads;
+    const int32_t *counts;
+    uint8_t *partial, *output;
+    ptrdiff_t output_stride;
+    const Stage *stage;
+    int pixels, channel, channels, resumes, finishes;
+} PixelBlock;
+
+/* `rows` runs of `length` bytes. */
+typedef struct {
+    const uint8_t *source;
+    uint8_t *target;
+    ptrdiff_t source_stride, target_stride, rows, length;
+} Rows;
+
+/* Up to 16 bytes of an output row come from the 16 at `source`; a pick of 128 gives zero. */
+typedef struct {
+    uint8_t picks[16];
+    int32_t source;
+    int32_t completes; /* how many output bytes are whole after this piece, or 0 */
+} Piece;
+
+/* One row of a max pool over pixels of `channels` bytes. */
+typedef struct {
+    const uint8_t *input; /* the first row that the windows meet */
+    uint8_t *output;
+    const int32_t *columns; /* for each output: the offset of its first tap, and its taps */
+    ptrdiff_t row_step, column_step, output_stride;
+    int rows, outputs, channels;
+} PoolRow;
+
+typedef struct {
+    const char *name;
+    int (*is_usable)(void);
+    int vector_bytes;
+    int block_vectors; /* the most in a ChannelBlock */
+    int pixel_vectors; /* the most in a PixelBlock */
+    int input_offset;  /* the byte tiles multiply by `activation - input_offset` */
+    /* Rough cycles for one vector's multiply-add, for the planner's cost model. */
+    double byte_cycles, word_cycles;
+
+    void (*dense_bytes)(const ChannelBlock *);
+    void (*dense_words)(const ChannelBlock *);
+    void (*depthwise_bytes)(const ChannelBlock *);
+    void (*depthwise_words)(const ChannelBlock *);
+    void (*sparse)(const PixelBlock *);
+
+    /* Element i of the 4 (or 2) rows becomes the target's 4 bytes (or 2 words) at 4 * i, for each
+     * of `runs->rows` runs; `runs->source` is unused. Writes whole vectors past a run's end. */
+    void (*interleave_bytes)(const uint8_t *const *rows, const Rows *runs);
+    void (*interleave_words)(const uint8_t *const *rows, const Rows *runs);
+    void (*widen)(const uint8_t *source, int16_t *target, ptrdiff_t count);
+    /* The source where `keep` is 255, else `fill`. Writes whole vectors. */
+    void (*copy_or_fill)(const Rows *, const uint8_t *keep, int fill);
+    /* Every `step`-th source byte. */
+    void (*decimate)(const Rows *, int step);
+
+    /* F(4x4, 3x3). The 36 transformed pixels go `stride` bytes apart, as whole vectors of words. */
+    void (*winograd_input)(const uint8_t *const *pixels, int channels, uint8_t *target,
+                           ptrdiff_t stride);
+    /* From 36 x `vectors` vectors of sums at `input` to 16 pixels; negative offsets are skipped. */
+    void (*winograd_output)(const ChannelBlock *);
+
+    /* Exact, like the next four. */
+    void (*copy)(const Rows *, int flip);
+    void (*look_up)(const Rows *, const uint8_t *table);
+    /* Byte j of source row i becomes byte i of target row j. */
+    void (*transpose)(const Rows *, int flip);
+    void (*quantize)(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale, int zero);
+    void (*dequantize)(const uint8_t *source, uint8_t *floats, ptrdiff_t count, float scale,
+                       int zero);
+    void (*permute)(const Rows *, const Piece *pieces, int count);
+
+    /* The stage of `a * first + b * second`, and of `(a - first) * (b - second)`. */
+    void (*add)(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count, int first,
+                int second, const Stage *);
+    void (*multiply)(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count,
+                     int first, int second, const Stage *);
+
+    void (*max_pool)(const PoolRow *);
+    /* 2x2 maxima of planar rows: each source row with the one `below` bytes on. `length` counts
+     * source bytes, and may be odd. */
+    void (*max_pool_halving)(const Rows *, ptrdiff_t below);
+    /* Adds each row to `length` sums, touching whole vectors of them. */
+    void (*add_rows)(const Rows *, int32_t *sums);
+    /* Finishes sums that all belong to the stage's channel 0. */
+    void (*finish)(const int32_t *sums, uint8_t *target, ptrdiff_t count, const Stage *);
+    /* For each column, the first of at most 256 rows that holds its largest byte. */
+    void (*argmax)(const Rows *);
+    /* Two rows of 10-bit blends, blended by `share` / 1024; ties go away from `zero`. */
+    void (*blend)(const int32_t *top, const int32_t *bottom, int share, int zero, uint8_t *target,
+                  ptrdiff_t count);
+
+    /* Runs the densest exact multiply-adds in registers, and returns how many it did. */
+    int64_t (*saturate_multipliers)(int rounds);
+} Tiles;
+
+/* Best first, then NULL. */
+extern const Tiles *const tidl_instruction_sets[];
+
+#endif

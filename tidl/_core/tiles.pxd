@@ -1,0 +1,100 @@
+"""micro/tiles.h, which documents all of this."""
+
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t
+
+
+cdef extern from "tiles.h" nogil:
+    enum:
+        MAX_VECTOR_BYTES
+
+    ctypedef struct ScalarChannel:
+        pass
+
+    ctypedef struct Stage:
+        int method, zero_point, low, high
+        const int32_t* initial
+        const float* scales
+        float offset
+        const int32_t* multipliers
+        const int32_t* shifts
+        const int64_t* even_nudges
+        const int64_t* odd_nudges
+        const ScalarChannel* channels
+        int rounding
+        int64_t minimum, maximum
+
+    uint8_t finish_scalar(const Stage* stage, int64_t total, int channel)
+
+    ctypedef struct ChannelBlock:
+        const uint8_t* input
+        const uint8_t* weights
+        const int32_t* input_offsets
+        const int32_t* output_offsets
+        const int32_t* step_offsets
+        uint8_t* output
+        const Stage* stage
+        int pixels, steps, vectors, channel, channels, prefetches
+
+    ctypedef struct Quad:
+        int32_t offsets[4]
+        int32_t weights
+
+    ctypedef struct PixelBlock:
+        const uint8_t* input
+        const Quad* quads
+        const int32_t* counts
+        uint8_t* partial
+        uint8_t* output
+        Py_ssize_t output_stride
+        const Stage* stage
+        int pixels, channel, channels, resumes, finishes
+
+    ctypedef struct Rows:
+        const uint8_t* source
+        uint8_t* target
+        Py_ssize_t source_stride, target_stride, rows, length
+
+    ctypedef struct Piece:
+        pass
+
+    ctypedef struct PoolRow:
+        const uint8_t* input
+        uint8_t* output
+        const int32_t* columns
+        Py_ssize_t row_step, column_step, output_stride
+        int rows, outputs, channels
+
+    ctypedef struct Tiles:
+        const char* name
+        int is_usable()
+        int vector_bytes, block_vectors, pixel_vectors, input_offset
+        double byte_cycles, word_cycles
+        void dense_bytes(const ChannelBlock*)
+        void dense_words(const ChannelBlock*)
+        void depthwise_bytes(const ChannelBlock*)
+        void depthwise_words(const ChannelBlock*)
+        void sparse(const PixelBlock*)
+        void interleave_bytes(const uint8_t**, const Rows*)
+        void interleave_words(const uint8_t**, const Rows*)
+        void widen(const uint8_t*, int16_t*, Py_ssize_t)
+        void copy_or_fill(const Rows*, const uint8_t*, int)
+        void decimate(const Rows*, int)
+        void winograd_input(const uint8_t**, int, uint8_t*, Py_ssize_t)
+        void winograd_output(const ChannelBlock*)
+        void copy(const Rows*, int)
+        void look_up(const Rows*, const uint8_t*)
+        void transpose(const Rows*, int)
+        void quantize(const uint8_t*, uint8_t*, Py_ssize_t, float, int)
+        void dequantize(const uint8_t*, uint8_t*, Py_ssize_t, float, int)
+        void permute(const Rows*, const Piece*, int)
+        void add(const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Stage*)
+        void multiply(const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Stage*)
+        void max_pool(const PoolRow*)
+        void max_pool_halving(const Rows*, Py_ssize_t)
+        void add_rows(const Rows*, int32_t*)
+        void finish(const int32_t*, uint8_t*, Py_ssize_t, const Stage*)
+        void argmax(const Rows*)
+        void blend(const int32_t*, const int32_t*, int, int, uint8_t*, Py_ssize_t)
+        int64_t saturate_multipliers(int)
+
+    const Tiles* tidl_instruction_sets[]
