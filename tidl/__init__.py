@@ -1,14 +1,86 @@
 """A fast, exact int8 CNN runtime for CPUs, with TI's TIDL API. `__all__` is the public API."""
 
+from tidl import imgutil
+from tidl.backends.options import BackendId, BackendOption, BackendOptions
+from tidl.backends.settings import instruction_sets
+from tidl.backends.udl.compiled import CompiledLayer, get_include
+from tidl.backends.udl.editing import insert_layer, replace_layer
+from tidl.backends.udl.interface import IUDL, UDLBundle, UDLContext
+from tidl.backends.udl.registry import UDLRegistry
+from tidl.backends.udl.tables import tabulate_layers
+from tidl.formats.loading import load
+from tidl.formats.native.writer import save
 from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Network
 from tidl.graph.recipe import Preprocessing
+from tidl.quantization.comparison import compare
+from tidl.quantization.quantizer import quantize
+from tidl.runtime.benchmark import benchmark
+from tidl.runtime.buffers import ArgInfo, allocate_memory, free_memory
+from tidl.runtime.configuration import Configuration
+from tidl.runtime.evaluation import evaluate
+from tidl.runtime.execution_object import ExecutionObject
+from tidl.runtime.executor import Executor
+from tidl.runtime.inspection import inspect
+from tidl.runtime.layer_output import LayerOutput
+from tidl.runtime.pipeline import ExecutionObjectPipeline
+from tidl.runtime.preprocessing import preprocess
+from tidl.runtime.session import Session
+from tidl.runtime.soc import DeviceId, DeviceType
+from tidl.runtime.subgraph import (
+    free_subgraph,
+    get_preferred_batch_size,
+    init_subgraph,
+    run_subgraph,
+)
+from tidl.runtime.timeline import read_timeline, record_timeline
+from tidl.runtime.timestamps import enable_time_stamps
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "IUDL",
+    "ArgInfo",
+    "BackendId",
+    "BackendOption",
+    "BackendOptions",
+    "CompiledLayer",
+    "Configuration",
+    "DeviceId",
+    "DeviceType",
+    "ExecutionObject",
+    "ExecutionObjectPipeline",
+    "Executor",
+    "LayerOutput",
     "Network",
     "Preprocessing",
+    "Session",
     "TidlError",
     "TidlWarning",
+    "UDLBundle",
+    "UDLContext",
+    "UDLRegistry",
+    "allocate_memory",
+    "benchmark",
+    "compare",
+    "enable_time_stamps",
+    "evaluate",
+    "free_memory",
+    "free_subgraph",
+    "get_include",
+    "get_preferred_batch_size",
+    "imgutil",
+    "init_subgraph",
+    "insert_layer",
+    "inspect",
+    "instruction_sets",
+    "load",
+    "preprocess",
+    "quantize",
+    "read_timeline",
+    "record_timeline",
+    "replace_layer",
+    "run_subgraph",
+    "save",
+    "tabulate_layers",
 ]

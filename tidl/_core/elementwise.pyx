@@ -70,7 +70,7 @@ cdef class Fold(TiledKernel):
         self, InstructionSet isa, PackedStage stage, str function, terms, Py_ssize_t count, int parts
     ):
         self.use(isa, parts, stage)
-        self.folding = ("add", "subtract", "multiply", "maximum", "minimum").index(function)
+        self.folding = <Folding><int>("add", "subtract", "multiply", "maximum", "minimum").index(function)
         self.terms, self.inputs, self.count = <int64_t*>self.hold(terms), len(terms), count
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:

@@ -41,6 +41,24 @@ class InstructionSet:
     def peak_macs_per_second(self) -> float: ...
 
 class PackedStage(Kernel):
-    def __init__(self, method: int, zero_point: int, low: int, high: int, initial: NDArray[Any], *, scales: NDArray[Any] | None = None, offset: float = 0, multipliers: NDArray[Any] | None = None, shifts: NDArray[Any] | None = None, even_nudges: NDArray[Any] | None = None, odd_nudges: NDArray[Any] | None = None, channels: NDArray[Any] | None = None, rounding: int = 0, minimum: int = 0, maximum: int = 0) -> None: ...
+    def __init__(
+        self,
+        method: int,
+        zero_point: int,
+        low: int,
+        high: int,
+        initial: NDArray[Any],
+        *,
+        scales: NDArray[Any] | None = None,
+        offset: float = 0,
+        multipliers: NDArray[Any] | None = None,
+        shifts: NDArray[Any] | None = None,
+        even_nudges: NDArray[Any] | None = None,
+        odd_nudges: NDArray[Any] | None = None,
+        channels: NDArray[Any] | None = None,
+        rounding: int = 0,
+        minimum: int = 0,
+        maximum: int = 0,
+    ) -> None: ...
 
 class TiledKernel(Kernel): ...

@@ -6,13 +6,39 @@ from tidl._core.isa import InstructionSet, TiledKernel
 from tidl._core.kernel import Kernel
 
 class Copy(TiledKernel):
-    def __init__(self, isa: InstructionSet, axes: NDArray[Any], tables: NDArray[Any] | None, flip: int, divided: int, parts: int) -> None: ...
+    def __init__(
+        self,
+        isa: InstructionSet,
+        axes: NDArray[Any],
+        tables: NDArray[Any] | None,
+        flip: int,
+        divided: int,
+        parts: int,
+    ) -> None: ...
 
 class Constant(Kernel):
     def __init__(self, array: NDArray[Any]) -> None: ...
 
 class Conversion(TiledKernel):
-    def __init__(self, isa: InstructionSet, count: int, scale: float, zero_point: int, quantizes: bool, parts: int) -> None: ...
+    def __init__(
+        self,
+        isa: InstructionSet,
+        count: int,
+        scale: float,
+        zero_point: int,
+        quantizes: bool,
+        ties_away: bool,
+        parts: int,
+    ) -> None: ...
 
 class Take(TiledKernel):
-    def __init__(self, isa: InstructionSet, rows: int, size: int, item_bytes: int, indices: NDArray[Any], pieces: NDArray[Any] | None, parts: int) -> None: ...
+    def __init__(
+        self,
+        isa: InstructionSet,
+        rows: int,
+        size: int,
+        item_bytes: int,
+        indices: NDArray[Any],
+        pieces: NDArray[Any] | None,
+        parts: int,
+    ) -> None: ...

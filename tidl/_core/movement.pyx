@@ -108,21 +108,22 @@ cdef class Conversion(TiledKernel):
     cdef Py_ssize_t count
     cdef float scale
     cdef int zero_point
-    cdef bint quantizes
+    cdef bint quantizes, ties_away
 
     def __init__(
         self, InstructionSet isa, Py_ssize_t count, float scale, int zero_point, bint quantizes,
-        int parts,
+        bint ties_away, int parts,
     ):
         self.use(isa, parts)
-        self.count, self.scale, self.zero_point, self.quantizes = count, scale, zero_point, quantizes
+        self.count, self.scale, self.zero_point = count, scale, zero_point
+        self.quantizes, self.ties_away = quantizes, ties_away
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Span own = lines_of(self.count, part, self.parts)
         if self.quantizes:
             self.tiles.quantize(
                 operands[0] + 4 * own.first, operands[1] + own.first, own.end - own.first,
-                self.scale, self.zero_point,
+                self.scale, self.zero_point, self.ties_away,
             )
         else:
             self.tiles.dequantize(

@@ -57,7 +57,7 @@ cdef class PackedAverage(PackedPool):
         super().__init__(*arguments)
         self.divisors = <int32_t*>self.hold(divisors)
         self.input_zero, self.output_zero, self.gain = input_zero, output_zero, gain
-        self.ties = ("even", "up", "away").index(ties)
+        self.ties = <Ties><int>("even", "up", "away").index(ties)
         self.scratch_bytes = 4 * (self.shape.channels + MAX_VECTOR_BYTES)
 
     cdef void pool_row(self, const PoolRow* row, Py_ssize_t y, uint8_t* scratch) noexcept nogil:

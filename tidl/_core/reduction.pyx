@@ -35,10 +35,12 @@ cdef class Reduction(TiledKernel):
         else:
             columns = lines_of(self.inner, part, self.parts)
         for outer in range(outers.first, outers.end):
-            for column in range(columns.first, columns.end, COLUMNS_AT_ONCE):
+            column = columns.first
+            while column < columns.end:
                 rows.source = operands[0] + outer * self.count * self.inner + column
                 rows.length = min(<Py_ssize_t>COLUMNS_AT_ONCE, columns.end - column)
                 self.reduce(&rows, operands[1], outer, column, scratch.data)
+                column += rows.length
         return 0
 
 

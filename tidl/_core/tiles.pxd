@@ -66,35 +66,39 @@ cdef extern from "tiles.h" nogil:
 
     ctypedef struct Tiles:
         const char* name
-        int is_usable()
+        int (*is_usable)() nogil
         int vector_bytes, block_vectors, pixel_vectors, input_offset
         double byte_cycles, word_cycles
-        void dense_bytes(const ChannelBlock*)
-        void dense_words(const ChannelBlock*)
-        void depthwise_bytes(const ChannelBlock*)
-        void depthwise_words(const ChannelBlock*)
-        void sparse(const PixelBlock*)
-        void interleave_bytes(const uint8_t**, const Rows*)
-        void interleave_words(const uint8_t**, const Rows*)
-        void widen(const uint8_t*, int16_t*, Py_ssize_t)
-        void copy_or_fill(const Rows*, const uint8_t*, int)
-        void decimate(const Rows*, int)
-        void winograd_input(const uint8_t**, int, uint8_t*, Py_ssize_t)
-        void winograd_output(const ChannelBlock*)
-        void copy(const Rows*, int)
-        void look_up(const Rows*, const uint8_t*)
-        void transpose(const Rows*, int)
-        void quantize(const uint8_t*, uint8_t*, Py_ssize_t, float, int)
-        void dequantize(const uint8_t*, uint8_t*, Py_ssize_t, float, int)
-        void permute(const Rows*, const Piece*, int)
-        void add(const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Stage*)
-        void multiply(const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Stage*)
-        void max_pool(const PoolRow*)
-        void max_pool_halving(const Rows*, Py_ssize_t)
-        void add_rows(const Rows*, int32_t*)
-        void finish(const int32_t*, uint8_t*, Py_ssize_t, const Stage*)
-        void argmax(const Rows*)
-        void blend(const int32_t*, const int32_t*, int, int, uint8_t*, Py_ssize_t)
-        int64_t saturate_multipliers(int)
+        void (*dense_bytes)(const ChannelBlock*) nogil
+        void (*dense_words)(const ChannelBlock*) nogil
+        void (*depthwise_bytes)(const ChannelBlock*) nogil
+        void (*depthwise_words)(const ChannelBlock*) nogil
+        void (*sparse)(const PixelBlock*) nogil
+        void (*interleave_bytes)(const uint8_t**, const Rows*) nogil
+        void (*interleave_words)(const uint8_t**, const Rows*) nogil
+        void (*widen)(const uint8_t*, int16_t*, Py_ssize_t) nogil
+        void (*copy_or_fill)(const Rows*, const uint8_t*, int) nogil
+        void (*decimate)(const Rows*, int) nogil
+        void (*winograd_input)(const uint8_t**, int, uint8_t*, Py_ssize_t) nogil
+        void (*winograd_output)(const ChannelBlock*) nogil
+        void (*copy)(const Rows*, int) nogil
+        void (*look_up)(const Rows*, const uint8_t*) nogil
+        void (*transpose)(const Rows*, int) nogil
+        void (*quantize)(const uint8_t*, uint8_t*, Py_ssize_t, float, int, int) nogil
+        void (*dequantize)(const uint8_t*, uint8_t*, Py_ssize_t, float, int) nogil
+        void (*permute)(const Rows*, const Piece*, int) nogil
+        void (*add)(
+            const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Stage*
+        ) nogil
+        void (*multiply)(
+            const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Stage*
+        ) nogil
+        void (*max_pool)(const PoolRow*) nogil
+        void (*max_pool_halving)(const Rows*, Py_ssize_t) nogil
+        void (*add_rows)(const Rows*, int32_t*) nogil
+        void (*finish)(const int32_t*, uint8_t*, Py_ssize_t, const Stage*) nogil
+        void (*argmax)(const Rows*) nogil
+        void (*blend)(const int32_t*, const int32_t*, int, int, uint8_t*, Py_ssize_t) nogil
+        int64_t (*saturate_multipliers)(int) nogil
 
     const Tiles* tidl_instruction_sets[]

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from tidl._core.buffer import Buffer
-from tidl._core.kernel import Kernel, PythonKernel
+from tidl._core.kernel import Kernel
 from tidl._core.workspace import Workspace
-from tidl.backends.settings import CPU_REF, Settings
-from tidl.graph.evaluate import compute_layer
+from tidl.backends.acc.lowering import lower_to_kernels
+from tidl.backends.builder import Declined, PlanBuilder, edge_view
+from tidl.backends.machine import Machine
+from tidl.backends.reference import arena_array, lower_to_numpy, lower_user_layer
+from tidl.backends.settings import CPU_ACC, CPU_REF, Settings
+from tidl.backends.steps import UserBinder, plan_arena
+from tidl.backends.views import View
+from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import UserDefined
+from tidl.graph.passes.fast_math import use_cheapest_rounding
 from tidl.graph.tensor import Array
 
-UserBinder = Callable[[Layer, Sequence[Array], Sequence[Array]], Kernel]
-"""Gives a user-defined layer's kernel for one workspace.
-
-The arrays are its inputs and outputs in that workspace's arena: float32, C-contiguous, in the
-model's axis order. The kernel's operands point at the same memory.
-"""
+_LOWERINGS = {CPU_ACC: lower_to_kernels, CPU_REF: lower_to_numpy}
+# Rough NumPy costs, to tell a decoding tail from a fallback that takes a millisecond or more.
+_SECONDS_PER_ELEMENT, _SECONDS_PER_MAC, _NOTICEABLE_SECONDS = 5e-9, 1e-10, 1e-3
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,100 @@ class Program:
     arena_bytes: int
 
     def __init__(self, network: Network, settings: Settings) -> None:
-        raise NotImplementedError
+        self.network = network = use_cheapest_rounding(network) if settings.fast_math else network
+        self._threads = settings.threads
+        machine = Machine(settings.instruction_set, settings.threads)
+        in_place = settings.backends[0] == CPU_ACC and not settings.keep_tensors
+        builder = PlanBuilder(network, machine, joins_in_place=in_place)
+        builder.layer = network.layers[0].name if network.layers else ""
+        self._kept: dict[str, View] = {}
+        if settings.keep_tensors:
+            for tensor in network.inputs:
+                self._kept[tensor.name] = builder.read(tensor, builder.views(tensor)[0].order)
+
+        self.placement = tuple(
+            _place(builder, layer, settings.backends) for layer in network.layers
+        )
+        _refuse_unplaced(self.placement, settings.backends)
+        for edge, tensor in enumerate(network.outputs, len(network.inputs)):
+            if tensor.name in network.producers:
+                builder.layer = network.producers[tensor.name].name
+            builder.copy(builder.views(tensor)[0], edge_view(tensor, edge))
+        if settings.keep_tensors:
+            for name in network.producers:
+                tensor = network.tensors[name]
+                self._kept[name] = builder.read(tensor, builder.views(tensor)[0].order)
+
+        self._steps = builder.steps
+        self.step_layers = tuple(step.layer for step in self._steps)
+        self.arena_bytes = plan_arena(self._steps, reuse=not settings.keep_tensors)
+        _warn_of_slow_fallbacks(network, self.placement)
 
     def workspace(self, bind: UserBinder | None = None) -> Workspace:
         """A new arena and helper threads. `bind` is called for each user-defined layer in turn."""
-        raise NotImplementedError
+        arena = Buffer(self.arena_bytes)
+        steps = [
+            (
+                step.kernel
+                if isinstance(step.kernel, Kernel)
+                else step.kernel(memoryview(arena), bind),
+                [(v.block.edge, v.block.offset + v.offset) for v in (*step.inputs, *step.outputs)],
+            )
+            for step in self._steps
+        ]
+        sizes = [tensor.nbytes for tensor in (*self.network.inputs, *self.network.outputs)]
+        return Workspace(steps, arena, sizes, len(self.network.inputs), self._threads)
 
     def read(self, workspace: Workspace, name: str) -> Array:
         """A copy of any tensor of the workspace's last frame. Needs `keep_tensors`."""
-        raise NotImplementedError
+        if name in self.network.constants:
+            return self.network.constants[name].copy()
+        view = self._kept[name]
+        value = arena_array(memoryview(workspace.arena), view, self.network.tensors[name]).copy()
+        if view.flip:
+            value ^= np.int8(-128)
+        return value
+
+
+def _place(builder: PlanBuilder, layer: Layer, backends: tuple[str, ...]) -> Placement:
+    builder.layer = layer.name
+    if isinstance(layer.op, UserDefined):
+        return Placement(layer.name, backends[0], lower_user_layer(builder, layer, layer.op))
+    reasons: list[str] = []
+    for backend in backends:
+        try:
+            kernel = _LOWERINGS[backend](builder, layer)
+        except Declined as reason:
+            reasons.append(f"{backend}: {reason}")
+        else:
+            return Placement(layer.name, backend, kernel, "; ".join(reasons))
+    # Lowered all the same, so that later layers can be judged too.
+    lower_to_numpy(builder, layer)
+    return Placement(layer.name, "", "", "; ".join(reasons))
+
+
+def _refuse_unplaced(placement: tuple[Placement, ...], backends: tuple[str, ...]) -> None:
+    refused = [f"\n  {place.layer!r} ({place.reason})" for place in placement if not place.backend]
+    if refused:
+        raise TidlError(
+            f"none of the backends {', '.join(backends)} runs these layers; "
+            f"add {CPU_REF} to backends=:{''.join(refused)}"
+        )
+
+
+def _warn_of_slow_fallbacks(network: Network, placement: tuple[Placement, ...]) -> None:
+    seconds = {}
+    for layer, place in zip(network.layers, placement, strict=True):
+        if place.reason:
+            inputs, outputs = network.inputs_of(layer), network.outputs_of(layer)
+            elements = max(tensor.size for tensor in (*inputs, *outputs))
+            macs = layer.op.macs(inputs, outputs)
+            seconds[place] = elements * _SECONDS_PER_ELEMENT + macs * _SECONDS_PER_MAC
+    if sum(seconds.values()) >= _NOTICEABLE_SECONDS:
+        worst = max(seconds, key=lambda place: seconds[place])
+        warnings.warn(
+            f"{len(seconds)} of {len(placement)} layers fall back to {CPU_REF}, which is far "
+            f"slower. The costliest is {worst.layer!r} ({worst.reason})",
+            TidlWarning,
+            stacklevel=2,
+        )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
+from tidl._core.isa import usable_names
 from tidl.graph.errors import require
 
 CPU_ACC = "CpuAcc"
@@ -14,7 +15,7 @@ MAX_THREADS = 64
 
 def instruction_sets() -> list[str]:
     """The instruction sets that this CPU can run, best first."""
-    return ["portable"]
+    return usable_names()
 
 
 def default_instruction_set() -> str:

@@ -89,14 +89,19 @@ TILE void transpose(const Rows *rows, int flip) {
     }
 }
 
-INLINE Ints quantize_vector(Floats real, float scale) {
+INLINE Ints quantize_vector(Floats real, float scale, int ties_away) {
     Floats steps = real / scale;
     Ints bounded = choose(steps > 512.0f, (Ints)splat_float(512), (Ints)steps);
     bounded = choose(steps < -512.0f, (Ints)splat_float(-512), bounded) & (steps == steps);
+    if (ties_away) {
+        Ints under_half = (Ints)splat_float(0x1.fffffep-2f) | (bounded & INT32_MIN);
+        return __builtin_convertvector((Floats)bounded + (Floats)under_half, Ints);
+    }
     return (Ints)((Floats)bounded + 0x1.8p23f) - 0x4B400000;
 }
 
-TILE void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale, int zero) {
+TILE void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale, int zero,
+                   int ties_away) {
     const Saturation to = {splat16(zero), splat8(0), splat8(255)};
     uint8_t tail[4 * VECTOR_BYTES] = {0};
     for (ptrdiff_t at = 0; at < count; at += VECTOR_BYTES) {
@@ -105,7 +110,7 @@ TILE void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, floa
         if (some < VECTOR_BYTES) source = memcpy(tail, source, 4 * some);
         Ints steps[4];
         UNROLL for (int v = 0; v < 4; v++)
-            steps[v] = quantize_vector((Floats)load(source + v * VECTOR_BYTES), scale);
+            steps[v] = quantize_vector((Floats)load(source + v * VECTOR_BYTES), scale, ties_away);
         Ints bytes = gather_quads(narrow(steps[0], steps[1], steps[2], steps[3], &to));
         store_some(target + at, bytes, 0, some);
     }

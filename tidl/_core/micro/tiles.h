@@ -177,7 +177,8 @@ typedef struct {
     void (*look_up)(const Rows *, const uint8_t *table);
     /* Byte j of source row i becomes byte i of target row j. */
     void (*transpose)(const Rows *, int flip);
-    void (*quantize)(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale, int zero);
+    void (*quantize)(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale, int zero,
+                     int ties_away);
     void (*dequantize)(const uint8_t *source, uint8_t *floats, ptrdiff_t count, float scale,
                        int zero);
     void (*permute)(const Rows *, const Piece *pieces, int count);

@@ -8,6 +8,8 @@ import numpy as np
 
 from tidl._core.kernel import Kernel
 from tidl._core.ssd import Ssd
+from tidl.backends.builder import PlanBuilder
+from tidl.backends.views import model_order
 from tidl.graph.ops.ssd import DetectionOutput
 from tidl.graph.tensor import Tensor
 
@@ -46,3 +48,12 @@ def ssd_kernel(op: DetectionOutput, inputs: Sequence[Tensor], outputs: Sequence[
         overlap_threshold=op.overlap_threshold,
         eta=op.eta,
     )
+
+
+def lower_detection_output(
+    builder: PlanBuilder, op: DetectionOutput, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> str:
+    operands = [builder.read(tensor, model_order(tensor)) for tensor in inputs]
+    records = builder.write(outputs[0], model_order(outputs[0]))
+    builder.emit(ssd_kernel(op, inputs, outputs), operands, [records])
+    return "detection output"

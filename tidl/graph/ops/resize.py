@@ -48,7 +48,7 @@ class Samples:
         require(
             self.first.shape == self.second.shape == self.fractions.shape == (count,)
             and self.first.dtype.kind == self.second.dtype.kind == "i"
-            and all(0 <= at.min() and at.max() < size for at in (self.first, self.second))
+            and all(at.min() >= 0 and at.max() < size for at in (self.first, self.second))
             and self.fractions.dtype == np.float32
             and bool(np.all((self.fractions >= 0) & (self.fractions <= 1))),
             f"needs {count} sample points inside an axis of {size}",

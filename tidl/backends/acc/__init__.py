@@ -1,0 +1,1 @@
+"""CpuAcc: chooses a native kernel for each layer, and packs what that kernel reads."""

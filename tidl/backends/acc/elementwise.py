@@ -1,0 +1,76 @@
+"""Lowers functions of several byte tensors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tidl._core.elementwise import Fold, Pair, PairTable
+from tidl._core.kernel import Kernel
+from tidl.backends.acc.stage import pack_stage, scalar_stage
+from tidl.backends.builder import Declined, PlanBuilder
+from tidl.backends.machine import Machine
+from tidl.backends.views import Order, View, model_order, unsigned_flip, unsigned_zero
+from tidl.graph.ops import Elementwise
+from tidl.graph.ops.base import Tensors
+from tidl.graph.tensor import Tensor
+
+_VECTOR_CYCLES, _SCALAR_CYCLES = 0.15, 1.0
+
+
+def lower_elementwise(
+    builder: PlanBuilder, op: Elementwise, inputs: Tensors, outputs: Tensors
+) -> str:
+    (output,) = outputs
+    if not output.is_byte:
+        raise Declined(f"its {op.function} gives int8 or uint8, not {output.dtype}")
+    name, kernel = _kernel(builder.machine, op, inputs, output)
+    whole = [
+        t for t in inputs if t.shape == output.shape and t.name not in builder.network.constants
+    ]
+    order = builder.views(whole[0])[0].order if whole else model_order(output)
+    operands = [_expanded(builder, tensor, output, order) for tensor in inputs]
+    builder.emit(kernel, operands, [builder.write(output, order)], in_place=True)
+    return name
+
+
+def _expanded(builder: PlanBuilder, tensor: Tensor, output: Tensor, order: Order) -> View:
+    if tensor.shape == output.shape:
+        return builder.read(tensor, order)
+    expanded = builder.temporary(replace(tensor, shape=output.shape), order)
+    builder.copy(builder.views(tensor)[0].broadcast(output.shape), expanded)
+    return expanded
+
+
+def _kernel(
+    machine: Machine, op: Elementwise, inputs: Tensors, output: Tensor
+) -> tuple[str, Kernel]:
+    isa, count, zeros = machine.isa, output.size, [unsigned_zero(tensor) for tensor in inputs]
+    parts = machine.parts(count * _VECTOR_CYCLES, count)
+    if op.stage is not None and op.table is None and len(inputs) == 2:
+        first, second = op.gains[0], -op.gains[1] if op.function == "subtract" else op.gains[1]
+        if op.function in ("add", "subtract") and max(abs(first), abs(second)) < 2**15:
+            start, bound = -first * zeros[0] - second * zeros[1], 255 * (abs(first) + abs(second))
+            stage = pack_stage(op.stage, output, start, 0, bound)
+            return f"add ({machine.name})", Pair(isa, stage, count, first, second, False, parts)
+        if op.function == "multiply" and op.gains == (1, 1):
+            stage = pack_stage(op.stage, output, 0, 0, 255 * 255)
+            kernel = Pair(isa, stage, count, zeros[0], zeros[1], True, parts)
+            return f"multiply ({machine.name})", kernel
+
+    parts = machine.parts(count * _SCALAR_CYCLES, count)
+    if len(inputs) == 2:
+        values = [inputs[0].every_value()[:, None], inputs[1].every_value()]
+        with np.errstate(all="ignore"):
+            table = (
+                op.table
+                if op.table is not None
+                else op.compute(values, inputs, [replace(output, shape=(256, 256))])[0]
+            )
+        held = np.ascontiguousarray(table.view(np.uint8) ^ np.uint8(unsigned_flip(output)))
+        return "table of pairs", PairTable(isa, held, count, parts)
+    if op.stage is None:
+        raise Declined(f"its {op.function} of {len(inputs)} inputs has no integer rule")
+    terms = (np.arange(256) - np.array(zeros)[:, None]) * np.array(op.gains, np.int64)[:, None]
+    return "fold", Fold(isa, scalar_stage(op.stage, output), op.function, terms, count, parts)

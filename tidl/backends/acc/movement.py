@@ -1,0 +1,157 @@
+"""Lowers rearrangements. Most cost nothing here: the reader copies only if it needs to."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tidl._core.movement import Constant, Take
+from tidl.backends.acc.pointwise import held_tables, is_identity
+from tidl.backends.builder import Declined, PlanBuilder
+from tidl.backends.views import View, model_order
+from tidl.graph import ops
+from tidl.graph.ops.base import Tensors
+from tidl.graph.tensor import Array, Tensor
+
+# Piece of micro/tiles.h.
+_PIECE = np.dtype([("picks", "u1", 16), ("source", "i4"), ("completes", "i4")])
+_TAKING_CYCLES = 0.3
+_LONGEST_PERMUTATION = 1 << 14
+
+
+def lower_reshape(builder: PlanBuilder, op: ops.Reshape, inputs: Tensors, outputs: Tensors) -> str:
+    (source,), (output,) = inputs, outputs
+    view = next(filter(None, (v.reshaped(output.shape) for v in builder.views(source))), None)
+    view = view or builder.read(source, model_order(source)).reshaped(output.shape)
+    assert view is not None
+    builder.define(output, view)
+    return "view"
+
+
+def lower_transpose(
+    builder: PlanBuilder, op: ops.Transpose, inputs: Tensors, outputs: Tensors
+) -> str:
+    builder.define(outputs[0], builder.views(inputs[0])[0].transposed(op.order))
+    return "view"
+
+
+def lower_broadcast(
+    builder: PlanBuilder, op: ops.Broadcast, inputs: Tensors, outputs: Tensors
+) -> str:
+    (output,) = outputs
+    source = builder.views(inputs[0])[0].broadcast(output.shape)
+    builder.copy(source, builder.write(output, model_order(output)))
+    return "copy"
+
+
+def lower_slice(builder: PlanBuilder, op: ops.Slice, inputs: Tensors, outputs: Tensors) -> str:
+    view = builder.views(inputs[0])[0]
+    for axis, cut in enumerate(zip(op.starts, outputs[0].shape, op.steps, strict=True)):
+        view = view.sliced(axis, *cut)
+    builder.define(outputs[0], view)
+    return "view"
+
+
+def lower_split(builder: PlanBuilder, op: ops.Split, inputs: Tensors, outputs: Tensors) -> str:
+    view, start = builder.views(inputs[0])[0], 0
+    for output in outputs:
+        builder.define(output, view.sliced(op.axis, start, output.shape[op.axis]))
+        start += output.shape[op.axis]
+    return "view"
+
+
+def lower_concat(builder: PlanBuilder, op: ops.Concat, inputs: Tensors, outputs: Tensors) -> str:
+    (output,) = outputs
+    on_bytes = all(tensor.is_byte for tensor in (output, *inputs))
+    if not on_bytes and any(tensor.dtype != output.dtype for tensor in inputs):
+        raise Declined("its concat joins bytes, or tensors of one type")
+    largest = max(inputs, key=lambda tensor: tensor.size)
+    whole = builder.define(output, builder.joined(output, builder.views(largest)[0].order))
+    start = 0
+    for position, source in enumerate(inputs):
+        piece = whole.sliced(op.axis, start, source.shape[op.axis])
+        start += source.shape[op.axis]
+        held = builder.views(source)[0]
+        if on_bytes:
+            table = held_tables(
+                op.conversion(position).tabulate(source, output), source, held, piece
+            )
+            if not is_identity(table):
+                builder.look_up(held, piece, table)
+                continue
+        if (held.block, held.offset) != (piece.block, piece.offset):
+            builder.copy(replace(held, flip=piece.flip), piece)
+    return "concat"
+
+
+def lower_pad(builder: PlanBuilder, op: ops.Pad, inputs: Tensors, outputs: Tensors) -> str:
+    (source,), (output,) = inputs, outputs
+    held = builder.views(source)[0]
+    if op.mode != "constant":
+        held = builder.read(source, held.order)
+        for axis, pads in enumerate(op.pads):
+            if any(pads):
+                line = Tensor("", (source.shape[axis],), np.dtype(np.int64))
+                along = ops.Pad((pads,), op.mode).compute([np.arange(line.size)], [line], [line])
+                held = take(builder, held, axis, along[0])
+        builder.define(output, held)
+        return "gather"
+    result = builder.write(output, held.order)
+    fill = View.dense((), result.item_bytes, ())
+    with np.errstate(all="ignore"):
+        builder.emit(Constant(np.array([op.value]).astype(output.dtype)), [], [fill])
+    builder.copy(fill.broadcast(output.shape), result)
+    for axis, (before, _) in enumerate(op.pads):
+        result = result.sliced(axis, before, source.shape[axis])
+    builder.copy(held, result)
+    return "copy"
+
+
+def lower_gather(builder: PlanBuilder, op: ops.Gather, inputs: Tensors, outputs: Tensors) -> str:
+    (source, positions), (output,) = inputs, outputs
+    indices, size = builder.network.constants.get(positions.name), source.shape[op.axis]
+    if indices is None or int(indices.min()) < -size or int(indices.max()) >= size:
+        raise Declined("its gather needs constant indices that lie inside the axis")
+    held = builder.read(source, builder.views(source)[0].order)
+    view = take(builder, held, op.axis, indices.ravel().astype(np.int64) % size).reshaped(
+        output.shape
+    )
+    assert view is not None
+    builder.define(output, view)
+    return "gather"
+
+
+def take(builder: PlanBuilder, source: View, axis: int, indices: Array) -> View:
+    """Gather along an axis of a dense view in the arena, into a new one of the same order."""
+    order, machine = source.order, builder.machine
+    shape = (*source.shape[:axis], len(indices), *source.shape[axis + 1 :])
+    result = View.dense(shape, source.item_bytes, order, source.flip)
+    rows = math.prod(source.shape[outer] for outer in order[: order.index(axis)])
+    item_bytes = result.strides[axis]
+    pieces = None
+    if item_bytes < 16 and len(indices) * item_bytes <= _LONGEST_PERMUTATION:
+        pieces = _pieces((indices[:, None] * item_bytes + np.arange(item_bytes)).ravel().tolist())
+    parts = machine.parts(result.block.size * _TAKING_CYCLES, rows)
+    kernel = Take(
+        machine.isa, rows, source.shape[axis], item_bytes, indices.astype(np.int32), pieces, parts
+    )
+    builder.emit(kernel, [source], [result])
+    return result
+
+
+def _pieces(sources: list[int]) -> Array:
+    """Cover each 16 output bytes with the fewest runs of 16 input bytes."""
+    pieces = []
+    for first in range(0, len(sources), 16):
+        wanted = sources[first : first + 16]
+        missing = sorted(wanted)
+        while missing:
+            start = missing[0]
+            missing = [at for at in missing if at >= start + 16]
+            picks = [at - start if 0 <= at - start < 16 else 128 for at in wanted]
+            pieces.append(
+                (picks + [128] * (16 - len(wanted)), start, 0 if missing else len(wanted))
+            )
+    return np.array(pieces, _PIECE)

@@ -1,0 +1,83 @@
+"""Lowers maximum and average pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tidl._core.kernel import Kernel
+from tidl._core.pooling import PackedAverage, PackedPool, PlanarHalving
+from tidl.backends.acc.convolution import image_order
+from tidl.backends.acc.problem import geometry
+from tidl.backends.acc.stage import require_int32_sums
+from tidl.backends.builder import Declined, PlanBuilder
+from tidl.backends.views import unsigned_flip, unsigned_zero
+from tidl.graph.ops import AveragePool, Averaging, MaxPool, Pool, Window
+from tidl.graph.ops.base import Tensors
+from tidl.graph.ops.window import image_shape
+from tidl.graph.tensor import Tensor
+
+_TIES = {Averaging.RESCALED: "even", Averaging.HALF_UP: "up", Averaging.HALF_AWAY: "away"}
+_CYCLES_PER_TAP = 0.03
+
+
+def lower_max_pool(builder: PlanBuilder, op: MaxPool, inputs: Tensors, outputs: Tensors) -> str:
+    (source,), (output,), window = inputs, outputs, op.window
+    if window == Window((1, 1)) and source.shape == output.shape:
+        builder.define(output, builder.views(source)[0])
+        return "view"
+    halves = (window.kernel, window.strides, window.dilations) == ((2, 2), (2, 2), (1, 1))
+    planar = image_order(op.channels_last, planar=True)
+    if not (halves and window.pads[:2] == (0, 0) and builder.has(source, planar)):
+        _lower_packed(builder, op, source, output, PackedPool)
+        return f"max pool ({builder.machine.name})"
+    batch, channels, height, width = image_shape(source, op.channels_last)
+    size = image_shape(output, op.channels_last)[2:]
+    shape = geometry(window, batch * channels, (height, width), size, (1, 1))
+    parts = builder.machine.parts(source.size * _CYCLES_PER_TAP * 2, size[0])
+    kernel = PlanarHalving(builder.machine.isa, shape, min(parts, builder.machine.threads))
+    builder.emit(kernel, [builder.read(source, planar)], [builder.write(output, planar)])
+    return f"planar max pool ({builder.machine.name})"
+
+
+def lower_average_pool(
+    builder: PlanBuilder, op: AveragePool, inputs: Tensors, outputs: Tensors
+) -> str:
+    (source,), (output,) = inputs, outputs
+    require_int32_sums(255 * op.window.kernel[0] * op.window.kernel[1])
+    zeros, gain = (unsigned_flip(source), unsigned_flip(output)), 1.0
+    if op.averaging is Averaging.RESCALED:
+        if source.scale is None or output.scale is None:
+            raise Declined("its average needs a scale on both sides")
+        zeros, gain = (unsigned_zero(source), unsigned_zero(output)), source.scale / output.scale
+    make = partial(
+        PackedAverage,
+        divisors=op.divisors(source, output).astype(np.int32),
+        input_zero=zeros[0],
+        output_zero=zeros[1],
+        gain=gain,
+        ties=_TIES[op.averaging],
+    )
+    _lower_packed(builder, op, source, output, make)
+    return f"average pool ({builder.machine.name})"
+
+
+def _lower_packed(
+    builder: PlanBuilder, op: Pool, source: Tensor, output: Tensor, make: Callable[..., Kernel]
+) -> None:
+    order = image_order(op.channels_last, planar=False)
+    image, result = builder.read(source, order), builder.write(output, order, spaced=True)
+    batch, channels, height, width = image_shape(source, op.channels_last)
+    size = image_shape(output, op.channels_last)[2:]
+    positions = op.window.positions(1, size[1])
+    first = np.where(positions < 0, width, positions).min(axis=1)
+    columns = np.stack([first * channels, op.tap_counts(1, width, size[1])], axis=1)
+    strides = (channels, result.pixel_stride(order) or channels)
+    shape = geometry(op.window, channels, (height, width), size, strides)
+    taps = output.size * op.window.kernel[0] * op.window.kernel[1]
+    parts = builder.machine.parts(taps * _CYCLES_PER_TAP, size[0])
+    kernel = make(builder.machine.isa, shape, columns.astype(np.int32), parts)
+    for index in range(batch):
+        builder.emit(kernel, [image.sliced(0, index, 1)], [result.sliced(0, index, 1)])

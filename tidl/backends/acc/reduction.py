@@ -1,0 +1,81 @@
+"""Lowers sums, argmax and softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tidl._core.reduction import ArgMax, Softmax, Sum
+from tidl.backends.acc.stage import pack_stage, require_int32_sums
+from tidl.backends.builder import Declined, PlanBuilder
+from tidl.backends.views import Order, View, model_order, unsigned_zero
+from tidl.graph import ops
+from tidl.graph.ops.base import Tensors
+from tidl.graph.tensor import INT8, Tensor
+
+_VECTOR_CYCLES, _SOFTMAX_CYCLES = 0.05, 8
+
+
+def lower_reduce(builder: PlanBuilder, op: ops.Reduce, inputs: Tensors, outputs: Tensors) -> str:
+    (source,), (output,), machine = inputs, outputs, builder.machine
+    if op.stage is None:
+        raise Declined(f"its {op.function} has no integer rule")
+    weight = op.count(source) * op.gain
+    require_int32_sums(255 * weight)
+    stage = pack_stage(op.stage, output, -unsigned_zero(source) * weight, 0, 255 * weight)
+    held, sizes, result = _reduced_views(builder, source, output, op.axes)
+    parts = machine.parts(source.size * _VECTOR_CYCLES, max(sizes[0], sizes[2] // 64))
+    builder.emit(Sum(machine.isa, sizes, parts, stage, gain=op.gain), [held], [result])
+    return f"sum ({machine.name})"
+
+
+def lower_argmax(builder: PlanBuilder, op: ops.ArgMax, inputs: Tensors, outputs: Tensors) -> str:
+    (source,), (output,), machine = inputs, outputs, builder.machine
+    if op.smallest or op.last_on_ties or output.dtype == INT8:
+        raise Declined("its argmax finds the first largest value, as uint8, int32 or int64")
+    held, sizes, result = _reduced_views(builder, source, output, (op.axis,))
+    parts = machine.parts(source.size * _VECTOR_CYCLES, max(sizes[0], sizes[2] // 64))
+    kernel = ArgMax(machine.isa, sizes, parts, index_bytes=output.dtype.itemsize)
+    builder.emit(kernel, [held], [result])
+    return f"argmax ({machine.name})"
+
+
+def lower_softmax(builder: PlanBuilder, op: ops.Softmax, inputs: Tensors, outputs: Tensors) -> str:
+    (source,), (output,), machine = inputs, outputs, builder.machine
+    if output.scale is None or not op.is_tabulated(source, output):
+        raise Declined("its softmax is between scaled bytes, and takes no logarithm")
+    sizes = op.split(source)
+    kernel = Softmax(
+        machine.isa,
+        sizes,
+        machine.parts(source.size * _SOFTMAX_CYCLES, max(sizes[0], sizes[2] // 64)),
+        exponentials=op.exponentials(source),
+        steps_per_unit=1 / output.scale,
+        zero_point=unsigned_zero(output),
+        rounds_down=op.round_down,
+    )
+    held = builder.read(source, model_order(source))
+    builder.emit(kernel, [held], [builder.write(output, model_order(output))])
+    return "softmax"
+
+
+def _reduced_views(
+    builder: PlanBuilder, source: Tensor, output: Tensor, axes: Sequence[int]
+) -> tuple[View, tuple[int, int, int], View]:
+    """The input as (outer, reduced, inner) with a long inner run, those sizes, and the output."""
+    kept = [axis for axis in range(len(source.shape)) if axis not in axes]
+    reduced = [axis for axis in builder.views(source)[0].order if axis in axes]
+
+    def order_at(cut: int) -> Order:
+        return (*kept[:cut], *reduced, *kept[cut:])
+
+    def inner_at(cut: int) -> int:
+        return math.prod(source.shape[axis] for axis in kept[cut:])
+
+    at_hand = (
+        c for c in range(len(kept)) if inner_at(c) >= 16 and builder.has(source, order_at(c))
+    )
+    cut = next(at_hand, 0)
+    count = math.prod(source.shape[axis] for axis in axes)
+    sizes = (output.size // inner_at(cut), count, inner_at(cut))
+    return builder.read(source, order_at(cut)), sizes, builder.write(output, model_order(output))

@@ -1,0 +1,128 @@
+"""Packs an output stage in the cheapest form that gives its defined bytes."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tidl._core.isa import PackedStage
+from tidl.backends.builder import Declined
+from tidl.backends.views import unsigned_flip, unsigned_zero
+from tidl.graph.fixed_point import OutputStage, Rounding
+from tidl.graph.tensor import Array, Tensor
+
+# The enums and ScalarChannel of micro/tiles.h.
+_FLOAT, _FIXED, _FIXED_SIGNED, _SCALAR = range(4)
+_ROUNDINGS = (Rounding.HALF_UP, Rounding.TWICE, Rounding.FLOAT32, Rounding.FLOAT64)
+_SCALAR_CHANNEL = np.dtype(
+    [("bias", "i8"), ("slope", "i8"), ("multiplier", "i8"), ("shift", "i8"), ("gain", "f8")]
+)
+_SPARE_CHANNELS = 64
+_LARGEST_FLOAT_RESULT = 2**22 - 512
+
+
+def require_int32_sums(bounds: ArrayLike) -> None:
+    if np.max(bounds) >= 2**31:
+        raise Declined(f"its sums could reach {np.max(bounds):,}, past 32 bits")
+
+
+def pack_stage(
+    stage: OutputStage, output: Tensor, start: ArrayLike, bias: ArrayLike, bounds: ArrayLike
+) -> PackedStage:
+    """For a kernel whose sums, begun at `start`, lie within +-`bounds` before the bias is added.
+
+    Each argument has an entry per channel; the stage's own entries repeat to match.
+    """
+    start, bias, bounds = np.broadcast_arrays(*map(_int64s, (start, bias, bounds)))
+    clamp = _clamp_with_activation(stage, output)
+    reach = bounds + np.abs(bias)
+    if clamp is None or stage.slopes is not None or reach.max() >= 2**31:
+        return scalar_stage(stage, output, start, bias)
+
+    def spread(values: Array, dtype: DTypeLike) -> Array:
+        return _spread(values, len(start), dtype)
+
+    low, high = (bound + unsigned_flip(output) for bound in clamp)
+    zero, initial, gains = unsigned_zero(output), spread(start + bias, np.int32), stage.gains
+    if (reach * np.resize(gains, len(start))).max() < _LARGEST_FLOAT_RESULT:
+        scales = spread(gains, np.float32)
+        if stage.rounding is Rounding.FLOAT32:
+            return PackedStage(_FLOAT, zero, low, high, initial, scales=scales)
+        if stage.rounding is Rounding.HALF_UP and np.all(np.less_equal(stage.shifts, 16)):
+            # Unsaturated results are multiples of 2^-16, so they are exact in float32. Centred on
+            # 128, they leave a bit to spare, which tips ties upward.
+            offset = zero - 128 + 2.0**-17
+            return PackedStage(_FLOAT, 128, low, high, initial, scales=scales, offset=offset)
+    if stage.shifts is not None:
+        shifts = np.where(stage.multipliers == 0, 32, stage.shifts).astype(np.int64)
+        if shifts.min() >= 32:
+            twice = stage.rounding is Rounding.TWICE
+            nudges = spread((1 << (shifts - 1)) + (twice << 30), np.int64)
+            return PackedStage(
+                _FIXED_SIGNED if twice and low < zero else _FIXED,
+                zero,
+                low,
+                high,
+                initial,
+                multipliers=spread(stage.multipliers, np.int32),
+                shifts=spread(shifts - 32, np.int32),
+                even_nudges=nudges[0::2].copy(),
+                odd_nudges=nudges[1::2].copy(),
+            )
+    return scalar_stage(stage, output, start, bias)
+
+
+def scalar_stage(
+    stage: OutputStage, output: Tensor, start: ArrayLike = 0, bias: ArrayLike = 0
+) -> PackedStage:
+    """The form that holds any stage, at a few cycles for each value."""
+    count = np.size(start)
+    channels = np.zeros(count, _SCALAR_CHANNEL)
+    channels["bias"] = bias
+    channels["slope"] = 256 if stage.slopes is None else np.resize(stage.slopes, count)
+    if stage.shifts is None:
+        channels["gain"] = np.resize(stage.multipliers, count)
+    else:
+        channels["multiplier"] = np.resize(stage.multipliers, count)
+        channels["shift"] = np.resize(stage.shifts, count)
+    low, high = (bound + unsigned_flip(output) for bound in stage.clamp or output.limits)
+    minimum, maximum = _accumulator_bounds(stage)
+    return PackedStage(
+        _SCALAR,
+        unsigned_zero(output),
+        low,
+        high,
+        _spread(_int64s(start), count, np.int32),
+        channels=channels,
+        rounding=_ROUNDINGS.index(stage.rounding),
+        minimum=minimum,
+        maximum=maximum,
+    )
+
+
+def _accumulator_bounds(stage: OutputStage) -> tuple[int, int]:
+    low, high = stage.accumulator_minimum, stage.accumulator_maximum
+    return -(2**62) if low is None else low, 2**62 if high is None else high
+
+
+def _clamp_with_activation(stage: OutputStage, output: Tensor) -> tuple[int, int] | None:
+    """Rescaling is monotonic, so bounds on the accumulator are bounds on the result."""
+    clamp = list(stage.clamp or output.limits)
+    for side, bound in enumerate((stage.accumulator_minimum, stage.accumulator_maximum)):
+        if bound is not None:
+            results = stage.apply(np.array([bound], np.int64), output)
+            if results.min() != results.max():
+                return None
+            clamp[side] = int(results[0])
+    return clamp[0], clamp[1]
+
+
+def _int64s(values: ArrayLike) -> Array:
+    return np.atleast_1d(np.asarray(values, np.int64))
+
+
+def _spread(values: Array, count: int, dtype: DTypeLike) -> Array:
+    """`count` entries, then spare ones. Integers wrap, as the sums do."""
+    spread = np.zeros(count + _SPARE_CHANNELS, dtype)
+    spread[:count].reshape(-1, len(values))[:] = values
+    return spread

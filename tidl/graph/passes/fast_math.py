@@ -1,0 +1,27 @@
+"""FastMathEnabled: the cheapest rounding, which is within one step of a layer's own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tidl.graph.fixed_point import Rounding
+from tidl.graph.network import Network
+from tidl.graph.ops import Elementwise, Operation, Reduce, Weighted
+
+
+def use_cheapest_rounding(network: Network) -> Network:
+    return network.rebuilt(replace(layer, op=_cheapest(layer.op)) for layer in network.layers)
+
+
+def _cheapest(op: Operation) -> Operation:
+    if not isinstance(op, Weighted | Elementwise | Reduce) or op.stage is None:
+        return op
+    stage = op.stage
+    if stage.rounding in (Rounding.TWICE, Rounding.FLOAT64):
+        gains = stage.gains.astype(np.float32)
+        stage = replace(stage, rounding=Rounding.FLOAT32, multipliers=gains, shifts=None)
+    if isinstance(op, Elementwise):
+        return replace(op, stage=stage, table=None)
+    return replace(op, stage=stage)
