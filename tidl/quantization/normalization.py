@@ -10,7 +10,7 @@ import numpy as np
 
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Convolution, Window
-from tidl.graph.passes.batch_norms import _affine
+from tidl.graph.passes.batch_norms import channel_affine
 from tidl.quantization.structure import channel_axes
 
 
@@ -34,7 +34,7 @@ def convolve_normalizations(network: Network, spared: Set[str]) -> Network:
         if axis is None or axis not in (1, 3):
             continue
         channels = source.shape[axis]
-        step = _affine(network, layer, channels, math.prod(source.shape[axis + 1 :]))
+        step = channel_affine(network, layer, channels, math.prod(source.shape[axis + 1 :]))
         if step is None:
             continue
         first, (gains, offsets) = replace(layer, inputs=(source.name,)), step

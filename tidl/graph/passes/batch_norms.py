@@ -42,7 +42,7 @@ def _as_depthwise(network: Network, second: Layer) -> Layer | None:
     if source.name in network.constants:
         return None
     channels, stride = source.shape[1], math.prod(source.shape[2:])
-    steps = [_affine(network, layer, channels, stride) for layer in (first, second)]
+    steps = [channel_affine(network, layer, channels, stride) for layer in (first, second)]
     if steps[0] is None or steps[1] is None:
         return None
     gains, offsets = steps[0][0] * steps[1][0], steps[0][1] * steps[1][0] + steps[1][1]
@@ -62,7 +62,7 @@ def _with_affine(network: Network, head: Layer, follower: Layer) -> Operation | 
     if not isinstance(inner, Weighted) or result.dtype != FLOAT32:
         return None
     stride = 1 if inner.channel_axis == -1 else math.prod(result.shape[2:])
-    step = _affine(network, follower, len(inner.weights), stride)
+    step = channel_affine(network, follower, len(inner.weights), stride)
     if step is None:
         return None
     gains, offsets = step
@@ -75,7 +75,7 @@ def _with_affine(network: Network, head: Layer, follower: Layer) -> Operation | 
         return replace(inner, weights=weights, bias=(inner.bias * gains + offsets).astype(FLOAT32))
 
 
-def _affine(
+def channel_affine(
     network: Network, layer: Layer, channels: int, stride: int
 ) -> tuple[Array, Array] | None:
     """A float layer's gain and offset for channels that lie `stride` elements apart."""
