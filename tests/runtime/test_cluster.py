@@ -164,7 +164,8 @@ def test_two_workers_give_the_local_predictions(tmp_path, cluster, kill):
     assert "tidl" not in str(plugins)
 
 
-def test_losing_the_scheduler_is_an_error(tmp_path):
+def test_losing_the_scheduler_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster_module, "CONNECT_SECONDS", 3)
     doomed = Cluster(tmp_path)
     try:
         doomed.with_workers(1)

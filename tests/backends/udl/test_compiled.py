@@ -8,7 +8,6 @@ import pytest
 import tidl
 from tests.user_layers import chain, compile_library, executor_of, finish, run, start
 from tidl.backends.udl.binding import reference_overrides
-from tidl.backends.udl.tables import tabulate_layers
 from tidl.graph.evaluate import evaluate
 
 SOURCE = r"""
@@ -134,7 +133,7 @@ def test_it_serves_the_reference_evaluator_and_becomes_a_table(library):
     frame, expected = np.int8([[[-50, -1, 0], [1, 42, 43]]]), [-128, -3, 0, 3, 126, 127]
     with reference_overrides(network, scaling(library, cookie={})) as overrides:
         assert evaluate(network, [frame], overrides)[0].ravel().tolist() == expected
-    table = tabulate_layers(network, scaling(library, pointwise=True))
+    table = tidl.tabulate_layers(network, scaling(library, pointwise=True))
     assert run(table, frame).ravel().tolist() == expected
 
 

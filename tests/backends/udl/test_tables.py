@@ -7,7 +7,6 @@ from onnx import TensorProto, helper, save
 import tidl
 from tests.ti_networks import classifier
 from tests.user_layers import chain, executor_of, registry_of, run
-from tidl.backends.udl.tables import tabulate_layers
 
 
 def swish(x):
@@ -18,7 +17,7 @@ def swish(x):
 @pytest.mark.parametrize(("dtype", "zero_point"), [(np.int8, -20), (np.uint8, 100)])
 def test_a_table_holds_the_function_of_every_value(shape, dtype, zero_point):
     network = chain("Swish", shape=shape, dtype=dtype, scale=0.0625, zero_point=zero_point)
-    (layer,) = tabulate_layers(network, registry_of(pointwise=True, Swish=swish)).layers
+    (layer,) = tidl.tabulate_layers(network, registry_of(pointwise=True, Swish=swish)).layers
     steps = [int(stored) - zero_point for stored in network.inputs[0].every_value()]
     assert layer.op.table.tolist() == [
         round(step / (1 + math.exp(-step / 16))) + zero_point for step in steps
@@ -30,7 +29,7 @@ def test_a_saved_table_needs_no_code_and_gives_the_functions_bytes(tmp_path):
     network = tidl.insert_layer(pair.load(), 1, "Swish")
     expected = run(network, pair.frame, udl=registry_of(Swish=swish))
     assert not np.array_equal(expected, run(pair.load(), pair.frame))
-    tabulated = tabulate_layers(network, registry_of(pointwise=True, Swish=swish))
+    tabulated = tidl.tabulate_layers(network, registry_of(pointwise=True, Swish=swish))
     tidl.save(tabulated, tmp_path / "model.tidl")
     assert np.array_equal(run(tidl.load(tmp_path / "model.tidl"), pair.frame), expected)
 
@@ -76,7 +75,7 @@ def test_a_model_files_own_operator_becomes_a_table(tmp_path, quantized):
     frames = np.random.default_rng(1).normal(size=(8, 1, 3, 8, 8)).astype(np.float32)
     udl = registry_of(pointwise=True, MySwish=swish)
     if quantized:
-        tidl.save(tabulate_layers(network, udl), tmp_path / "model.tidl")
+        tidl.save(tidl.tabulate_layers(network, udl), tmp_path / "model.tidl")
     else:
         tidl.save(tidl.quantize(network, frames, udl=udl), tmp_path / "model.tidl")
     expected = run(network, frames[0], udl=registry_of(MySwish=swish))
@@ -86,7 +85,7 @@ def test_a_model_files_own_operator_becomes_a_table(tmp_path, quantized):
 
 def test_float_tensors_and_undeclared_layers_stay_code():
     for network, pointwise in ((chain("A"), True), (chain("A", dtype=np.int8, scale=1), False)):
-        assert tabulate_layers(network, registry_of(pointwise, A=swish)) is network
+        assert tidl.tabulate_layers(network, registry_of(pointwise, A=swish)) is network
 
 
 def test_a_function_that_can_give_nan_stays_code_and_warns():
@@ -99,10 +98,10 @@ def test_a_function_that_can_give_nan_stays_code_and_warns():
 @pytest.mark.parametrize("function", [lambda x: x[..., ::-1], lambda x: x * [[1], [2]]])
 def test_a_false_claim_to_be_pointwise_is_refused(function):
     with pytest.raises(tidl.TidlError, match=r"'layer0'.*declared pointwise"):
-        tabulate_layers(chain("A", dtype=np.int8, scale=1), registry_of(True, A=function))
+        tidl.tabulate_layers(chain("A", dtype=np.int8, scale=1), registry_of(True, A=function))
 
 
 def test_a_pointwise_layer_cannot_change_the_shape(tmp_path):
     network = tidl.insert_layer(classifier(tmp_path).load(), 6, "A", shape=(1, 2))
     with pytest.raises(tidl.TidlError, match="same shape"):
-        tabulate_layers(network, registry_of(pointwise=True, A=swish))
+        tidl.tabulate_layers(network, registry_of(pointwise=True, A=swish))
