@@ -17,7 +17,9 @@ demo: $(VENV)/demo.stamp
 test: build
 	$(BIN)/pytest -n $(JOBS) $(TESTS)
 
-build: $(VENV)/test.stamp $(VENV)/core.stamp
+# A second make, so that it sees the stamps that installing has just left.
+build: $(VENV)/test.stamp
+	@$(MAKE) --silent $(VENV)/core.stamp
 
 lint: build
 	$(BIN)/ruff check
@@ -77,6 +79,6 @@ $(VENV)/bench.stamp $(VENV)/dist.stamp: $(VENV)/%.stamp: pyproject.toml | $(BIN)
 	touch $@
 
 # pip builds every extension afresh. After an edit, this builds only those that changed.
-$(VENV)/core.stamp: $(CORE) | $(VENV)/test.stamp
-	test $@ -nt $$(ls -t $(CORE) | head -n 1) || $(BIN)/python setup.py --quiet build_ext --inplace
+$(VENV)/core.stamp: $(CORE)
+	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@ $(VENV)/demo.stamp

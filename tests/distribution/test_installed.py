@@ -59,10 +59,10 @@ def test_clang_compiled_it(from_git_by_clang):
     assert b"clang version" in tiles.read_bytes()
 
 
-# Nehalem has no AVX, and is the oldest CPU that NumPy's own wheels run on.
+# The Opteron has no AVX2, yet meets NumPy's baseline. Haswell has no AVX-512.
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates older x86 CPUs")
 @pytest.mark.parametrize(
-    ("cpu", "sets"), [("Nehalem", ["portable"]), ("Haswell", ["avx2", "portable"])]
+    ("cpu", "sets"), [("Opteron_G5", ["portable"]), ("Haswell", ["avx2", "portable"])]
 )
 def test_the_wheel_runs_on_an_older_cpu(from_wheel, data, cpu, sets):
     assert sets_that_match_the_board(from_wheel, data, ("qemu-x86_64", "-cpu", cpu)) == sets
