@@ -82,7 +82,8 @@ def test_quantized_layers_match_onnxruntime(architecture, style, tmp_path, caplo
         assert float_tensors_inside(network) == []
         assert slow == []
     for layer in network.layers:
-        if isinstance(layer.op, Weighted) and not getattr(layer.op, "transposed", False):
+        # Its quantizer leaves batch norms, and as QOperator transposed convolutions, in float.
+        if isinstance(layer.op, Weighted) and not layer.name.startswith(("Batch", "ConvTranspose")):
             assert layer.op.stage is not None, layer.name
 
 

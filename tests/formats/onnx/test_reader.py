@@ -105,7 +105,7 @@ def test_old_opsets_and_damaged_files_are_refused(tmp_path):
         ({"y": (1, 3, 8)}, r"names 'y'.*\['x'\]"),
         ({"x": (1, 4, 8)}, r"needs \(N, 3, \?\)"),
         ({"x": (1, 3)}, r"needs \(N, 3, \?\)"),
-        ({"x": (1, 3, 2.5)}, r"needs \(N, 3, \?\)"),
+        ({"x": (1, 3, 2.5)}, "whole numbers"),
         ({"x": (1, 3, -1)}, "at least 1"),
         ({}, "axis 2"),
     ],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 
 from tidl.formats.onnx.model import Declaration, Graph
 from tidl.graph.errors import TidlError, require
@@ -21,10 +20,9 @@ def bind_symbols(graph: Graph, given: InputShapes) -> dict[str, int]:
             f"input_shapes= names {name!r}, but the inputs are {list(graph.inputs)}",
         )
         stated = graph.declarations[name].shape
-        problem = f"input_shapes= gives {name!r} shape {shape}, but the model needs {_show(stated)}"
-        require(all(isinstance(size, Integral) for size in shape), problem)
         if stated is None:
             continue
+        problem = f"input_shapes= gives {name!r} shape {shape}, but the model needs {_show(stated)}"
         require(len(shape) == len(stated), problem)
         for side, size in zip(stated, shape, strict=True):
             bound = symbols.setdefault(side, size) if isinstance(side, str) else side
@@ -68,5 +66,5 @@ def input_tensor(
     return Tensor(name, tuple(size or 0 for size in sizes), declaration.dtype)
 
 
-def _show(sides: Sequence[int | str | None] | None) -> str:
-    return "integers" if sides is None else f"({', '.join(str(side or '?') for side in sides)})"
+def _show(sides: Sequence[int | str | None]) -> str:
+    return f"({', '.join(str(side or '?') for side in sides)})"
