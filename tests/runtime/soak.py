@@ -33,10 +33,10 @@ def frame_of(caller, number):
 
 def executors():
     configuration = configuration_of(rotations(2, SHAPE), layer_index_to_layer_group_id={1: 2})
-    return (
-        tidl.Executor(EVE, ids(0, 1), configuration, 1),
-        tidl.Executor(DSP, ids(0, 1), configuration, 2),
-    )
+    eves = tidl.Executor(EVE, ids(0, 1), configuration, 1)
+    dsps = tidl.Executor(DSP, ids(0, 1), configuration, 2)
+    assert {place.backend for place in eves.placement + dsps.placement} == {"CpuAcc"}
+    return eves, dsps
 
 
 def soak(frames):

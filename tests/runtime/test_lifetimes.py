@@ -223,7 +223,8 @@ def test_one_usable_core(tmp_path):
 def test_failed_allocations_are_errors_and_leave_nothing_behind():
     script = """
         import resource
-        small, large = rotations(), rotations(3, (512, 512, 1024))
+        small, large = rotations(), rotations(1, (512, 512, 1024))
+        wide, udl = chain("f", shape=(512, 512, 256)), registry_of(f=lambda x: x)
         frames = random_frames(small, 3)
         executor_of(small).close()
         tidl.Session(small).close()
@@ -231,8 +232,8 @@ def test_failed_allocations_are_errors_and_leave_nothing_behind():
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + (150 << 20), resource.RLIM_INFINITY))
         for attempt in (
-            lambda: tidl.Session(large),
-            lambda: executor_of(large, count=4),
+            lambda: tidl.Session(wide, udl=udl),
+            lambda: executor_of(large),
             lambda: tidl.Session(small, devices=1000).stream(frames),
         ):
             try:

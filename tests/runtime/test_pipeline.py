@@ -73,6 +73,7 @@ def test_tis_networks_over_distinct_frames(data, name, count):
         return (np.roll(photo, (n % 40 * 3, n // 40 * 7), (3, 2)) for n in range(count))
 
     with tidl.Session(network) as session:
+        assert {place.backend for place in session.placement} == {"CpuAcc"}
         expected = [output.tobytes() for (output,) in session.stream(frames())]
     assert list(cycle(double_buffered(configuration), frames())) == list(enumerate(expected))
     assert len(set(expected)) > 0.9 * count

@@ -4,8 +4,8 @@ from libc.stdint cimport int64_t, uint64_t
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
 from tidl._core.sync cimport (
-    atomic_get, cpu_relax, nanoseconds, pthread_cond_t, pthread_mutex_lock, pthread_mutex_t,
-    sched_yield,
+    atomic_get, atomic_set, cpu_relax, nanoseconds, pthread_cond_t, pthread_mutex_lock,
+    pthread_mutex_t, sched_yield,
 )
 
 
@@ -15,11 +15,23 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_cond_timedwait(pthread_cond_t*, pthread_mutex_t*, timespec*)
 
 
+cdef extern from * nogil:
+    """
+    #include <stdint.h>
+    static uint64_t crowded_until;
+    """
+    # Yielding to a busy stranger costs its whole time slice, while a sleeper who is woken runs at
+    # once. So after one such loss, threads go straight to sleep until this time.
+    uint64_t crowded_until
+
+
 cdef enum:
     PAUSES_PER_YIELD = 64
     # Longer than waking takes on a busy virtual machine. With less, two threads that have slept
     # once keep falling asleep while they wait for each other to wake.
     AWAKE_NANOSECONDS = 200000
+    SLICE_NANOSECONDS = 500000
+    CROWDED_NANOSECONDS = 50000000
     # How long a caller sleeps between looks at Ctrl-C.
     NAP_NANOSECONDS = 20000000
 
@@ -35,15 +47,23 @@ cdef inline void lock(pthread_mutex_t* mutex) noexcept nogil:
 
 
 cdef inline void spin_while_zero(uint64_t* word) noexcept nogil:
-    cdef int64_t deadline = nanoseconds() + AWAKE_NANOSECONDS
+    cdef int64_t now = nanoseconds()
+    cdef int64_t deadline = now + AWAKE_NANOSECONDS
+    cdef int64_t yielded
     cdef int _pause
-    while nanoseconds() < deadline:
+    while now < deadline:
         for _pause in range(PAUSES_PER_YIELD):
             if atomic_get(word):
                 return
             cpu_relax()
+        if now < <int64_t>atomic_get(&crowded_until):
+            return
         # The thread that will set the word may need this very core.
+        yielded = now
         sched_yield()
+        now = nanoseconds()
+        if now - yielded > SLICE_NANOSECONDS:
+            atomic_set(&crowded_until, now + CROWDED_NANOSECONDS)
 
 
 cdef inline void nap(pthread_cond_t* cond, pthread_mutex_t* mutex, int64_t span) noexcept nogil:
