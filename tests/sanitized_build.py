@@ -32,7 +32,9 @@ def build(sanitizer):
             shutil.copy2(ROOT / name, folder / name)
     flags = f"-fsanitize={SANITIZERS[sanitizer][0]} -fno-sanitize-recover=undefined"
     # Setting CFLAGS drops Python's own -fwrapv, which would hide signed overflow.
-    variables = {"CC": COMPILER, "CFLAGS": f"{flags} -fno-omit-frame-pointer", "LDFLAGS": flags}
+    variables = {"CFLAGS": f"{flags} -fno-omit-frame-pointer", "LDFLAGS": flags}
+    # Instrumented tiles take minutes to compile at setup.py's -O3, and only the last -O counts.
+    variables["CC"] = f"""sh -c 'exec {COMPILER} "$@" -O1' {COMPILER}"""
     command = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
     subprocess.run(command, cwd=folder, env=os.environ | variables, check=True)
     return folder

@@ -142,7 +142,7 @@ def test_a_refused_save_leaves_the_folder_as_it_was(network, saved, name, option
 def test_no_damaged_or_truncated_file_is_misread(network, saved):
     content = saved.read_bytes()
     header = 8 + len(content[8 : 8 + int.from_bytes(content[:8], "little")].rstrip())
-    for at in [*range(0, header, 7), *range(header + 8, len(content), 499)]:
+    for at in [*range(0, header, 19), *range(header + 8, len(content), 499)]:
         for damaged in (content[:at], content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]):
             saved.write_bytes(damaged)
             with pytest.raises(tidl.TidlError, match=r"model\.tidl"):

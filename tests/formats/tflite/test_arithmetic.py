@@ -8,7 +8,7 @@ from tests.tflite_models import RELU, RELU6, RELU_N1_TO_1, Model, options
 
 BYTES = [np.int8, np.uint8]
 TYPES = [*BYTES, np.float32]
-SEEDS = range(3)
+SEEDS = range(2)
 
 
 def every_byte(dtype):

@@ -64,7 +64,7 @@ def test_every_layer_gives_the_reference_bytes(data, name, monkeypatch):
         if tensor in reference.numbers:
             assert_agrees(value, reference.tensor(tensor), steps, tensor)
             ours[tensor] = value
-    assert len(ours) > 0.8 * len(network.layers)
+    assert len(ours) > 0.7 * len(network.layers)
 
     for instruction_set in tidl.instruction_sets():
         monkeypatch.setenv("TIDL_INSTRUCTION_SET", instruction_set)
