@@ -34,6 +34,9 @@ def stubbed(node, prefix=""):
             positional = [*child.args.posonlyargs, *child.args.args]
             required = len(positional) - len(child.args.defaults)
             parameters = [(each.arg, index >= required) for index, each in enumerate(positional)]
+            if child.args.posonlyargs and child.args.kwonlyargs:
+                # These spell out the `*arguments` that the source hands to its base class.
+                del parameters[1:]
             keywords = zip(child.args.kwonlyargs, child.args.kw_defaults, strict=True)
             yield prefix + child.name, parameters + [(k.arg, d is not None) for k, d in keywords]
 
