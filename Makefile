@@ -21,6 +21,8 @@ test: build
 build: $(VENV)/test.stamp
 	@$(MAKE) --silent $(VENV)/core.stamp
 
+# cython-lint finds pycodestyle on the PATH.
+lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
