@@ -169,7 +169,7 @@ def test_concurrent_callers_run_at_once_and_get_their_own_results():
 
 
 def test_concurrent_runs_and_streams_of_native_layers(tmp_path):
-    network = ti_networks.segmenter(tmp_path).load()
+    network = ti_networks.segmenter(tmp_path, size=128).load()
     frames = random_frames(network, 12)
     expected = [evaluate(network, [frame])[0].tobytes() for frame in frames]
     assert len(set(expected)) == len(frames)

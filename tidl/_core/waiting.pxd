@@ -18,10 +18,11 @@ cdef extern from "<pthread.h>" nogil:
 cdef extern from * nogil:
     """
     #include <stdint.h>
-    static uint64_t crowded_until;
+    static uint64_t crowded_since, crowded_until;
     """
     # Yielding to a busy stranger costs its whole time slice, while a sleeper who is woken runs at
-    # once. So after one such loss, threads go straight to sleep until this time.
+    # once. So after such a loss, threads go straight to sleep for a while.
+    uint64_t crowded_since
     uint64_t crowded_until
 
 
@@ -31,7 +32,8 @@ cdef enum:
     # once keep falling asleep while they wait for each other to wake.
     AWAKE_NANOSECONDS = 200000
     SLICE_NANOSECONDS = 500000
-    CROWDED_NANOSECONDS = 50000000
+    SHORTEST_CROWDING_NANOSECONDS = 2000000
+    LONGEST_CROWDING_NANOSECONDS = 100000000
     # How long a caller sleeps between looks at Ctrl-C.
     NAP_NANOSECONDS = 20000000
 
@@ -44,6 +46,16 @@ cdef inline void lock(pthread_mutex_t* mutex) noexcept nogil:
             return
         cpu_relax()
     pthread_mutex_lock(mutex)
+
+
+cdef inline void note_crowding(int64_t yielded, int64_t now) noexcept nogil:
+    # A loss that comes soon after the last pause ended makes the next pause longer.
+    cdef int64_t until = atomic_get(&crowded_until)
+    cdef int64_t last = until - <int64_t>atomic_get(&crowded_since)
+    cdef int64_t span = 2 * last if yielded < until + last else 0
+    span = min(max(span, <int64_t>SHORTEST_CROWDING_NANOSECONDS), LONGEST_CROWDING_NANOSECONDS)
+    atomic_set(&crowded_since, now)
+    atomic_set(&crowded_until, now + span)
 
 
 cdef inline void spin_while_zero(uint64_t* word) noexcept nogil:
@@ -63,7 +75,7 @@ cdef inline void spin_while_zero(uint64_t* word) noexcept nogil:
         sched_yield()
         now = nanoseconds()
         if now - yielded > SLICE_NANOSECONDS:
-            atomic_set(&crowded_until, now + CROWDED_NANOSECONDS)
+            note_crowding(yielded, now)
 
 
 cdef inline void nap(pthread_cond_t* cond, pthread_mutex_t* mutex, int64_t span) noexcept nogil:
