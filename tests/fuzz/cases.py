@@ -55,14 +55,18 @@ def _run(network, number):
         return "large"
     rng = np.random.default_rng(number)
     frame = tuple(_frame(network, rng))
-    with (
-        mock.patch.dict(os.environ, TIDL_INSTRUCTION_SET=str(rng.choice(tidl.instruction_sets()))),
-        tidl.Session(network, devices=1, threads=3 if number % 16 == 0 else 1) as session,
-    ):
-        outputs = session.run(frame)
-        accelerated = any(entry.backend == "CpuAcc" for entry in session.placement)
+    # Evaluating first keeps a session from passing off its own fault as a refusal.
+    expected = evaluate(network, frame)
+    chosen = str(rng.choice(tidl.instruction_sets()))
+    try:
+        with (
+            mock.patch.dict(os.environ, TIDL_INSTRUCTION_SET=chosen),
+            tidl.Session(network, devices=1, threads=3 if number % 16 == 0 else 1) as session,
+        ):
+            outputs = session.run(frame)
+    except tidl.TidlError as error:
+        raise AssertionError(f"a session refuses what CpuRef computes: {error}") from error
     # A sanitizer cannot see a kernel stray within its arena, but the bytes show it.
-    if accelerated:
-        for result, expected in zip(outputs, evaluate(network, frame), strict=True):
-            np.testing.assert_array_equal(result, expected, strict=True)
+    for ours, reference in zip(outputs, expected, strict=True):
+        np.testing.assert_array_equal(ours, reference, strict=True)
     return "ran"
