@@ -84,6 +84,13 @@ def elementwise(rng):
     return network_of((op, inputs, [output]), constants=pick(rng, (None, constants)))
 
 
+def real_sum(rng):
+    inputs = [byte_tensor(rng, name, (256, 256)) for name in "ab"]
+    op = ops.Elementwise(pick(rng, ("add", "subtract")))
+    pairs = np.meshgrid(*(tensor.every_value() for tensor in inputs))
+    return network_of((op, inputs, [byte_tensor(rng, "y", (256, 256))])), list(pairs)
+
+
 def pooling(rng):
     while True:
         source, last, sides, shape = random_image(rng)
@@ -212,6 +219,7 @@ def movement_chain(rng):
         (pointwise, 15),
         (conversion, 20),
         (elementwise, 60),
+        (real_sum, 10),
         (pooling, 60),
         (reduction, 30),
         (argmax, 25),

@@ -16,6 +16,11 @@ class Pair(TiledKernel):
         parts: int,
     ) -> None: ...
 
+class FittedSum(TiledKernel):
+    def __init__(
+        self, isa: InstructionSet, fit: dict[str, int], count: int, parts: int
+    ) -> None: ...
+
 class PairTable(TiledKernel):
     def __init__(
         self, isa: InstructionSet, table: NDArray[Any], count: int, parts: int

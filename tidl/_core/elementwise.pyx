@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t
 
 from tidl._core.isa cimport InstructionSet, PackedStage, Span, TiledKernel, lines_of
 from tidl._core.kernel cimport Scratch
-from tidl._core.tiles cimport finish_scalar
+from tidl._core.tiles cimport LinearFit, finish_scalar
 
 
 cdef class Pair(TiledKernel):
@@ -31,6 +31,23 @@ cdef class Pair(TiledKernel):
             self.tiles.multiply(a, b, target, count, self.first, self.second, self.stage)
         else:
             self.tiles.add(a, b, target, count, self.first, self.second, self.stage)
+        return 0
+
+
+cdef class FittedSum(TiledKernel):
+    cdef Py_ssize_t count
+    cdef LinearFit fit
+
+    def __init__(self, InstructionSet isa, LinearFit fit, Py_ssize_t count, int parts):
+        self.use(isa, parts)
+        self.fit, self.count = fit, count
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        cdef Span own = lines_of(self.count, part, self.parts)
+        self.tiles.add_fitted(
+            operands[0] + own.first, operands[1] + own.first, operands[2] + own.first,
+            own.end - own.first, &self.fit,
+        )
         return 0
 
 

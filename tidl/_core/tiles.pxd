@@ -64,6 +64,9 @@ cdef extern from "tiles.h" nogil:
         Py_ssize_t row_step, column_step, output_stride
         int rows, outputs, channels
 
+    ctypedef struct LinearFit:
+        int32_t first, second, constant, shift, low, high
+
     ctypedef struct Tiles:
         const char* name
         int (*is_usable)() nogil
@@ -92,6 +95,9 @@ cdef extern from "tiles.h" nogil:
         ) nogil
         void (*multiply)(
             const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Stage*
+        ) nogil
+        void (*add_fitted)(
+            const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, const LinearFit*
         ) nogil
         void (*max_pool)(const PoolRow*) nogil
         void (*max_pool_halving)(const Rows*, Py_ssize_t) nogil

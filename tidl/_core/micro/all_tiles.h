@@ -19,4 +19,5 @@
     .transpose = transpose, .quantize = quantize, .dequantize = dequantize,                    \
     .permute = permute, .add = add, .multiply = multiply, .max_pool = max_pool,                \
     .max_pool_halving = max_pool_halving, .add_rows = add_rows, .finish = finish,              \
-    .argmax = argmax, .blend = blend, .saturate_multipliers = saturate_multipliers
+    .argmax = argmax, .blend = blend, .add_fitted = add_fitted,                                \
+    .saturate_multipliers = saturate_multipliers

@@ -79,6 +79,7 @@ INLINE void channel_tile(const ChannelBlock *block, int first, int pixels, int v
         packed += vectors * VECTOR_BYTES;
         if (!(kind & DEPTHWISE)) {
             __builtin_prefetch(ahead, 0, 2);
+            if (kind == WORDS && vectors * VECTOR_BYTES > 128) __builtin_prefetch(ahead + 64, 0, 2);
             ahead += upcoming_step;
         }
         UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
@@ -116,12 +117,12 @@ INLINE void channel_tile(const ChannelBlock *block, int first, int pixels, int v
 
 INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
     const int most = BLOCK_PIXELS(vectors), pixels = block->pixels;
-    /* The tiles share out the fetching of the next block, a cache line a step at most. */
+    /* The tiles share out the fetching of the next block, a cache line or two a step. */
     const uint8_t *upcoming = block->weights;
     int pace = 0, first = 0;
     if (block->prefetches) {
         upcoming += (ptrdiff_t)block->steps * vectors * VECTOR_BYTES;
-        pace = (int)least(64, (vectors * VECTOR_BYTES * most + pixels - 1) / pixels);
+        pace = (int)least(kind == WORDS ? 128 : 64, (vectors * VECTOR_BYTES * most + pixels - 1) / pixels);
     }
     for (; first + most <= pixels; first += most)
         channel_tile(block, first, most, vectors, kind, &upcoming, pace);

@@ -31,6 +31,23 @@ TILE void multiply(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_
     WITH_METHOD(stage, combine, a, b, target, count, first, second, stage, 1)
 }
 
+TILE void add_fitted(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count,
+                     const LinearFit *fit) {
+    const LinearFit own = *fit;
+    const Saturation to = {splat(0), splat8(own.low), splat8(own.high)};
+    for (ptrdiff_t at = 0; at < count; at += VECTOR_BYTES) {
+        Ints firsts[4], seconds[4], steps[4];
+        zip_four(load(a + at), splat(0), splat(0), splat(0), firsts);
+        zip_four(load(b + at), splat(0), splat(0), splat(0), seconds);
+        UNROLL for (int v = 0; v < 4; v++) {
+            Wrapping sum = (Wrapping)firsts[v] * (uint32_t)own.first + (uint32_t)own.constant;
+            steps[v] = (Ints)(sum + (Wrapping)seconds[v] * (uint32_t)own.second) >> own.shift;
+        }
+        Ints bytes = narrow(steps[0], steps[1], steps[2], steps[3], &to);
+        store_some(target + at, bytes, 0, least(count - at, VECTOR_BYTES));
+    }
+}
+
 INLINE void finish_by(const int32_t *sums, uint8_t *target, ptrdiff_t count, const Stage *stage,
                       int method) {
     const Saturation to = saturation_of(stage);

@@ -45,30 +45,53 @@ INLINE void transpose_block(const uint8_t *source, ptrdiff_t source_stride, uint
             if (lane + row < columns) store_some(target, now[row], lane, rows);
 }
 
-/* A few planes to packed pixels, and back: loops that compilers turn into shuffles. */
-INLINE void join_planes(const uint8_t *restrict source, ptrdiff_t stride, uint8_t *restrict target,
-                        ptrdiff_t pixels, int planes, uint8_t flip) {
-    for (ptrdiff_t at = 0; at < pixels; at++)
-        UNROLL for (int plane = 0; plane < planes; plane++)
-            target[at * planes + plane] = source[plane * stride + at] ^ flip;
+/* Two planes to pairs. The last vector steps back to be whole. */
+INLINE void join_two(const Rows *own, Ints flip) {
+    for (ptrdiff_t start = 0; start < own->length; start += VECTOR_BYTES / 2) {
+        const ptrdiff_t at = least(start, own->length - VECTOR_BYTES / 2);
+        UnsignedWords first = (UnsignedWords)widen_half(own->source + at);
+        UnsignedWords second = (UnsignedWords)widen_half(own->source + own->source_stride + at);
+        store(own->target + 2 * at, (Ints)(first | second << 8) ^ flip);
+    }
 }
 
-INLINE void split_planes(const uint8_t *restrict source, uint8_t *restrict target, ptrdiff_t stride,
-                         ptrdiff_t pixels, int planes, uint8_t flip) {
-    UNROLL for (int plane = 0; plane < planes; plane++)
-        for (ptrdiff_t at = 0; at < pixels; at++)
-            target[plane * stride + at] = source[at * planes + plane] ^ flip;
+/* A few planes to packed pixels or back, 16 pixels at a time. */
+INLINE void repack(const Rows *own, int planes, int joins, uint8_t flip) {
+    const ptrdiff_t pixels = joins ? own->length : own->rows;
+    const ptrdiff_t source_step = joins ? own->source_stride : 16;
+    const ptrdiff_t target_step = joins ? 16 : own->target_stride;
+    uint8_t picks[4][4][16];
+    memset(picks, 128, sizeof picks);
+    for (int packed = 0; packed < 16 * planes; packed++) {
+        if (joins) picks[packed / 16][packed % planes][packed % 16] = packed / planes;
+        else picks[packed % planes][packed / 16][packed / planes] = packed % 16;
+    }
+    for (ptrdiff_t start = 0; start < pixels; start += 16) {
+        const ptrdiff_t at = least(start, pixels - 16);
+        const uint8_t *source = own->source + (joins ? at : at * planes);
+        uint8_t *target = own->target + (joins ? at * planes : at);
+        UNROLL for (int to = 0; to < planes; to++) {
+            Bytes16 bytes = (Bytes16){0} + flip;
+            UNROLL for (int from = 0; from < planes; from++)
+                bytes ^= pick16(source + from * source_step, picks[to][from]);
+            memcpy(target + to * target_step, &bytes, 16);
+        }
+    }
 }
 
 TILE void transpose(const Rows *rows, int flip) {
     const Rows own = *rows;
+    if (own.rows == 2 && own.target_stride == 2 && own.length >= VECTOR_BYTES / 2) {
+        join_two(&own, splat8(flip));
+        return;
+    }
     UNROLL for (int planes = 2; planes <= 4; planes++) {
-        if (own.rows == planes && own.target_stride == planes) {
-            join_planes(own.source, own.source_stride, own.target, own.length, planes, flip);
+        if (own.rows == planes && own.target_stride == planes && own.length >= 16) {
+            repack(&own, planes, 1, flip);
             return;
         }
-        if (own.length == planes && own.source_stride == planes) {
-            split_planes(own.source, own.target, own.target_stride, own.rows, planes, flip);
+        if (own.length == planes && own.source_stride == planes && own.rows >= 16) {
+            repack(&own, planes, 0, flip);
             return;
         }
     }

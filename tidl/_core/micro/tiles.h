@@ -140,6 +140,11 @@ typedef struct {
     int rows, outputs, channels;
 } PoolRow;
 
+/* clamp((a * first + b * second + constant) >> shift, low, high) */
+typedef struct {
+    int32_t first, second, constant, shift, low, high;
+} LinearFit;
+
 typedef struct {
     const char *name;
     int (*is_usable)(void);
@@ -188,6 +193,8 @@ typedef struct {
                 int second, const Stage *);
     void (*multiply)(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count,
                      int first, int second, const Stage *);
+    void (*add_fitted)(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count,
+                       const LinearFit *);
 
     void (*max_pool)(const PoolRow *);
     /* 2x2 maxima of planar rows: each source row with the one `below` bytes on. `length` counts

@@ -36,8 +36,6 @@ typedef uint8_t Bytes16 __attribute__((vector_size(16)));
 typedef int32_t Unaligned __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
 INLINE Ints load(const void *address) { return *(const Unaligned *)address; }
-/* Keeps the compiler from loading again for each use, which costs double across cache lines. */
-INLINE Ints load_once(const void *address) { return *(const volatile Unaligned *)address; }
 INLINE void store(void *address, Ints value) { *(Unaligned *)address = value; }
 INLINE Ints splat(int32_t value) { return (Ints){0} + value; }
 INLINE Ints splat8(int value) { return (Ints)((Bytes){0} + (uint8_t)value); }
@@ -45,6 +43,15 @@ INLINE Ints splat16(int value) { return (Ints)((Words){0} + (int16_t)value); }
 INLINE Floats splat_float(float value) { return value - (Floats){0}; }
 INLINE Ints choose(Ints mask, Ints a, Ints b) { return (mask & a) | (~mask & b); }
 INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+/* Keeps the compiler from loading again for each use, which costs double across cache lines. */
+INLINE Ints load_once(const void *address) {
+    Ints value = load(address);
+#if defined(__x86_64__)
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
 
 INLINE Ints broadcast(const void *address) {
     int32_t value;

@@ -6,15 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl._core.elementwise import Fold, Pair, PairTable
+from tidl._core.elementwise import FittedSum, Fold, Pair, PairTable
 from tidl._core.kernel import Kernel
+from tidl.backends.acc.linear_fit import LinearFit, fit_table
 from tidl.backends.acc.stage import pack_stage, scalar_stage
 from tidl.backends.builder import Declined, PlanBuilder
 from tidl.backends.machine import Machine
 from tidl.backends.views import Order, View, model_order, unsigned_flip, unsigned_zero
 from tidl.graph.ops import Elementwise
 from tidl.graph.ops.base import Tensors
-from tidl.graph.tensor import Tensor
+from tidl.graph.tensor import Array, Tensor
 
 _VECTOR_CYCLES, _SCALAR_CYCLES = 0.15, 1.0
 
@@ -59,7 +60,7 @@ def _kernel(
             kernel = Pair(isa, stage, count, zeros[0], zeros[1], True, parts)
             return f"multiply ({machine.name})", kernel
 
-    parts = machine.parts(count * _SCALAR_CYCLES, count)
+    scalar_parts = machine.parts(count * _SCALAR_CYCLES, count)
     if len(inputs) == 2:
         values = [inputs[0].every_value()[:, None], inputs[1].every_value()]
         with np.errstate(all="ignore"):
@@ -69,8 +70,21 @@ def _kernel(
                 else op.compute(values, inputs, [replace(output, shape=(256, 256))])[0]
             )
         held = np.ascontiguousarray(table.view(np.uint8) ^ np.uint8(unsigned_flip(output)))
-        return "table of pairs", PairTable(isa, held, count, parts)
+        if fit := _as_sum(op, held, inputs, output):
+            return f"add ({machine.name})", FittedSum(isa, fit._asdict(), count, parts)
+        return "table of pairs", PairTable(isa, held, count, scalar_parts)
     if op.stage is None:
         raise Declined(f"its {op.function} of {len(inputs)} inputs has no integer rule")
     terms = (np.arange(256) - np.array(zeros)[:, None]) * np.array(op.gains, np.int64)[:, None]
-    return "fold", Fold(isa, scalar_stage(op.stage, output), op.function, terms, count, parts)
+    return "fold", Fold(
+        isa, scalar_stage(op.stage, output), op.function, terms, count, scalar_parts
+    )
+
+
+def _as_sum(op: Elementwise, table: Array, inputs: Tensors, output: Tensor) -> LinearFit | None:
+    if op.function not in ("add", "subtract"):
+        return None
+    first, second = ((tensor.scale or 1) / (output.scale or 1) for tensor in inputs)
+    second = -second if op.function == "subtract" else second
+    zero = first * unsigned_zero(inputs[0]) + second * unsigned_zero(inputs[1])
+    return fit_table(table, (first, second), unsigned_zero(output) - zero)

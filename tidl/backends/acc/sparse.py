@@ -13,7 +13,8 @@ from tidl.backends.acc.problem import FINISH_CYCLES, Method, Problem, ceil_div, 
 from tidl.backends.machine import Machine
 from tidl.graph.tensor import Array
 
-_FIRST_CACHE_BYTES = 32 << 10
+# A block of input channels may touch a little more than the first cache holds: few taps are used.
+_FIRST_CACHE_BYTES = 52 << 10
 _CHUNK_OUTPUTS = 64
 # How far a flat copy may shift, given the arena's margins.
 _LARGEST_SHIFT = 64
