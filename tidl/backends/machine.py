@@ -36,7 +36,7 @@ class Machine:
         return max(min(wanted, most), 1)
 
     def allocate(self, count: int, dtype: DTypeLike) -> Array:
-        """Zeroed, aligned memory for weights. Each layer's follow the last one's, as they are read."""
+        """Zeroed, aligned memory for weights. Layers lie in the order that they are read."""
         size = count * np.dtype(dtype).itemsize
         spacing = math.ceil(size / 64) * 64
         if spacing > len(self._slab):

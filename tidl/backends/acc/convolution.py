@@ -148,7 +148,7 @@ def _lower_transposed(
 
 
 def _by_phases(problem: Problem) -> Problem:
-    """Output `y * stride + phase` takes tap t from input `y + (phase + pad - t * dilation) / stride`."""
+    """Output `y * stride + phase` reads input `y + (phase + pad - tap * dilation) / stride`."""
     own, window = problem.filter, problem.window
     shifts, phases = [], []
     for axis in (0, 1):
@@ -160,12 +160,12 @@ def _by_phases(problem: Problem) -> Problem:
     count = window.strides[0] * window.strides[1]
     if own.weights[:, :, 0, 0].size * count * kernel[0] * kernel[1] > _LARGEST_BAND:
         raise Declined("its stride and dilation spread its weights too far")
-    weights = np.zeros(
+    spread = np.zeros(
         (problem.outputs, *window.strides, *kernel, own.weights.shape[1]), own.weights.dtype
     )
     places = (phases[0][:, None], phases[1], shifts[0][:, None] + top, shifts[1] + left)
-    weights[:, *places] = own.weights.transpose(0, 2, 3, 1)
-    weights = weights.reshape(-1, *weights.shape[3:]).transpose(0, 3, 1, 2)
+    spread[:, *places] = own.weights.transpose(0, 2, 3, 1)
+    weights = spread.reshape(-1, *spread.shape[3:]).transpose(0, 3, 1, 2)
     height, width = map(ceil_div, problem.output_size, window.strides)
     return replace(
         problem,

@@ -27,7 +27,7 @@ class LinearFit(NamedTuple):
 
 
 def fit_table(table: Array, slopes: tuple[float, float], intercept: float) -> LinearFit | None:
-    """A formula that gives all of a uint8 table, which is about `a, b -> slopes . (a, b) + intercept`."""
+    """A formula that gives every entry of a uint8 table, sought near the given plane."""
     reach = abs(intercept) + 255 * (abs(slopes[0]) + abs(slopes[1])) + 2
     if not reach < 2**20:
         return None

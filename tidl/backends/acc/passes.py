@@ -46,7 +46,7 @@ class PassTable:
         lanes = weights.astype(np.int16 if self._words else np.int8, copy=False).view(np.int32)[
             ..., 0
         ]
-        used = lanes.any(axis=0)
+        used = np.asarray(lanes.any(axis=0))
         if not used.all():
             used[0] |= not used.any()
             lanes, step_offsets = lanes[:, used], step_offsets[used]

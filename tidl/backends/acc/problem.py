@@ -50,7 +50,8 @@ class Filter:
         """The largest magnitude that any input can give each output's sum."""
         (positive, negative), zero = self.signed_totals, self.input_zero
         above = 255 - zero
-        return np.maximum(above * positive + zero * negative, above * negative + zero * positive)
+        highest, lowest = above * positive + zero * negative, above * negative + zero * positive
+        return np.asarray(np.maximum(highest, lowest))
 
     @cached_property
     def byte_terms(self) -> int:

@@ -48,7 +48,7 @@ def pack_stage(
         scales = spread(gains, np.float32)
         if stage.rounding is Rounding.FLOAT32:
             return PackedStage(_FLOAT, zero, low, high, initial, scales=scales)
-        if stage.rounding is Rounding.HALF_UP and np.all(np.less_equal(stage.shifts, 16)):
+        if stage.rounding is Rounding.HALF_UP and np.asarray(stage.shifts).max() <= 16:
             # Unsaturated results are multiples of 2^-16, so they are exact in float32. Centred on
             # 128, they leave a bit to spare, which tips ties upward.
             offset = zero - 128 + 2.0**-17

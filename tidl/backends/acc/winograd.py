@@ -1,4 +1,4 @@
-"""Exact integer Winograd F(4x4, 3x3): 36 multiplies of words for 16 outputs, in place of 144 of bytes.
+"""Exact integer Winograd F(4x4, 3x3): 36 multiplies of words in place of 144 of bytes.
 
 The weight transform is the usual one times 24, so a result is 576 = 9 * 64 times the true sum. Its
 last row is left at a quarter of that, to fit 16 bits, and the output transform makes up for it.

@@ -116,7 +116,7 @@ class Convolution(Weighted):
         size = target[2:] if self.transposed else self.window.output_size(*source[2:])
         require(
             (target[0], *target[2:]) == (source[0], *size),
-            f"gives {source[0]} images of {size[0]}x{size[1]}, but its output is {outputs[0].shape}",
+            f"gives {source[0]} images of {size[0]}x{size[1]}, not {outputs[0].shape}",
         )
         if self.transposed:
             height, width = self._canvas_size(source[2:], target[2:])

@@ -158,7 +158,7 @@ class Softmax(Operation):
 
 @dataclass(frozen=True, eq=False)
 class TopK(Operation):
-    """The extreme stored values along an axis, in order, and their indices. Ties go to the first."""
+    """The extreme values along an axis, in order, and their indices. Earlier ones win ties."""
 
     kind = "top_k"
     axis: int
