@@ -1,4 +1,5 @@
 import copy
+import io
 import warnings
 from pathlib import Path
 
@@ -85,6 +86,18 @@ def test_reading_stops_at_a_bad_line(read):
     assert (result, out) == (False, ["cfg: parsing failed on line 6: inHieght = 8"])
     assert err == ["cfg: config.txt, line 6: unknown key 'inHieght'; did you mean inHeight?"]
     assert (configuration.height, configuration.num_frames) == (3, 0)
+
+
+@pytest.mark.parametrize("line", ["inWidth = é", "inData = é.y"])
+def test_what_an_ascii_terminal_lacks_is_escaped(tmp_path, monkeypatch, line):
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr("sys.stdout", terminal)
+    monkeypatch.setattr("sys.stderr", terminal)
+    (tmp_path / "config.txt").write_text(line, encoding="utf-8")
+    configuration = tidl.Configuration(out_data="ü.bin")
+    assert configuration.read_from_file(tmp_path / "config.txt") is False
+    configuration.print()
+    assert all(text in terminal.buffer.getvalue() for text in (rb"\xe9", rb"\xfc.bin"))
 
 
 @pytest.mark.parametrize("name", ["absent.txt", ".", "nul\0"])

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -79,18 +79,18 @@ class Configuration:
             for name, value in read_assignments(file_name):
                 setattr(self, name, value)
         except BadLine as bad:
-            print(f"cfg: parsing failed on line {bad.number}: {bad.line}")
-            print(f"cfg: {bad}", file=sys.stderr)
+            _echo(f"cfg: parsing failed on line {bad.number}: {bad.line}", sys.stdout)
+            _echo(f"cfg: {bad}", sys.stderr)
             return False
         except TidlError as error:
-            print(f"cfg: {error}", file=sys.stderr)
+            _echo(f"cfg: {error}", sys.stderr)
             return False
         return self.validate()
 
     def validate(self) -> bool:
         problems = list(self._problems())
         for problem in problems:
-            print(f"cfg: {problem}", file=sys.stderr)
+            _echo(f"cfg: {problem}", sys.stderr)
         return not problems
 
     def print(self) -> None:
@@ -105,7 +105,8 @@ class Configuration:
             "EO Heap Size (MiB)": f"{self.network_heap_size / _MIB:g}",
             "Parameter Heap Size (MiB)": f"{self.param_heap_size / _MIB:g}",
         }
-        print("Configuration", *(f"{label:<26}{value}" for label, value in rows.items()), sep="\n")
+        lines = ["Configuration", *(f"{label:<26}{value}" for label, value in rows.items())]
+        _echo("\n".join(lines), sys.stdout)
 
     def _problems(self) -> Iterator[str]:
         if self.is_subgraph_cfg:
@@ -130,6 +131,12 @@ class Configuration:
             yield "subgraph data info not found"
         if any(len(side[0]) != len(side[1]) for side in sides):
             yield "Mismatching subgraph data info"
+
+
+def _echo(text: str, stream: TextIO) -> None:
+    """Print a user's own text, which the stream's encoding may lack."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
 def _binaries(configuration: Configuration) -> dict[str, str]:
