@@ -1,17 +1,34 @@
 """Downloads timm's ResNet-18, 47 MB, into Hugging Face's cache on its first run."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pytest
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image, ImageOps
 
 from bench.resnet import IMAGENET_MEAN, IMAGENET_STD, INPUT
+from examples.timm_resnet18 import CHECKPOINT, CLASS_NAMES
 from tidl.runtime.images import read_image
 
 ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture
+def hub():
+    try:
+        hf_hub_download(CHECKPOINT, "model.safetensors")
+        for repository in (CHECKPOINT, CLASS_NAMES):
+            hf_hub_download(repository, "config.json")
+    except LocalEntryNotFoundError:
+        if os.environ.get("TIDL_REQUIRE_TEST_DATA") == "1":
+            raise
+        pytest.skip(f"Hugging Face cannot be reached, and {CHECKPOINT} is not in its cache")
 
 
 def best_class_in_float(model, photo):
@@ -22,7 +39,7 @@ def best_class_in_float(model, photo):
     return onnxruntime.InferenceSession(model).run(None, {INPUT: frame})[0].argmax()
 
 
-def test_from_the_hub_to_a_labelled_photo(data, tmp_path):
+def test_from_the_hub_to_a_labelled_photo(data, hub, tmp_path):
     photo = data / "ti/test/testvecs/input/objects/cat-pet-animal-domestic-104827.jpeg"
     done = subprocess.run(
         [sys.executable, "-m", "examples.timm_resnet18", data / "photos", photo, tmp_path],
