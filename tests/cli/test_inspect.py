@@ -50,6 +50,15 @@ def test_table(pair, capsys):
     assert table[-2][:6] == ["7", "layers,", "65,440", "MACs,", "955", "weights"]
 
 
+def test_fused_layers_are_shown_by_their_first_name(pair, tmp_path, capsys):
+    network, shared = pair.load(), "model/batch_norm/ReadVariableOp/resource"
+    layers = [replace(x, name=f"block{n}/Relu;{shared}") for n, x in enumerate(network.layers)]
+    tidl.save(network.rebuilt(layers), tmp_path / "fused.tidl")
+    assert main(["inspect", str(tmp_path / "fused.tidl")]) == 0
+    names = [row[1] for row in rows(capsys) if "CpuAcc" in row]
+    assert names == [f"block{n}/Relu" for n in range(7)]
+
+
 def test_json_follows_the_configurations_map_and_the_options(mapped_config, capsys):
     assert main(["inspect", mapped_config, "--json", "--option", "InstructionSet=portable"]) == 0
     result = json.loads(capsys.readouterr().out)

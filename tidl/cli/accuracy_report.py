@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tidl.cli.tables import counted
 from tidl.formats.files import atomic_write
 from tidl.quantization.results import Comparison, TensorReport
 from tidl.quantization.scoring import noise_share
@@ -73,6 +74,7 @@ class AccuracyReport:
             db=lambda value: f"{value:.1f} dB",
             number=lambda value: f"{value:.3g}",
             percent=percentage,
+            counted=counted,
             noise=noise_share,
             channel_chart=_channel_chart,
             shell=shlex.join,

@@ -16,6 +16,7 @@ from tidl.cli.accuracy_report import AccuracyReport, percentage
 from tidl.cli.arguments import Json, ModelFlags
 from tidl.cli.recipe_flags import RecipeFlags
 from tidl.cli.sources import count_frames, find_sources, read_frames, ready_for
+from tidl.cli.tables import counted
 from tidl.cli.terminal import printable, progress_bar, report
 from tidl.formats.loading import load
 from tidl.graph.errors import require
@@ -86,7 +87,8 @@ def command(
 
 def _summary(result: Comparison, importing: Sequence[str]) -> Iterator[str]:
     if result.snr is not None:
-        yield f"Output signal-to-noise: {result.snr:.1f} dB over {result.frames} frame(s)\n"
+        frames = counted(result.frames, "frame")
+        yield f"Output signal-to-noise: {result.snr:.1f} dB over {frames}\n"
     yield from _ranking(result)
     for finding in result.findings:
         yield f"\nLikely cause: {finding.cause}"

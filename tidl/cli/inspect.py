@@ -12,7 +12,7 @@ import typer
 
 from tidl.cli.arguments import BackendFlags, Json, Model, ModelFlags
 from tidl.cli.graph_picture import Node, to_dot, write_svg
-from tidl.cli.tables import format_table, one_line, shortened, sides
+from tidl.cli.tables import counted, format_table, one_line, shortened, sides
 from tidl.formats.configuration import read_assignments
 from tidl.graph.errors import require
 from tidl.graph.network import Network
@@ -93,7 +93,7 @@ def _summary(result: Inspection) -> str:
     ]
     fallbacks = Counter((layer.backend, layer.reason) for layer in result.layers if layer.reason)
     lines += [
-        f"{count} on {backend}: {one_line(reason)}"
+        f"{counted(count, 'layer')} on {backend} ({one_line(reason)})"
         for (backend, reason), count in fallbacks.items()
     ]
     return "\n".join(lines)

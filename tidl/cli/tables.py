@@ -22,8 +22,15 @@ def one_line(text: str) -> str:
 
 
 def shortened(name: str, width: int = 40) -> str:
-    """Converters join the names of fused layers, and the end tells them apart."""
-    return name if len(name) <= width else f"...{name[3 - width :]}"
+    """Converters join fused layers' names with ";". The first, by its end, tells layers apart."""
+    if len(name) <= width:
+        return name
+    first = name.partition(";")[0] or name
+    return first if len(first) <= width else f"...{first[3 - width :]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def sides(shape: Sequence[int]) -> str:

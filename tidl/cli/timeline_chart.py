@@ -63,7 +63,9 @@ def _draw_frames(
         own = [span for span in spans if span.frame == frame.frame]
         stages = [span for span in own if span.kind == "stage"]
         _bars(axes, [frame], row, 0.7, facecolors=_WAITING)
-        _bars(axes, stages, row, 0.7, facecolors=[colours[stage.device] for stage in stages])
+        for stage in stages:
+            # Its edge keeps a short stage visible.
+            _bars(axes, [stage], row, 0.7, color=colours[stage.device], lw=0.8)
         _bars(axes, (x for x in own if x.kind == "call"), row + 0.3, 0.14, color=_CALL, lw=0.4)
         note = f"  {frame.duration / 1000:.4g} ms  {frame.device}"
         axes.text(frame.end / 1000, row, note, va="center", fontsize=8)
