@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
 import tidl
 from tests import sample_files, tflite_models, ti_networks
@@ -177,3 +177,65 @@ def test_tflite_models_on_real_photos(data):
     (found,) = records(models / "deeplabv3_mnv2_dm05_uint8.tflite", photos / "jockey.jpg")
     background, horse, person = 0, 13, 15
     assert [segment["class"] for segment in found["segments"][:3]] == [background, horse, person]
+
+
+def suppressing(path, outputs):
+    """A detector that keeps two of three boxes, given in pixels, with these of its tensors out."""
+    node = helper.make_node
+    nodes = [
+        node("ReduceMean", ["image"], ["mean"], keepdims=0),
+        node("Sub", ["mean", "mean"], ["zero"]),
+        node("Add", ["zero", "anchors"], ["all_boxes"]),
+        node("Add", ["zero", "table"], ["all_scores"]),
+        node("NonMaxSuppression", ["all_boxes", "all_scores", "limit", "half", "half"], ["rows"]),
+        node("Gather", ["rows", "image_and_box"], ["places"], axis=1),
+        node("GatherND", ["all_boxes", "places"], ["boxes"]),
+        node("GatherND", ["all_scores", "rows"], ["scores"]),
+        node("Gather", ["rows", "one"], ["ids"], axis=1),
+        node("Cast", ["ids"], ["labels"], to=TensorProto.FLOAT),
+        node("Unsqueeze", ["scores", "one"], ["column"]),
+        node("Concat", ["boxes", "column", "labels"], ["joined"], axis=1),
+        node("Concat", ["labels", "column", "boxes"], ["class_first"], axis=1),
+    ]
+    constants = {
+        "anchors": np.float32([[[4, 2, 12.5, 10], [4, 2, 12, 11], [30, 15, 20, 5]]]),
+        "table": np.float32([[[0.1, 0.2, 0.75], [0.875, 0.625, 0.1]]]),
+        "limit": np.int64([3]),
+        "half": np.float32([0.5]),
+        "one": np.int64([1]),
+        "image_and_box": np.int64([0, 2]),
+    }
+    write_onnx(path, nodes, {"image": (1, 3, 20, 40)}, {"joined": None}, constants)
+    picture = write_photo(path.with_name("a.png"), np.zeros((40, 80, 3), np.uint8))
+    return [path, picture, "--scale", 1, *(f"--output-tensor={name}" for name in outputs)]
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        ["rows"],
+        ["all_scores", "all_boxes", "rows"],
+        ["boxes", "ids", "scores"],
+        ["scores", "labels", "boxes", "mean"],
+        ["joined"],
+    ],
+)
+def test_a_detector_that_suppresses_its_own_boxes(tmp_path, outputs):
+    words = suppressing(tmp_path / "m.onnx", outputs)
+    assert "--boxes xyxy" in invoke("run", *words).err
+    assert "add --box-pixels" in invoke("run", *words, "--boxes", "xyxy").err
+    words += ["--boxes", "xyxy", "--box-pixels"]
+    expected = [
+        {"class": 1, "label": None, "score": 0.875, "box": [8, 4, 25, 20]},
+        {"class": 0, "label": None, "score": 0.75, "box": [40, 10, 60, 30]},
+    ]
+    assert records(*words, "--save-outputs", tmp_path)[0]["boxes"] == expected
+    with np.load(tmp_path / "a.outputs.npz") as saved:
+        assert list(saved) == outputs
+    assert records(*words, "--background", 0)[0]["boxes"] == expected[:1]
+
+
+@pytest.mark.parametrize("outputs", [["class_first"], ["boxes", "scores", "column"]])
+def test_other_layouts_of_boxes_are_refused(tmp_path, outputs):
+    words = suppressing(tmp_path / "m.onnx", outputs)
+    assert "--output-tensor" in refusal("run", *words, "--boxes", "xyxy", "--box-pixels")

@@ -183,6 +183,34 @@ def test_several_inputs_come_from_npz_or_raw_bytes(tmp_path):
     assert repr(network.input_names[1]) in refusal("run", pair.config, tmp_path / "b.npz")
 
 
+@pytest.mark.parametrize("channels", [(3,), (1,), ()])
+def test_labelled_images_are_read_as_photos(tmp_path, echo, channels):
+    images = np.random.default_rng(0).integers(0, 256, (2, 6, 8, *channels), np.uint8)
+    np.savez(tmp_path / "set.npz", x=images, y=[0, 1])
+    words = [echo, tmp_path / "set.npz", "--scale", 1]
+    assert [found["frame"] for found in records(*words, "--save-outputs", tmp_path)] == [0, 1]
+    with np.load(tmp_path / "set.000001.outputs.npz") as saved:
+        assert (saved["file"][0] == np.atleast_3d(images[1]).transpose(2, 0, 1)).all()
+    assert "--imagenet" in refusal("run", *words[:2])
+    np.savez(tmp_path / "set.npz", x=images, y=[0, 1], image=np.ones(SHAPE, np.float32))
+    assert means(records(*words)) == [1]
+
+
+def test_a_second_run_leaves_out_what_the_first_wrote(tmp_path, pair):
+    folder = tmp_path / "photos"
+    sample_files.write_photos(folder, 2)
+    words = [pair.config, folder, "--pictures", folder / "out", "--save-outputs", folder]
+    assert records(*words) == records(*words)
+    assert len(list(folder.rglob("*.*"))) == 6
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--pictures", "a.PNG"), ("--save-outputs", "a.npz")])
+def test_a_files_name_is_not_made_a_folder(tmp_path, pair, flag, name):
+    words = ["run", pair.config, tmp_path / "classifier.y", flag, tmp_path / name]
+    assert "name a folder" in refusal(*words)
+    assert not (tmp_path / name).exists()
+
+
 def test_json_stays_valid_when_outputs_are_not_numbers(tmp_path, echo):
     np.save(tmp_path / "a.npy", np.full(SHAPE, np.nan, np.float32))
     assert means(records(echo, tmp_path / "a.npy")) == [None]

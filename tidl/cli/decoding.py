@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,35 +12,27 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from tidl.cli.box_layouts import (
+    BoxLayout,
+    BoxOrder,
+    Candidates,
+    StatedBoxes,
+    holds_indices,
+    long_sides,
+    recorded_layout,
+)
 from tidl.cli.results import Boxes, Classes, Finding, Result, Segments, Summary
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
-from tidl.graph.ops import ArgMax, Cast, Operation, Pointwise, Reshape, Softmax
-from tidl.graph.ops.boxes import suppress as suppress_overlaps
-from tidl.graph.ops.postprocess import DetectionPostProcess
-from tidl.graph.ops.ssd import RECORD_FLOATS, DetectionOutput
-from tidl.graph.tensor import Array, Tensor
+from tidl.graph.ops import ArgMax, Cast, NonMaxSuppression, Operation, Pointwise, Reshape, Softmax
+from tidl.graph.tensor import Array
 from tidl.runtime.preprocessing import ImageInput, Region, image_input, seen_region
-
-OVERLAP_THRESHOLD = 0.45
-MAX_BOXES = 100
-_YX_TO_XY = [1, 0, 3, 2]
-
-Values = Mapping[str, Array]
-Candidates = tuple[Array, Array, Array]
-"""Classes, scores, and corners (left, top, right, bottom) as fractions of the input."""
 
 
 class Task(StrEnum):
     CLASSIFY = "classify"
     SEGMENT = "segment"
     SUMMARY = "summary"
-
-
-class BoxOrder(StrEnum):
-    XYXY = "xyxy"
-    YXYX = "yxyx"
-    CXCYWH = "cxcywh"
 
 
 def _flag(name: str, text: str, **checks: Any) -> Any:
@@ -58,13 +51,13 @@ class ResultFlags:
     )
     boxes: Annotated[
         BoxOrder | None,
-        _flag("--boxes", "Two outputs hold N boxes, in this order, and N rows of class scores."),
+        _flag("--boxes", "The model is a detector, and its boxes are in this order."),
     ] = None
     box_pixels: Annotated[
         bool, _flag("--box-pixels", "Those boxes count the input's pixels, not fractions of it.")
     ] = False
     background: Annotated[
-        int | None, _flag("--background", "The class in those scores that is no object.", min=0)
+        int | None, _flag("--background", "That detector's class for no object.", min=0)
     ] = None
 
 
@@ -77,8 +70,12 @@ class Decoder:
         with suppress(TidlError):
             self._input = image_input(network)
         require(flags.task is None or flags.boxes is None, "give --task or --boxes, not both")
-        self._candidates = self._box_reader() if flags.task is None else None
-        self.kind: type[Result] = Boxes if self._candidates else self._kind_of_output()
+        self._layout = self._box_layout() if flags.task is None else None
+        self.kind: type[Result] = Boxes if self._layout else self._kind_of_output()
+        needed = self._layout.names if self._layout else ()
+        inner = [name for name in needed if name not in network.output_names]
+        self.network = network.rebuilt(network.layers, output_names=(*network.output_names, *inner))
+        """The one to run: its outputs are the model's, then any inner tensors that boxes need."""
         if self.kind is Classes and network.labels:
             classes = network.outputs[0].size
             require(
@@ -88,39 +85,42 @@ class Decoder:
             )
 
     def decode(self, outputs: Sequence[Array], image: Array | None) -> Result:
-        tensors = self._network.outputs
+        tensors = self.network.outputs
         if self.kind is Segments:
             return self._segments(outputs[0], *self._view(image))
         values = [tensor.dequantize(array) for tensor, array in zip(tensors, outputs, strict=True)]
-        if self._candidates is not None:
-            named = dict(zip(self._network.output_names, values, strict=True))
-            return self._boxes(self._candidates(named), *self._view(image))
+        if self._layout is not None:
+            named = dict(zip(self.network.output_names, values, strict=True))
+            return self._boxes(self._layout.candidates(named), *self._view(image))
         return self._classes(values[0]) if self.kind is Classes else Summary(tensors, values)
 
-    def _box_reader(self) -> Callable[[Values], Candidates] | None:
-        network = self._network
-        if self._flags.boxes is not None:
-            require(self._input is not None, "--boxes needs a model whose input is one image")
-            boxes, scores = _boxes_and_scores(network.outputs)
-            return lambda values: self._suppressed(values[boxes.name], values[scores.name])
+    def _box_layout(self) -> BoxLayout | None:
+        network, flags, image = self._network, self._flags, self._input
+        if flags.boxes is not None:
+            if image is None:
+                raise TidlError("--boxes needs a model whose input is one image")
+            extent = (image.width, image.height) if flags.box_pixels else (1, 1)
+            return StatedBoxes(flags.boxes, extent, flags.threshold, flags.background).layout(
+                network
+            )
         require(
-            not self._flags.box_pixels and self._flags.background is None,
+            not flags.box_pixels and flags.background is None,
             "--box-pixels and --background go with --boxes",
         )
-        for layer in network.layers if self._input else ():
-            names = layer.outputs[:3]
-            if set(names) <= set(network.output_names):
-                if isinstance(layer.op, DetectionOutput):
-                    return lambda values: _from_records(values[names[0]])
-                if isinstance(layer.op, DetectionPostProcess):
-                    return lambda values: _from_columns(*(values[name] for name in names))
-        return None
+        if image is not None and any(isinstance(x.op, NonMaxSuppression) for x in network.layers):
+            warnings.warn(
+                "this detector does not record how its boxes are laid out; to see them, add "
+                "--boxes xyxy, yxyx or cxcywh, and --box-pixels if they count the input's pixels",
+                TidlWarning,
+                stacklevel=2,
+            )
+        return recorded_layout(network) if image else None
 
     def _kind_of_output(self) -> type[Result]:
         network, task = self._network, self._flags.task
         output, last = network.outputs[0], self._last_operation()
-        sides = _long_sides(output) if len(network.outputs) == 1 else ()
-        is_index = output.scale is None and output.dtype.kind in "iub"
+        sides = long_sides(output) if len(network.outputs) == 1 else ()
+        is_index = holds_indices(output)
         fits_classes = len(sides) == 1 and not isinstance(last, ArgMax)
         fits_mask = self._input is not None and (len(sides) == 3 or (len(sides) == 2 and is_index))
         if task is Task.CLASSIFY or self._flags.softmax:
@@ -180,33 +180,20 @@ class Decoder:
 
     def _boxes(self, candidates: Candidates, seen: Region, width: int, height: int) -> Boxes:
         classes, scores, corners = candidates
+        if self._flags.boxes and not self._flags.box_pixels and (corners[:, :2] > 1.5).any():
+            warnings.warn(
+                "boxes lie far outside the picture; if they count pixels, add --box-pixels",
+                TidlWarning,
+                stacklevel=2,
+            )
         pixels = corners * (2 * [seen.width, seen.height]) + (2 * [seen.left, seen.top])
         pixels = np.clip(pixels, 0, 2 * [width, height])
         wanted = (scores >= self._flags.threshold) & (scores > 0) & np.isfinite(pixels).all(axis=1)
+        wanted &= classes != self._flags.background
         order = [at for at in np.argsort(-scores, kind="stable") if wanted[at]]
         return Boxes(
             [self._finding(classes[at], scores[at], tuple(pixels[at].tolist())) for at in order]
         )
-
-    def _suppressed(self, boxes: Array, scores: Array) -> Candidates:
-        corners = boxes.reshape(-1, 4).astype(np.float64)
-        scores = scores.reshape(len(corners), -1)
-        if self._flags.boxes is BoxOrder.YXYX:
-            corners = corners[:, _YX_TO_XY]
-        elif self._flags.boxes is BoxOrder.CXCYWH:
-            centres, halves = corners[:, :2], corners[:, 2:] / 2
-            corners = np.hstack([centres - halves, centres + halves])
-        if self._flags.box_pixels and self._input is not None:
-            corners = corners / (2 * [self._input.width, self._input.height])
-        kept: list[tuple[int, int]] = []
-        for number, column in enumerate(scores.T):
-            if number != self._flags.background:
-                order = np.argsort(-column, kind="stable")
-                order = order[column[order] >= self._flags.threshold]
-                survivors = suppress_overlaps(corners, order, OVERLAP_THRESHOLD, MAX_BOXES)
-                kept.extend((row, number) for row in survivors)
-        rows, classes = np.array(kept, int).reshape(-1, 2).T
-        return classes, scores[rows, classes], corners[rows]
 
     def _segments(self, stored: Array, seen: Region, width: int, height: int) -> Segments:
         mask = stored.squeeze()
@@ -220,34 +207,3 @@ class Decoder:
         return Segments(
             mask, seen, [self._finding(numbers[at], counts[at] / inside.size) for at in order]
         )
-
-
-def _long_sides(tensor: Tensor) -> tuple[int, ...]:
-    return tuple(side for side in tensor.shape if side > 1)
-
-
-def _boxes_and_scores(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    orders = [outputs, outputs[::-1]] if len(outputs) == 2 else []
-    fitting = [
-        (boxes, scores)
-        for boxes, scores in orders
-        if _long_sides(boxes)[1:] == (4,)
-        and _long_sides(scores)[:1] == _long_sides(boxes)[:1]
-        and "score" not in boxes.name.lower()
-    ]
-    require(
-        len(fitting) == 1,
-        "--boxes needs two outputs, N x 4 boxes and N x classes scores, that shape or name tells "
-        f"apart; these are {', '.join(f'{each.name} {each.shape}' for each in outputs)}",
-    )
-    return fitting[0]
-
-
-def _from_records(records: Array) -> Candidates:
-    rows = records.reshape(-1, RECORD_FLOATS)
-    rows = rows[np.logical_and.accumulate(rows[:, 0] >= 0)]
-    return rows[:, 1], rows[:, 2], rows[:, 3:]
-
-
-def _from_columns(boxes: Array, classes: Array, scores: Array) -> Candidates:
-    return classes[0], scores[0], boxes[0][:, _YX_TO_XY]

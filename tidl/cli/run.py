@@ -78,7 +78,7 @@ def command(
         unreadable.append(error)
 
     with (
-        Session(network, options=backend.options()) as session,
+        Session(decoder.network, options=backend.options()) as session,
         _interruption() as interrupted,
         RunFiles(network, labels.colours, pictures, raw_outputs) as files,
         progress_bar("Running", count_frames(sources, network, limit)) as advance,
@@ -88,7 +88,7 @@ def command(
         for frame, outputs in _streamed(session, wanted):
             result = decoder.decode(outputs, frame.image)
             print(_as_json(frame, result) if as_json else _as_text(frame, result), flush=True)
-            files.write(frame, outputs, result)
+            files.write(frame, outputs[: len(network.outputs)], result)
             advance(1)
     if interrupted.is_set() or unreadable:
         raise typer.Exit(128 + signal.SIGINT if interrupted.is_set() else 1)

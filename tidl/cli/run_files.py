@@ -12,11 +12,11 @@ import numpy as np
 
 from tidl.cli.annotation import annotated
 from tidl.cli.results import Result
-from tidl.cli.sources import Frame, Source
+from tidl.cli.sources import FOLDER_SUFFIXES, OUTPUTS_MARK, PICTURE_MARK, Frame, Source
 from tidl.cli.video import write_video
 from tidl.formats.files import atomic_write
 from tidl.formats.labels import Colour
-from tidl.graph.errors import TidlError, TidlWarning
+from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network, unused_name
 from tidl.graph.tensor import Array
 from tidl.runtime.images import write_image
@@ -42,6 +42,10 @@ class RunFiles(ExitStack):
         self._stems: set[str] = set()
         self._append_to_video: Callable[[Array], None] | None = None
         for folder in filter(None, (pictures, raw_outputs)):
+            require(
+                folder.is_dir() or folder.suffix.lower() not in FOLDER_SUFFIXES,
+                f"{folder} looks like a file; name a folder, where files take their inputs' names",
+            )
             try:
                 folder.mkdir(parents=True, exist_ok=True)
             except OSError as error:
@@ -54,7 +58,7 @@ class RunFiles(ExitStack):
             self._stem = unused_name(frame.source.path.stem.replace(":", ""), self._stems)
         name = self._stem if frame.index is None else f"{self._stem}.{frame.index:06}"
         if self._raw_outputs is not None:
-            self._write_outputs(self._raw_outputs / f"{name}.outputs.npz", outputs)
+            self._write_outputs(self._raw_outputs / f"{name}{OUTPUTS_MARK}.npz", outputs)
         if self._pictures is None:
             return
         image = self._image_in(frame.arrays[0]) if frame.image is None else frame.image
@@ -63,10 +67,10 @@ class RunFiles(ExitStack):
         picture = annotated(image, result, self._colours)
         if frame.rate is None:
             suffix = ".jpg" if frame.source.path.suffix.lower() in (".jpg", ".jpeg") else ".png"
-            write_image(self._pictures / f"{name}.annotated{suffix}", picture)
+            write_image(self._pictures / f"{name}{PICTURE_MARK}{suffix}", picture)
             return
         if self._append_to_video is None:
-            path = self._pictures / f"{self._stem}.annotated.mp4"
+            path = self._pictures / f"{self._stem}{PICTURE_MARK}.mp4"
             self._append_to_video = self.enter_context(write_video(path, frame.rate, picture))
         self._append_to_video(picture)
 

@@ -7,6 +7,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tidl.cli.video import VIDEO_SUFFIXES, read_video, stated_frames
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array, Tensor
+from tidl.runtime.datasets import as_bgr, read_dataset
 from tidl.runtime.images import IMAGE_SUFFIXES, find_files, opencv, read_image
 from tidl.runtime.preprocessing import preprocess
 
@@ -24,6 +26,8 @@ ARRAY_SUFFIXES = (".npy", ".npz")
 RAW_SUFFIXES = (".y", ".raw", ".bin")
 # In a folder, a .bin is more often a model than a frame.
 FOLDER_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, *ARRAY_SUFFIXES, ".y", ".raw")
+# An earlier run may have written these into a folder of inputs.
+PICTURE_MARK, OUTPUTS_MARK = ".annotated", ".outputs"
 _CAMERA = re.compile(r"(?:camera:|/dev/video)(\d{1,3})", re.IGNORECASE)
 
 
@@ -51,7 +55,9 @@ class Frame:
 @dataclass(frozen=True, eq=False)
 class Source:
     path: Path
-    has_images = False
+
+    def has_images(self, network: Network) -> bool:
+        return False
 
     def count(self, network: Network) -> int | None:
         """How many frames to expect, where that is known."""
@@ -62,7 +68,8 @@ class Source:
 
 
 class Photo(Source):
-    has_images = True
+    def has_images(self, network: Network) -> bool:
+        return True
 
     def frames(self, network: Network) -> Iterator[Frame]:
         image = read_image(self.path)
@@ -72,7 +79,9 @@ class Photo(Source):
 @dataclass(frozen=True, eq=False)
 class Video(Source):
     camera: int | None = None
-    has_images = True
+
+    def has_images(self, network: Network) -> bool:
+        return True
 
     def count(self, network: Network) -> int | None:
         return stated_frames(self.path) if self.camera is None else None
@@ -127,6 +136,35 @@ class ArrayFile(Source):
         return array.reshape(-1, *tensor.shape)
 
 
+class Archive(ArrayFile):
+    """A .npz: the network's inputs, or else labelled images as `tidl eval` takes them."""
+
+    def has_images(self, network: Network) -> bool:
+        return self._images(network) is not None
+
+    def count(self, network: Network) -> int:
+        images = self._images(network)
+        return super().count(network) if images is None else len(images)
+
+    def frames(self, network: Network) -> Iterator[Frame]:
+        images = self._images(network)
+        if images is None:
+            yield from super().frames(network)
+            return
+        for index, image in enumerate(map(as_bgr, images)):
+            yield Frame(self, index, (preprocess(image, network),), image)
+
+    def _images(self, network: Network) -> Array | None:
+        try:
+            dataset = read_dataset(self.path)
+        except TidlError:
+            return None
+        with suppress(TidlError):
+            self._stacks(network)
+            return None
+        return np.asarray(dataset.samples) if dataset.holds_images else None
+
+
 @dataclass(frozen=True, eq=False)
 class RawFile(Source):
     """Frames end to end, each the stored bytes of every input in turn."""
@@ -170,7 +208,8 @@ def find_sources(inputs: Iterable[str | Path], frame_bytes: int | None = None) -
         if camera := _CAMERA.fullmatch(str(path)):
             sources.append(Video(path, int(camera[1])))
         elif path.is_dir():
-            files = find_files(path, FOLDER_SUFFIXES)
+            found = find_files(path, FOLDER_SUFFIXES)
+            files = [file for file in found if not file.stem.endswith((PICTURE_MARK, OUTPUTS_MARK))]
             require(bool(files), f"{path} holds no input files ({' '.join(FOLDER_SUFFIXES)})")
             sources.extend(_source(file, frame_bytes) for file in files)
         else:
@@ -186,7 +225,7 @@ def _source(path: Path, frame_bytes: int | None) -> Source:
     if suffix in VIDEO_SUFFIXES:
         return Video(path)
     if suffix in ARRAY_SUFFIXES:
-        return ArrayFile(path)
+        return Archive(path) if suffix == ".npz" else ArrayFile(path)
     require(
         suffix in RAW_SUFFIXES,
         f"the suffix of {path} does not say what it holds; use {' '.join(FOLDER_SUFFIXES)} or .bin",
@@ -196,7 +235,7 @@ def _source(path: Path, frame_bytes: int | None) -> Source:
 
 def ready_for(sources: Sequence[Source], network: Network, flags: RecipeFlags) -> Network:
     """The network with a recipe, if flags give one or the sources need one."""
-    if any(source.has_images for source in sources):
+    if any(source.has_images(network) for source in sources):
         opencv()  # If it is missing, say so once and not for each file.
     elif not flags.given:
         return network

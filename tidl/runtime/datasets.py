@@ -36,6 +36,12 @@ class Dataset:
         return self.samples.dtype == UINT8 and len(shape) >= 2 and shape[2:] in ((), (1,), (3,))
 
 
+def as_bgr(image: Array) -> Array:
+    """Arrays of images are RGB or grey by custom, where OpenCV's are BGR."""
+    planes = np.atleast_3d(image)[..., ::-1]
+    return np.ascontiguousarray(np.broadcast_to(planes, (*planes.shape[:2], 3)))
+
+
 def read_dataset(path: str | os.PathLike[str]) -> Dataset:
     require(
         Path(path).exists(), f"{path} does not exist; give a folder of class folders or an .npz"
