@@ -96,6 +96,14 @@ def test_the_report_is_self_contained_and_names_stay_text(capsys, tmp_path):
     assert not page.attributes & {"src", "href"}
 
 
+def test_fused_names_are_shortened_and_kept_as_tooltips(capsys, tmp_path):
+    fused = "block/Relu;" + 8 * "block/BiasAdd;"
+    write_planted(fused)
+    summary = compare(capsys, "plain.tidl", "-o", "report.html")
+    assert any(line.endswith("%  block/Relu") for line in summary.splitlines())
+    assert f'title="{fused}">block/Relu<' in (tmp_path / "report.html").read_text()
+
+
 def test_photos_follow_the_stored_recipe_unless_flags_change_it(capsys, tmp_path):
     sample_files.write_classifier("model.onnx")
     sample_files.write_photos(tmp_path / "photos")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tidl.cli.tables import counted
+from tidl.cli.tables import counted, shortened
 from tidl.formats.files import atomic_write
 from tidl.quantization.results import Comparison, TensorReport
 from tidl.quantization.scoring import noise_share
@@ -75,6 +75,7 @@ class AccuracyReport:
             number=lambda value: f"{value:.3g}",
             percent=percentage,
             counted=counted,
+            shortened=shortened,
             noise=noise_share,
             channel_chart=_channel_chart,
             shell=shlex.join,

@@ -16,13 +16,14 @@ from tidl.cli.accuracy_report import AccuracyReport, percentage
 from tidl.cli.arguments import Json, ModelFlags
 from tidl.cli.recipe_flags import RecipeFlags
 from tidl.cli.sources import count_frames, find_sources, read_frames, ready_for
-from tidl.cli.tables import counted
+from tidl.cli.tables import counted, shortened
 from tidl.cli.terminal import printable, progress_bar, report
 from tidl.formats.loading import load
 from tidl.graph.errors import require
 from tidl.quantization.comparison import DEFAULT_LIMIT, compare
 from tidl.quantization.results import Comparison
 
+_NAME_WIDTH = 56
 _ROWS = 5
 
 
@@ -111,6 +112,8 @@ def _ranking(result: Comparison) -> Iterator[str]:
     yield f"{'alone' if compared else '':>8}  {'clipped':>8}  {'used':>5}  tensor"
     for tensor in result.tensors[:_ROWS]:
         alone = f"{tensor.snr_alone:.1f} dB" if compared else ""
-        yield f"{alone:>8}  {percentage(tensor.clipped):>8}  {tensor.used:>5.0%}  {tensor.name}"
+        name = shortened(tensor.name, _NAME_WIDTH)
+        yield f"{alone:>8}  {percentage(tensor.clipped):>8}  {tensor.used:>5.0%}  {name}"
     for weights in result.weights[:1]:
-        yield f"{weights.snr_alone:5.1f} dB  the costliest weights, of layer {weights.layer}"
+        name = shortened(weights.layer, _NAME_WIDTH)
+        yield f"{weights.snr_alone:5.1f} dB  the costliest weights, of layer {name}"
