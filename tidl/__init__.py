@@ -1,5 +1,8 @@
 """A fast, exact int8 CNN runtime for CPUs, with TI's TIDL API. `__all__` is the public API."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from tidl import imgutil
 from tidl.backends.options import BackendId, BackendOption, BackendOptions
 from tidl.backends.settings import instruction_sets
@@ -13,15 +16,10 @@ from tidl.formats.native.writer import save
 from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Network
 from tidl.graph.recipe import Preprocessing
-from tidl.quantization.comparison import compare
-from tidl.quantization.quantizer import quantize
-from tidl.runtime.benchmark import benchmark
 from tidl.runtime.buffers import ArgInfo, allocate_memory, free_memory
 from tidl.runtime.configuration import Configuration
-from tidl.runtime.evaluation import evaluate
 from tidl.runtime.execution_object import ExecutionObject
 from tidl.runtime.executor import Executor
-from tidl.runtime.inspection import inspect
 from tidl.runtime.layer_output import LayerOutput
 from tidl.runtime.pipeline import ExecutionObjectPipeline
 from tidl.runtime.preprocessing import preprocess
@@ -33,8 +31,35 @@ from tidl.runtime.subgraph import (
     init_subgraph,
     run_subgraph,
 )
-from tidl.runtime.timeline import read_timeline, record_timeline
 from tidl.runtime.timestamps import enable_time_stamps
+
+# Running a model needs none of these, so each is imported when it is first used.
+if TYPE_CHECKING:
+    from tidl.quantization.comparison import compare
+    from tidl.quantization.quantizer import quantize
+    from tidl.runtime.benchmark import benchmark
+    from tidl.runtime.evaluation import evaluate
+    from tidl.runtime.inspection import inspect
+    from tidl.runtime.timeline import read_timeline, record_timeline
+else:
+    _TOOLS = {
+        "compare": "tidl.quantization.comparison",
+        "quantize": "tidl.quantization.quantizer",
+        "benchmark": "tidl.runtime.benchmark",
+        "evaluate": "tidl.runtime.evaluation",
+        "inspect": "tidl.runtime.inspection",
+        "read_timeline": "tidl.runtime.timeline",
+        "record_timeline": "tidl.runtime.timeline",
+    }
+
+    def __getattr__(name):
+        if name not in _TOOLS:
+            raise AttributeError(f"module 'tidl' has no attribute {name!r}")
+        return getattr(import_module(_TOOLS[name]), name)
+
+    def __dir__():
+        return [*__all__, "__version__"]
+
 
 __version__ = "0.1.0"
 
