@@ -15,11 +15,10 @@ from flatbuffers import number_types, table
 
 from tests.fuzz.damage import change_elements, damaged, fitted, integer, real, times
 from tidl.formats.native import container
-from tidl.formats.native.schema import KINDS
 from tidl.formats.tflite.schema import parse_model
 from tidl.formats.ti import records
 from tidl.graph.fixed_point import Rounding
-from tidl.graph.ops import Averaging, Blending, elementwise, pointwise, reduction
+from tidl.graph.ops import OPERATIONS, Averaging, Blending, elementwise, pointwise, reduction
 from tidl.graph.tensor import ELEMENT_TYPES
 
 WORDS = [
@@ -46,7 +45,7 @@ WORDS = [
     "\x00",
 ]
 CHOICES = {
-    "kind": sorted(KINDS),
+    "kind": sorted(OPERATIONS),
     "dtype": [dtype.name for dtype in ELEMENT_TYPES],
     "mode": ["constant", "edge", "reflect", "symmetric", "wrap"],
     **{kind.__name__.lower(): [x.value for x in kind] for kind in (Rounding, Averaging, Blending)},

@@ -431,5 +431,5 @@ def test_weights_that_are_not_numbers_are_refused():
 def test_only_float_networks_are_taken():
     with pytest.raises(tidl.TidlError, match="already quantized"):
         quantized(quantized(four_convolutions()))
-    with pytest.raises(tidl.TidlError, match=r"tidl\.load"):
+    with pytest.raises(TypeError, match=r"tidl\.load"):
         tidl.quantize("model.onnx", [FRAME])

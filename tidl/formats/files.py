@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +17,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     It has the same suffix, for writers that choose their format by it.
     """
     target = Path(os.path.realpath(path))
-    temporary = target.parent / f".tidl-{secrets.token_hex(8)}{Path(path).suffix}"
+    temporary = target.parent / f".tidl-{os.urandom(8).hex()}{Path(path).suffix}"
     try:
         # Renaming over a device or a pipe would destroy it.
         require(

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 
+from tidl.formats.arguments import (
+    FilePath,
+    InputShapes,
+    ShapeFunctions,
+)
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_FILE_BYTES
 from tidl.graph.network import Network
 from tidl.graph.passes.pruning import drop_unused_layers
 from tidl.graph.recipe import Preprocessing
-from tidl.graph.tensor import Shape
-
-FilePath = str | os.PathLike[str]
-InputShapes = Mapping[str, Sequence[int]]
-ShapeFunctions = Mapping[str, Callable[[Sequence[Shape], bytes], Sequence[Sequence[int]]]]
 
 _MODEL_SUFFIXES = (".onnx", ".tflite", ".tidl")
 _TEXT_SUFFIXES = (".txt", ".cfg", ".conf", ".ini")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidl.graph.errors import require
+from tidl.graph.shapes import along
 from tidl.graph.tensor import Array, Tensor
 
 # Keeps `accumulator * multiplier` inside int64.
@@ -85,7 +86,7 @@ class OutputStage:
     def activate(self, accumulators: Array, axis: int) -> Array:
         """Apply the activation to int64 accumulators whose channels lie along `axis`."""
         if self.slopes is not None:
-            slopes = _along(self.slopes.astype(np.int64), axis, accumulators.ndim)
+            slopes = along(self.slopes.astype(np.int64), axis, accumulators.ndim)
             sloped = _saturating_product(accumulators, slopes) >> 8
             accumulators = np.where(accumulators < 0, sloped, accumulators)
         if self.accumulator_minimum is not None:
@@ -96,12 +97,12 @@ class OutputStage:
 
     def rescale(self, accumulators: Array, axis: int) -> Array:
         """Multiply and round. The result is whole, but neither offset nor saturated."""
-        multipliers = _along(self.multipliers, axis, accumulators.ndim)
+        multipliers = along(self.multipliers, axis, accumulators.ndim)
         if self.shifts is None:
             if self.rounding is Rounding.FLOAT32:
                 return np.rint(accumulators.astype(np.float32) * multipliers.astype(np.float32))
             return round_half_away(accumulators * multipliers.astype(np.float64))
-        shifts = _along(self.shifts.astype(np.int64), axis, accumulators.ndim)
+        shifts = along(self.shifts.astype(np.int64), axis, accumulators.ndim)
         product = _saturating_product(accumulators, multipliers.astype(np.int64))
         if self.rounding is Rounding.HALF_UP:
             return _shift_half_up(product, shifts)
@@ -124,10 +125,6 @@ def _within(values: Array | None, low: int, high: int) -> bool:
     if values is None or values.dtype.kind not in "iu":
         return False
     return low <= int(values.min()) and int(values.max()) <= high
-
-
-def _along(values: Array, axis: int, rank: int) -> Array:
-    return values.reshape([-1 if side == axis % rank else 1 for side in range(rank)])
 
 
 def _saturating_product(values: Array, factors: Array) -> Array:

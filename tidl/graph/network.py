@@ -27,6 +27,8 @@ _CHECKED: WeakKeyDictionary[Operation, tuple[Tensors, Tensors, int]] = WeakKeyDi
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """One operation on named tensors. Every member but `op` is public."""
+
     name: str
     op: Operation
     inputs: tuple[str, ...]
@@ -41,7 +43,11 @@ class Layer:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """An immutable model, checked when it is made. Tensors keep the model's own axis order."""
+    """An immutable model, checked when it is made. Tensors keep the model's own axis order.
+
+    Public are `inputs`, `outputs`, `layers`, `tensors`, `labels`, `preprocessing` and
+    `calibration`. The constructor and the other members serve readers, passes and backends.
+    """
 
     tensors: Mapping[str, Tensor]
     layers: tuple[Layer, ...]
@@ -194,6 +200,12 @@ class Network:
             tensors={name: tensor for name, tensor in all_tensors.items() if name in used},
             constants={name: value for name, value in all_constants.items() if name in used},
         )
+
+
+def require_network(given: object) -> None:
+    """For public functions, which are often handed the model's path by mistake."""
+    if not isinstance(given, Network):
+        raise TypeError(f"expected a Network, as tidl.load gives, not {type(given).__name__}")
 
 
 def check_operation(op: Operation, inputs: Tensors, outputs: Tensors) -> int:

@@ -24,7 +24,10 @@ _FLOAT32_RANGE = np.finfo(np.float32)
 
 @dataclass(frozen=True)
 class Tensor:
-    """With a scale, a stored value q stands for `(q - zero_point) * scale`."""
+    """With a scale, a stored value q stands for `(q - zero_point) * scale`.
+
+    `is_byte`, `limits` and `every_value` are internal. The other members are public.
+    """
 
     name: str
     shape: Shape

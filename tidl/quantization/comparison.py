@@ -12,7 +12,7 @@ from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.calibration import QuantizerSettings
 from tidl.graph.errors import TidlWarning, require
 from tidl.graph.evaluate import LayerFunction, walk
-from tidl.graph.network import Network
+from tidl.graph.network import Network, require_network
 from tidl.graph.ops import ArgMax
 from tidl.graph.ops.base import Arrays
 from tidl.graph.tensor import Array
@@ -24,7 +24,7 @@ from tidl.quantization.matching import (
     recorded_gains,
     rounded_weights,
 )
-from tidl.quantization.quantizer import quantize_observed, require_network
+from tidl.quantization.quantizer import quantize_observed
 from tidl.quantization.range_use import describe_tensor, range_use
 from tidl.quantization.remedies import advise, candidates, import_flags
 from tidl.quantization.results import Comparison, OutputReport, Remedy, TensorReport, WeightReport

@@ -25,9 +25,10 @@ from tidl.graph.ops import (
     Resize,
     Weighted,
 )
+from tidl.graph.shapes import along
 from tidl.graph.tensor import Array
 from tidl.quantization.statistics import Statistics
-from tidl.quantization.structure import activation_bounds, along, by_channel, keeps_scale
+from tidl.quantization.structure import activation_bounds, by_channel, keeps_scale
 
 Gains = Mapping[str, Array]
 """For each rescaled tensor, a factor per channel."""

@@ -9,9 +9,10 @@ import numpy as np
 
 from tidl.graph.network import Network
 from tidl.graph.ops import Concat, Operation, Weighted
+from tidl.graph.shapes import along
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 from tidl.quantization.equalization import Gains, rescale_weights
-from tidl.quantization.structure import along, channel_axes, keeps_scale, scale_owner
+from tidl.quantization.structure import channel_axes, keeps_scale, scale_owner
 from tidl.quantization.weights import real_weights
 
 # Arrays are taken for the same thing if their difference has under half of the energy.

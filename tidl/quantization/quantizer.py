@@ -13,12 +13,13 @@ from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers
 from tidl.graph.calibration import Calibration, QuantizerSettings, TensorRecord
 from tidl.graph.errors import TidlWarning, require
-from tidl.graph.network import Network
+from tidl.graph.network import Network, require_network
 from tidl.graph.ops import Weighted
 from tidl.graph.passes.folding import fold_clamps
 from tidl.graph.passes.integer_rules import add_integer_rules
 from tidl.graph.passes.shuffles import untangle_shuffles
 from tidl.graph.passes.tables import fold_pointwise_into_tables
+from tidl.graph.shapes import along
 from tidl.quantization.conversion import Conversion
 from tidl.quantization.equalization import equalizing_gains, rescale_channels
 from tidl.quantization.frames import checked_frames
@@ -26,7 +27,6 @@ from tidl.quantization.grids import Grids
 from tidl.quantization.normalization import convolve_normalizations
 from tidl.quantization.precision import check_layer_names, choose_precision, tail_layers
 from tidl.quantization.statistics import Observations, observe
-from tidl.quantization.structure import along
 
 _PASSES = (add_integer_rules, fold_clamps, fold_pointwise_into_tables, untangle_shuffles)
 
@@ -73,13 +73,6 @@ def quantize(
         observations = observe(network, checked_frames(network, frames), overrides)
     _warn_of_empty_ranges(network, observations)
     return quantize_observed(network, observations, settings, udl)
-
-
-def require_network(network: Network) -> None:
-    require(
-        isinstance(network, Network),
-        f"expected a Network, not {type(network).__name__}; tidl.load reads one from a file",
-    )
 
 
 def quantize_observed(

@@ -111,8 +111,3 @@ def by_channel(value: Array, axis: int | None) -> Array:
     if axis is None:
         return value.reshape(1, -1)
     return value.swapaxes(0, axis).reshape(value.shape[axis], -1)
-
-
-def along(per_channel: Array, axis: int | None, rank: int) -> Array:
-    """Shaped to broadcast along a tensor's channel axis."""
-    return per_channel.reshape([-1 if side == axis else 1 for side in range(rank)])

@@ -8,8 +8,9 @@ import numpy as np
 
 from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops import Weighted
+from tidl.graph.shapes import along
 from tidl.graph.tensor import Array, Tensor
-from tidl.quantization.structure import along, by_channel
+from tidl.quantization.structure import by_channel
 
 _LARGEST_WEIGHT = 127
 # Leaves half of a 32-bit accumulator for the products.

@@ -13,9 +13,9 @@ import safetensors.numpy
 import tidl
 from tests import tflite_models, ti_networks
 from tidl.formats.native import container
-from tidl.formats.native.schema import KINDS, analyse, field_types
+from tidl.formats.native.schema import analyse, field_types
 from tidl.graph.network import Layer
-from tidl.graph.ops import Pad, Pointwise, UserDefined
+from tidl.graph.ops import OPERATIONS, Pad, Pointwise, UserDefined
 from tidl.graph.tensor import Tensor
 
 HERE = Path(__file__).parent
@@ -208,7 +208,7 @@ def current_schema():
             lines.add(f"{name}.{field.name}: {spelled(field_types(record)[field.name])}{default}")
 
     add("Network", tidl.Network)
-    for kind, operation in KINDS.items():
+    for kind, operation in OPERATIONS.items():
         lines.add(f"kind = {kind}")
         add(kind, operation)
     return sorted(lines)

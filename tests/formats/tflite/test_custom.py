@@ -85,7 +85,7 @@ def test_shapes_that_the_file_lacks_come_from_a_function(load):
         load(custom(()))
     shapes = {"RowSums": lambda shapes, blob: [(shapes[0][0], shapes[1][0], blob[1])]}
     assert load(custom(()), udl_shapes=shapes).outputs[0].shape == (2, 3, 7)
-    with pytest.raises(tidl.TidlError, match="gave 2 shapes for 1 outputs"):
+    with pytest.raises(tidl.TidlError, match="must return a list of 1 shapes"):
         load(custom(()), udl_shapes={"RowSums": lambda shapes, blob: shapes})
     with pytest.raises(tidl.TidlError, match="udl_shapes") as refusal:
         load(custom(()), udl_shapes={"RowSums": lambda shapes, blob: 1 / 0})

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from tidl.formats.native.container import unpack
-from tidl.formats.native.schema import KINDS, analyse, field_types, item_types
+from tidl.formats.native.schema import analyse, field_types, item_types
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_LAYERS, MAX_RANK, MAX_TENSORS
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Operation
+from tidl.graph.ops import OPERATIONS, Operation
 from tidl.graph.tensor import ELEMENT_TYPES, Array, Tensor
 
 _ELEMENT_TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
@@ -68,8 +68,8 @@ class _Decoder:
             }
         if kind is Operation:
             name = str(self.decode(value.pop("kind", None), str, f"{place}.kind"))
-            require(name in KINDS, f"{place} has the unknown kind {name!r}: {_NEWER}")
-            kind = KINDS[name]
+            require(name in OPERATIONS, f"{place} has the unknown kind {name!r}: {_NEWER}")
+            kind = OPERATIONS[name]
         return self._record(value, kind, place) if is_dataclass(kind) else None
 
     def _record(self, value: dict[str, Any], kind: Any, place: str) -> Any:

@@ -7,12 +7,6 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from tidl.graph.ops import OPERATIONS, postprocess, ssd, suppression
-
-# Importing a module registers its kinds. A backend's own operations are not among these.
-_DETECTION_MODULES = (postprocess, ssd, suppression)
-KINDS = {kind: op for kind, op in OPERATIONS.items() if op.__module__.startswith("tidl.graph.ops.")}
-
 
 @cache
 def field_types(record: type) -> dict[str, Any]:

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from tidl.formats.files import atomic_write
-from tidl.formats.native.schema import KINDS, analyse, field_types, item_types
+from tidl.formats.native.schema import analyse, field_types, item_types
 from tidl.graph.errors import TidlError, require
-from tidl.graph.network import Network
-from tidl.graph.ops import Operation
+from tidl.graph.network import Network, require_network
+from tidl.graph.ops import OPERATIONS, Operation
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import Array
 
@@ -32,7 +32,7 @@ def save(
     """Write a .tidl file, whole or not at all. The keywords replace the network's own."""
     from tidl.formats.native.container import pack
 
-    require(isinstance(network, Network), f"save takes a Network, not {type(network).__name__}")
+    require_network(network)
     require(Path(path).suffix.lower() == ".tidl", f"cannot write {path}: its suffix must be .tidl")
     if labels is not None:
         names = (None,) if isinstance(labels, str | os.PathLike | Mapping) else tuple(labels)
@@ -65,7 +65,7 @@ def _encode(value: Any, hint: Any, arrays: dict[str, Array]) -> Any:
     if kind is Mapping:
         return {key: _encode(item, arguments[1], arrays) for key, item in value.items()}
     if kind is Operation:
-        require(KINDS.get(value.kind) is type(value), f"{value.kind!r} layers cannot be saved")
+        require(OPERATIONS.get(value.kind) is type(value), f"{value.kind!r} layers cannot be saved")
         return {"kind": value.kind, **_encode_fields(value, type(value), arrays)}
     if is_dataclass(kind):
         return _encode_fields(value, type(value), arrays)

@@ -17,7 +17,8 @@ from tidl.graph.limits import MAX_LOAD_BYTES
 from tidl.graph.network import Layer, check_operation, unused_name
 from tidl.graph.ops import Elementwise, Operation, Pointwise, Reshape, Transpose, UserDefined
 from tidl.graph.passes.copies import is_conversion
-from tidl.graph.tensor import FLOAT32, Array, Shape, Tensor
+from tidl.graph.shapes import common_shape
+from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 Result = Tensor | Array | QuantizedConstant
 
@@ -195,7 +196,7 @@ class Site:
         self, function: str, *operands: Tensor | ArrayLike, dtype: DTypeLike | None = None
     ) -> Tensor:
         tensors = [x if isinstance(x, Tensor) else self.literal(x) for x in operands]
-        return self.emit(Elementwise(function), tensors, broadcast(tensors), dtype)
+        return self.emit(Elementwise(function), tensors, common_shape(tensors), dtype)
 
     def finish(self, results: Sequence[Result]) -> None:
         """Give the node's names to its results and its main layer, and add it to the draft."""
@@ -259,21 +260,3 @@ class Site:
 
     def _new_name(self, wanted: str) -> str:
         return unused_name(wanted, self._draft.tensor_names)
-
-
-def broadcast(tensors: Sequence[Tensor]) -> Shape:
-    shapes = [tensor.shape for tensor in tensors]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise TidlError(f"shapes {shapes} do not broadcast together") from None
-
-
-def axis_of(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"axis {axis} is outside a tensor of {rank} axes")
-    return axis % rank
-
-
-def with_side(shape: Shape, axis: int, *sides: int) -> Shape:
-    """`shape` with these sides, or none, in place of one axis."""
-    return (*shape[:axis], *sides, *shape[axis + 1 :])

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Site, with_side
+from tidl.formats.onnx.draft import Site
 from tidl.graph.errors import TidlError
 from tidl.graph.ops import (
     ArgMax,
@@ -33,6 +33,7 @@ from tidl.graph.ops import (
     TopK,
     UserDefined,
 )
+from tidl.graph.shapes import with_side
 from tidl.graph.tensor import FLOAT32, Shape, Tensor
 
 # What a padding element must be to leave a reduction unchanged.

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from tidl.formats.arguments import InputShapes, ShapeFunctions
 from tidl.formats.onnx.draft import Draft, Site
 from tidl.formats.onnx.inlining import branch_nodes, call_nodes
-from tidl.formats.onnx.inputs import InputShapes, bind_symbols, input_tensor
+from tidl.formats.onnx.inputs import bind_symbols, input_tensor
 from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, nodes_needed
 from tidl.formats.onnx.operators import CONVERTERS
 from tidl.formats.onnx.padding import PaddingSite
 from tidl.formats.onnx.parsing import MAX_NODES, parse_model
-from tidl.formats.onnx.user_layers import ShapeFunction, stated_shape, user_layer
+from tidl.formats.onnx.user_layers import stated_shape, user_layer
 from tidl.formats.onnx.values import Lost, QuantizedConstant, Skipped
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_LAYERS
@@ -34,7 +35,7 @@ def read_onnx(
     *,
     input_shapes: InputShapes | None = None,
     outputs: Sequence[str] | None = None,
-    udl_shapes: Mapping[str, ShapeFunction] | None = None,
+    udl_shapes: ShapeFunctions | None = None,
 ) -> Network:
     # Infinities and NaNs in constants are values, as they are in onnxruntime.
     with np.errstate(all="ignore"):
@@ -48,9 +49,7 @@ def read_onnx(
 class _Translation:
     """Goes on past a refused node, so that one error can name everything in the way."""
 
-    def __init__(
-        self, model: Model, input_shapes: InputShapes, udl_shapes: Mapping[str, ShapeFunction]
-    ) -> None:
+    def __init__(self, model: Model, input_shapes: InputShapes, udl_shapes: ShapeFunctions) -> None:
         graph = model.graph
         computed = (name for node in graph.nodes for name in node.outputs)
         self._model, self._input_shapes, self._udl_shapes = model, input_shapes, udl_shapes

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tidl.formats.arguments import (
+    ShapeFunction,
+    ask_for_shapes,
+)
 from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.model import Declaration, Graph, Node
 from tidl.graph.errors import TidlError, require
 from tidl.graph.ops import UserDefined
 from tidl.graph.tensor import FLOAT32, Shape, Tensor
-
-ShapeFunction = Callable[[Sequence[Shape], bytes], Sequence[Sequence[int]]]
 
 _DYNAMIC_QUANTIZATION = (
     "ConvInteger",
@@ -52,7 +54,7 @@ def user_layer(
     )
     inputs = [site.tensor(at) for at in range(len(node.inputs)) if site.has(at)]
     if shape_function is not None:
-        shapes = _ask(shape_function, [tensor.shape for tensor in inputs], blob, len(names))
+        shapes = ask_for_shapes(shape_function, inputs, blob, len(names))
     dtypes = [
         FLOAT32 if entry is None or entry.dtype is None else entry.dtype for entry in declared
     ]
@@ -76,17 +78,3 @@ def _blob(node: Node) -> bytes:
         return value.tolist()
 
     return json.dumps(dict(node.attributes), sort_keys=True, default=listed).encode()
-
-
-def _ask(function: ShapeFunction, inputs: list[Shape], blob: bytes, count: int) -> list[Shape]:
-    try:
-        answer = function(inputs, blob)
-    except Exception as error:
-        raise TidlError(f"its function in udl_shapes= raised {error!r}") from error
-    problem = f"its function in udl_shapes= must return a list of {count} shapes, not {answer!r}"
-    try:
-        shapes = [tuple(side.__index__() for side in shape) for shape in answer]
-    except (TypeError, AttributeError):
-        raise TidlError(problem) from None
-    require(len(shapes) == count, problem)
-    return shapes

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tidl.formats.arguments import (
+    ShapeFunctions,
+)
 from tidl.formats.tflite.schema import ModelRecord, OperatorRecord, TensorRecord
 from tidl.graph.errors import require
 from tidl.graph.limits import MAX_LAYERS, MAX_LOAD_BYTES, MAX_OPERANDS
 from tidl.graph.network import Layer, Network, check_operation, unused_name
 from tidl.graph.ops import Operation, Pointwise, Reshape, UserDefined
 from tidl.graph.passes.pruning import drop_unused_layers
-from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Shape, Tensor
-
-ShapeFunctions = Mapping[str, Callable[[Sequence[Shape], bytes], Sequence[Sequence[int]]]]
+from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Tensor
 
 # Folding computes in 64 bits, on temporaries.
 _FOLDING_COST = 8
@@ -203,8 +204,3 @@ class Node:
     def scalar(self, value: float) -> Tensor:
         name = self.builder.fresh_name(f"{self.name}/constant")
         return self.builder.define(Tensor(name, (), FLOAT32), np.array(value, np.float32))
-
-
-def axis_of(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"axis {axis} is outside {rank} axes")
-    return axis % rank

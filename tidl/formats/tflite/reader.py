@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from tidl.formats.tflite.builder import Builder, Node, ShapeFunctions, describe
+from tidl.formats.arguments import InputShapes, ShapeFunctions
+from tidl.formats.tflite.builder import Builder, Node, describe
 from tidl.formats.tflite.operators import CONVERTERS
 from tidl.formats.tflite.schema import ModelRecord, OperatorRecord, TensorRecord, parse_model
 from tidl.graph.errors import TidlError, require
@@ -22,7 +23,7 @@ _NAMES_PER_PROBLEM = 5
 def read_tflite(
     path: Path,
     *,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_shapes: InputShapes | None = None,
     outputs: Sequence[str] | None = None,
     udl_shapes: ShapeFunctions | None = None,
 ) -> Network:

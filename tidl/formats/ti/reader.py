@@ -7,6 +7,9 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+from tidl.formats.arguments import (
+    FilePath,
+)
 from tidl.formats.ti import records, scaling
 from tidl.formats.ti.description import describe, tensor_name
 from tidl.formats.ti.layers import translate
@@ -17,8 +20,6 @@ from tidl.graph.board import Board
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.limits import MAX_FILE_BYTES
 from tidl.graph.network import Network
-
-FilePath = str | os.PathLike[str]
 
 # No 8-bit network of TI's comes near this; 12-bit ones reach 0.29.
 _TOLERATED_GAIN_ERROR = 0.05

@@ -17,6 +17,7 @@ from tidl.graph.ops.movement import (
 )
 from tidl.graph.ops.pointwise import Cast, Pointwise
 from tidl.graph.ops.pooling import AveragePool, Averaging, MaxPool, Pool
+from tidl.graph.ops.postprocess import DetectionPostProcess
 from tidl.graph.ops.reduction import ArgMax, Reduce, Softmax, TopK
 from tidl.graph.ops.resize import Blending, Resize, Samples
 from tidl.graph.ops.ssd import DetectionOutput
@@ -36,6 +37,7 @@ __all__ = [
     "Convolution",
     "Dense",
     "DetectionOutput",
+    "DetectionPostProcess",
     "Elementwise",
     "Gather",
     "GatherND",

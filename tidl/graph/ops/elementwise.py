@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import require
 from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops.base import (
     Arrays,
@@ -23,6 +23,7 @@ from tidl.graph.ops.base import (
     require_table,
     steps_from_zero,
 )
+from tidl.graph.shapes import common_shape
 from tidl.graph.tensor import Array
 
 
@@ -82,7 +83,7 @@ class Elementwise(Operation):
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
         require_counts(inputs, outputs, max(len(inputs), 2))
         require_choice(self.function, list(FUNCTIONS))
-        _require_broadcast(inputs, outputs)
+        require_shape(outputs[0], common_shape(inputs))
         require(
             self.function in _ON_BOOLEANS or all(tensor.dtype != np.bool_ for tensor in inputs),
             f"{self.function} takes numbers, not booleans",
@@ -126,17 +127,8 @@ class Select(Operation):
 
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
         require_counts(inputs, outputs, 3)
-        _require_broadcast(inputs, outputs)
+        require_shape(outputs[0], common_shape(inputs))
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         condition, chosen, otherwise = real_values(values, inputs)
         return [outputs[0].quantize(np.where(condition, chosen, otherwise))]
-
-
-def _require_broadcast(inputs: Tensors, outputs: Tensors) -> None:
-    shapes = [tensor.shape for tensor in inputs]
-    try:
-        shape = np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise TidlError(f"shapes {shapes} do not broadcast together") from None
-    require_shape(outputs[0], shape)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,6 +54,19 @@ class Window:
             for axis, size in enumerate((height, width))
         )
         return rows, columns
+
+    def with_total_pads(self, totals: Sequence[int], more_after: bool = True) -> Window:
+        """Each axis's padding, split between its two ends."""
+        top, left = (total // 2 if more_after else total - total // 2 for total in totals)
+        return replace(self, pads=(top, left, totals[0] - top, totals[1] - left))
+
+    def with_same_pads(self, size: Sequence[int], more_after: bool = True) -> Window:
+        """Padded to give one output for each stride of an image's height and width."""
+        totals = [
+            max(self.reach(axis, -(-side // self.strides[axis])) - side, 0)
+            for axis, side in enumerate(size)
+        ]
+        return self.with_total_pads(totals, more_after)
 
     def positions(self, axis: int, outputs: int) -> Array:
         """The unpadded input position of each (output, tap) along an axis."""

@@ -9,6 +9,7 @@ import numpy as np
 from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops import Operation, Weighted, narrow_weights
 from tidl.graph.ops.base import Arrays, Tensors
+from tidl.graph.shapes import along
 from tidl.graph.tensor import Array, Tensor
 
 
@@ -68,4 +69,4 @@ class ScaledWeights(Operation):
 
 def per_filter(values: Array, op: Weighted) -> Array:
     """One value per output channel, shaped to multiply the weights."""
-    return values.reshape(-1, *[1] * (op.weights.ndim - 1))
+    return along(values, 0, op.weights.ndim)

@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Result, Site, broadcast, computed_type
+from tidl.formats.onnx.draft import Result, Site, computed_type
 from tidl.formats.onnx.model import ELEMENT_TYPES
 from tidl.formats.onnx.registry import ANY_NUMBER, MICROSOFT, Flag, operator
 from tidl.formats.onnx.values import QuantizedConstant
 from tidl.graph.errors import require
 from tidl.graph.ops import Cast, Select
+from tidl.graph.shapes import common_shape
 from tidl.graph.tensor import FLOAT32, Tensor
 
 _UNARY = {
@@ -92,7 +93,7 @@ def _mod(site: Site, *, fmod: Flag = 0) -> Tensor:
 @operator("Where", inputs=3)
 def _where(site: Site) -> Tensor:
     inputs = [site.tensor(position) for position in range(3)]
-    return site.emit(Select(), inputs, broadcast(inputs), inputs[1].dtype)
+    return site.emit(Select(), inputs, common_shape(inputs), inputs[1].dtype)
 
 
 @operator("Clip", inputs=3)

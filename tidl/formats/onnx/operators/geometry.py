@@ -53,20 +53,10 @@ def window_of(
     )
 
 
-def with_total_pads(window: Window, totals: list[int], more_after: bool) -> Window:
-    top, left = (total // 2 if more_after else total - total // 2 for total in totals)
-    pads = (top, left, totals[0] - top, totals[1] - left)
-    return Window(window.kernel, window.strides, window.dilations, pads)
-
-
 def with_auto_pads(window: Window, auto_pad: AutoPad, image: Tensor) -> Window:
     if auto_pad == "NOTSET":
         return window
     require(not any(window.pads), f"has both pads and auto_pad={auto_pad}; keep one")
     if auto_pad == "VALID":
         return window
-    totals = [
-        max(window.reach(axis, -(-size // window.strides[axis])) - size, 0)
-        for axis, size in enumerate(image.shape[2:])
-    ]
-    return with_total_pads(window, totals, auto_pad == "SAME_UPPER")
+    return window.with_same_pads(image.shape[2:], auto_pad == "SAME_UPPER")

@@ -7,12 +7,13 @@ from typing import Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Site, axis_of, with_side
+from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.operators.shaping import concatenate
 from tidl.formats.onnx.registry import operator
 from tidl.graph.errors import require
 from tidl.graph.ops import Gather, GatherND, Slice
 from tidl.graph.ops.movement import require_indices
+from tidl.graph.shapes import axis_of, with_side
 from tidl.graph.tensor import Tensor
 
 

@@ -16,7 +16,6 @@ from tidl.formats.onnx.operators.geometry import (
     spatial_rank,
     window_of,
     with_auto_pads,
-    with_total_pads,
 )
 from tidl.formats.onnx.operators.weights import weighted
 from tidl.formats.onnx.registry import Flag, Integers, operator
@@ -96,7 +95,7 @@ def _conv_transpose(
         spread = [image.shape[2 + axis] * window.strides[axis] for axis in (0, 1)]
         size = list(pair(stated, rank, "output_shape")) if stated else spread
         totals = [max(whole - side, 0) for whole, side in zip(full, size, strict=True)]
-        window = with_total_pads(window, totals, auto_pad == "SAME_UPPER")
+        window = window.with_total_pads(totals, auto_pad == "SAME_UPPER")
         size = size if stated else [min(sides) for sides in zip(size, full, strict=True)]
     else:
         size = [full[axis] - sum(window.pads[axis::2]) for axis in (0, 1)]

@@ -7,11 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Site, axis_of
+from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.operators.reduction import reduce
 from tidl.formats.onnx.registry import operator
 from tidl.graph.errors import require
 from tidl.graph.ops import AveragePool, Window
+from tidl.graph.shapes import axis_of
 from tidl.graph.tensor import Tensor
 
 

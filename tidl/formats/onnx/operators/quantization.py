@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Result, Site, axis_of, broadcast
+from tidl.formats.onnx.draft import Result, Site
 from tidl.formats.onnx.model import ELEMENT_TYPES
 from tidl.formats.onnx.operators.geometry import AutoPad, spatial_rank, window_of
 from tidl.formats.onnx.operators.linear import convolve, dense, kernel_rank, multiply
@@ -20,6 +20,7 @@ from tidl.formats.onnx.registry import ANY_NUMBER, MICROSOFT, Flag, Integers, op
 from tidl.formats.onnx.values import QuantizedConstant
 from tidl.graph.errors import require
 from tidl.graph.ops import Pointwise, Select
+from tidl.graph.shapes import axis_of, common_shape
 from tidl.graph.tensor import FLOAT32, UINT8, Array, Shape, Tensor
 
 # Unset, or float32.
@@ -172,7 +173,7 @@ def _q_linear_binary(site: Site) -> Tensor:
 @operator("QLinearWhere", inputs=9, domain=MICROSOFT)
 def _q_linear_where(site: Site) -> Tensor:
     inputs = [site.tensor(0), _dequantized(site, 1), _dequantized(site, 4)]
-    real = site.emit(Select(), inputs, broadcast(inputs), FLOAT32)
+    real = site.emit(Select(), inputs, common_shape(inputs), FLOAT32)
     return _quantized(site, real, 7, _type_at(site, 1))
 
 

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Site, axis_of, with_side
+from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.registry import Flag, Integers, operator
 from tidl.graph.errors import require
 from tidl.graph.limits import MAX_WINDOW_SIDE
 from tidl.graph.ops import ArgMax, MaxPool, Reduce, Softmax, TopK, Window
+from tidl.graph.shapes import axis_of, with_side
 from tidl.graph.tensor import Tensor
 
 # Operator -> the function before, the reduction, and the function after.

@@ -8,11 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Site, axis_of
+from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.registry import Flag, Floats, Integers, operator
 from tidl.graph.errors import require
 from tidl.graph.limits import MAX_TENSOR_ELEMENTS
 from tidl.graph.ops import Resize, Samples
+from tidl.graph.shapes import axis_of
 from tidl.graph.tensor import Array, Tensor
 
 Mode = Literal["nearest", "linear"]

@@ -8,11 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Result, Site, axis_of, with_side
+from tidl.formats.onnx.draft import Result, Site
 from tidl.formats.onnx.registry import ANY_NUMBER, Flag, Integers, operator
 from tidl.formats.onnx.values import QuantizedConstant
 from tidl.graph.errors import require
 from tidl.graph.ops import Broadcast, Concat, Pad, Slice, Split
+from tidl.graph.shapes import axis_of, with_side
 from tidl.graph.tensor import Tensor
 
 

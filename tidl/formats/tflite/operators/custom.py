@@ -8,6 +8,7 @@ from typing import Any
 
 from flatbuffers import flexbuffers
 
+from tidl.formats.arguments import ask_for_shapes
 from tidl.formats.tflite.builder import Node
 from tidl.graph.errors import TidlError, require
 from tidl.graph.ops import UserDefined
@@ -68,13 +69,7 @@ def _user_shapes(node: Node, inputs: Sequence[Tensor]) -> Sequence[Sequence[int]
             f"its output shapes are unknown; pass udl_shapes={{{kind!r}: function}}",
         )
         return [record.shape for record in records]
-    try:
-        given = function([tensor.shape for tensor in inputs], node.operator.custom_options)
-        shapes = [[int(side) for side in shape] for shape in given]
-    except Exception as error:
-        raise TidlError(f"its udl_shapes function gave no list of shapes: {error!r}") from error
-    require(len(shapes) == count, f"udl_shapes gave {len(shapes)} shapes for {count} outputs")
-    return shapes
+    return ask_for_shapes(function, inputs, node.operator.custom_options, count)
 
 
 def _custom(node: Node) -> None:

@@ -9,10 +9,11 @@ import numpy as np
 from tidl.formats.tflite import arithmetic
 from tidl.formats.tflite.arithmetic import Bounds, scale64
 from tidl.formats.tflite.builder import Node
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import require
 from tidl.graph.ops import Cast, Elementwise, Pointwise, Select
 from tidl.graph.passes.integer_rules import integer_rule
-from tidl.graph.tensor import Shape, Tensor
+from tidl.graph.shapes import common_shape
+from tidl.graph.tensor import Tensor
 
 _UNARY = {
     "ABS": Pointwise("abs"),
@@ -114,18 +115,10 @@ def _cast(node: Node) -> None:
     node.emit(Cast(), [node.input()], node.input().shape)
 
 
-def _common_shape(inputs: list[Tensor]) -> Shape:
-    shapes = [tensor.shape for tensor in inputs]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise TidlError(f"shapes {shapes} do not broadcast together") from None
-
-
 def _binary(node: Node) -> None:
     node.accept("PotScaleInt16")
     inputs = [node.input(0), node.input(1)]
-    output = node.output(_common_shape(inputs))
+    output = node.output(common_shape(inputs))
     bounds = arithmetic.fused_bounds(node.option("FusedActivationFunction"))
     op = Elementwise(_BINARY[node.kind])
     exact = None if output.scale is None else _on_bytes(op, inputs, output, bounds)
@@ -164,7 +157,7 @@ def _on_bytes(
 
 
 def _add_all(node: Node) -> None:
-    node.emit(Elementwise("add"), node.inputs(), _common_shape(node.inputs()))
+    node.emit(Elementwise("add"), node.inputs(), common_shape(node.inputs()))
 
 
 def _select(node: Node) -> None:
@@ -174,7 +167,7 @@ def _select(node: Node) -> None:
     if node.kind == "SELECT" and len(inputs[0].shape) == 1 < rank:
         # The first version lines a vector up with the leading axis.
         inputs[0] = node.reshaped(inputs[0], inputs[0].shape + (1,) * (rank - 1))
-    node.emit(Select(), inputs, _common_shape(inputs))
+    node.emit(Select(), inputs, common_shape(inputs))
 
 
 CONVERTERS = {

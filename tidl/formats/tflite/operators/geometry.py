@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tidl.formats.tflite.builder import Node
 from tidl.graph.errors import require
 from tidl.graph.ops import Window
@@ -18,10 +16,4 @@ def window_of(node: Node, kernel: Pair, size: Pair, dilations: Pair = (1, 1)) ->
     window, padding = Window(kernel, strides, dilations), node.option("Padding")
     window.check((1, 1, *size))
     require(padding in (_SAME, _VALID), f"padding {padding} is neither SAME nor VALID")
-    if padding == _VALID:
-        return window
-    rows, columns = (
-        max(window.reach(axis, -(-size[axis] // strides[axis])) - size[axis], 0) for axis in (0, 1)
-    )
-    top, left = rows // 2, columns // 2
-    return replace(window, pads=(top, left, rows - top, columns - left))
+    return window if padding == _VALID else window.with_same_pads(size)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tidl.formats.tflite import arithmetic
-from tidl.formats.tflite.builder import Node, axis_of
+from tidl.formats.tflite.builder import Node
 from tidl.graph.errors import require
 from tidl.graph.ops import (
     Broadcast,
@@ -19,13 +19,10 @@ from tidl.graph.ops import (
     Split,
     Transpose,
 )
+from tidl.graph.shapes import axis_of, with_side
 from tidl.graph.tensor import Shape, Tensor
 
 _MIRRORS = {0: "reflect", 1: "symmetric"}
-
-
-def _with_side(shape: Shape, axis: int, *sides: int) -> Shape:
-    return (*shape[:axis], *sides, *shape[axis + 1 :])
 
 
 def _reshape(node: Node) -> None:
@@ -57,7 +54,7 @@ def _transpose(node: Node) -> None:
 
 def _join(node: Node, inputs: Sequence[Tensor], axis: int) -> None:
     require(len({len(piece.shape) for piece in inputs}) == 1, "the inputs differ in rank")
-    output = node.output(_with_side(inputs[0].shape, axis, sum(x.shape[axis] for x in inputs)))
+    output = node.output(with_side(inputs[0].shape, axis, sum(x.shape[axis] for x in inputs)))
     op = Concat(axis)
     formats = {(tensor.scale, tensor.zero_point) for tensor in (*inputs, output)}
     if output.scale is not None and len(formats) > 1:
@@ -85,9 +82,9 @@ def _unpack(node: Node) -> None:
     require(source.shape[axis] == count, f"axis {axis} of {source.shape} is not {count} long")
     rank = len(source.shape)
     for position in range(count):
-        op = Slice(_with_side((0,) * rank, axis, position), (1,) * rank)
-        piece = node.step(op, [source], _with_side(source.shape, axis, 1))
-        output = node.output(_with_side(source.shape, axis), position)
+        op = Slice(with_side((0,) * rank, axis, position), (1,) * rank)
+        piece = node.step(op, [source], with_side(source.shape, axis, 1))
+        output = node.output(with_side(source.shape, axis), position)
         node.builder.add(output.name, Reshape(), [piece], [output])
 
 
@@ -98,7 +95,7 @@ def _split(node: Node) -> None:
     axis = axis_of(node.integers(0 if even else 2, 1)[0], len(source.shape))
     sizes = [source.shape[axis] // count] * count if even else node.integers(1, count)
     rest = source.shape[axis] - sum(size for size in sizes if size != -1)
-    shapes = [_with_side(source.shape, axis, rest if size == -1 else size) for size in sizes]
+    shapes = [with_side(source.shape, axis, rest if size == -1 else size) for size in sizes]
     node.emit(Split(axis), [source], *shapes)
 
 
@@ -191,7 +188,7 @@ def _gather(node: Node) -> None:
         f"batch_dims is {batch_axes}, which works only over axes of size 1",
     )
     indices = node.reshaped(indices, indices.shape[batch_axes:])
-    node.emit(Gather(axis), [source, indices], _with_side(source.shape, axis, *indices.shape))
+    node.emit(Gather(axis), [source, indices], with_side(source.shape, axis, *indices.shape))
 
 
 def _gather_nd(node: Node) -> None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tidl.formats.tflite import arithmetic
-from tidl.formats.tflite.builder import Node, axis_of
+from tidl.formats.tflite.builder import Node
 from tidl.graph.errors import require
 from tidl.graph.ops import ArgMax, Elementwise, Pointwise, Reduce, Softmax, TopK
+from tidl.graph.shapes import axis_of
 
 _FUNCTIONS = {
     "MEAN": "mean",
