@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 import tidl
-from tidl.formats.configuration import MAX_CONFIGURATION_BYTES, binaries_of, read_assignments
+from tidl.formats.configuration import binaries_of, read_assignments
+from tidl.graph.limits import MAX_CONFIGURATION_BYTES
 
 MAP = "layer_index_to_layer_group_id"
 

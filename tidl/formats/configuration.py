@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tidl.graph.errors import TidlError, TidlWarning, require
+from tidl.graph.limits import MAX_CONFIGURATION_BYTES
 
-MAX_CONFIGURATION_BYTES = 1 << 20
 _LONGEST_QUOTATION = 200
 
 _INTEGER = r"[+-]?[0-9]{1,18}"

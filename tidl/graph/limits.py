@@ -5,7 +5,12 @@ MAX_FILE_BYTES = 1 << 30
 MAX_LOAD_BYTES = 1 << 30
 # The JSON in a .tidl file.
 MAX_DESCRIPTION_BYTES = 1 << 25
+MAX_CONFIGURATION_BYTES = 1 << 20
 MAX_LAYERS = 10_000
+# ONNX nodes. Most of those in a quantized or traced model fold away.
+MAX_NODES = 3 * MAX_LAYERS
+# ONNX functions and branches.
+MAX_NESTING = 32
 MAX_TENSORS = 40_000
 # The inputs or the outputs of one layer.
 MAX_OPERANDS = 1 << 12

@@ -21,12 +21,10 @@ from tidl.formats.onnx.model import (
 )
 from tidl.formats.onnx.schema import AttributeProto, ModelProto, TensorProto
 from tidl.graph.errors import TidlError, require
-from tidl.graph.limits import MAX_FILE_BYTES, MAX_LAYERS, MAX_RANK
+from tidl.graph.limits import MAX_FILE_BYTES, MAX_NODES, MAX_RANK
 from tidl.graph.tensor import Array
 
 OLDEST_OPSET = 7
-# Most nodes of a quantized or traced model fold away.
-MAX_NODES = 3 * MAX_LAYERS
 
 _LIST_FIELDS = {
     "float32": "float_data",

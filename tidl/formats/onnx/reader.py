@@ -17,16 +17,15 @@ from tidl.formats.onnx.inputs import bind_symbols, input_tensor
 from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, nodes_needed
 from tidl.formats.onnx.operators import CONVERTERS
 from tidl.formats.onnx.padding import PaddingSite
-from tidl.formats.onnx.parsing import MAX_NODES, parse_model
+from tidl.formats.onnx.parsing import parse_model
 from tidl.formats.onnx.user_layers import stated_shape, user_layer
 from tidl.formats.onnx.values import Lost, QuantizedConstant, Skipped
 from tidl.graph.errors import TidlError, require
-from tidl.graph.limits import MAX_LAYERS
+from tidl.graph.limits import MAX_LAYERS, MAX_NESTING, MAX_NODES
 from tidl.graph.network import Network
 from tidl.graph.passes.pipeline import simplify
 from tidl.graph.tensor import Tensor
 
-_DEEPEST_NESTING = 32
 _MOST_PROBLEMS = 200
 
 
@@ -98,7 +97,7 @@ class _Translation:
             return
         try:
             inlined = self._convert(PaddingSite(self._draft, node))
-            require(depth < _DEEPEST_NESTING, f"is nested over {_DEEPEST_NESTING} deep, the limit")
+            require(depth < MAX_NESTING, f"is nested over {MAX_NESTING} deep, the limit")
         except Skipped:
             self._give_up_on(node)
         except TidlError as error:
