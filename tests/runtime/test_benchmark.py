@@ -28,6 +28,14 @@ def test_every_layer_has_its_placement_and_work(network):
     assert timed.gmacs_per_second == pytest.approx(timed.macs / (timed.milliseconds / 1e3) / 1e9)
 
 
+def test_a_pointwise_layer_is_timed_as_its_table(network):
+    registry = tidl.UDLRegistry()
+    registry.register("Root", pointwise=True)(np.sqrt)
+    edited = tidl.insert_layer(network, network.input_names[0], "Root", name="root")
+    result = tidl.benchmark(edited, seconds=BRIEF, udl=registry)
+    assert {layer.name: layer.kind for layer in result.layers}["root"] == "pointwise"
+
+
 def test_time_goes_to_the_layer_that_spends_it(network):
     registry, seen = tidl.UDLRegistry(), []
 

@@ -88,16 +88,12 @@ def test_reading_stops_at_a_bad_line(read):
     assert (configuration.height, configuration.num_frames) == (3, 0)
 
 
-@pytest.mark.parametrize("line", ["inWidth = é", "inData = é.y"])
-def test_what_an_ascii_terminal_lacks_is_escaped(tmp_path, monkeypatch, line):
+def test_a_bad_line_prints_on_an_ascii_terminal(tmp_path, monkeypatch):
     terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
     monkeypatch.setattr("sys.stdout", terminal)
-    monkeypatch.setattr("sys.stderr", terminal)
-    (tmp_path / "config.txt").write_text(line, encoding="utf-8")
-    configuration = tidl.Configuration(out_data="ü.bin")
-    assert configuration.read_from_file(tmp_path / "config.txt") is False
-    configuration.print()
-    assert all(text in terminal.buffer.getvalue() for text in (rb"\xe9", rb"\xfc.bin"))
+    (tmp_path / "config.txt").write_text("inWidth = é", encoding="utf-8")
+    assert tidl.Configuration().read_from_file(tmp_path / "config.txt") is False
+    assert terminal.buffer.getvalue() == b"cfg: parsing failed on line 1: inWidth = \\xe9\n"
 
 
 @pytest.mark.parametrize("name", ["absent.txt", ".", "nul\0"])

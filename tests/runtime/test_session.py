@@ -368,3 +368,19 @@ def test_bad_arguments():
         tidl.Session("model.onnx")
     with pytest.raises(TypeError):
         tidl.Session(rotations(), devices=1.5)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (tidl.benchmark, ()),
+        (tidl.evaluate, ("photos",)),
+        (tidl.record_timeline, ()),
+        (tidl.insert_layer, (1, "Swish")),
+        (tidl.replace_layer, (1, "Swish")),
+        (tidl.tabulate_layers, (None,)),
+    ],
+)
+def test_a_path_in_place_of_a_network_points_to_load(function, arguments):
+    with pytest.raises(TypeError, match=r"tidl\.load"):
+        function("model.tidl", *arguments)

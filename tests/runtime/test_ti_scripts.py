@@ -127,3 +127,19 @@ def test_digits_spill_into_the_second_channel():
                 pipeline.process_frame_start_async()
     assert sizes == [1568] * 9 + [784]
     assert list(read.items()) == list(enumerate(range(10)))
+
+
+def test_a_subgraph_gives_the_boards_scores_as_floats():
+    lists = {"ConvType": 0, "IsSigned": 0, "IsNCHW": 0, "ScaleF2Q": 1}
+    lines = [f"{side}{key} = {value}" for side in ("in", "out") for key, value in lists.items()]
+    Path("subgraph0.cfg").write_text("\n".join([Path(JACINTO).read_text(), *lines]))
+    frame = np.fromfile(configured(JACINTO).in_data, np.uint8).reshape(3, 224, 224)
+    np.save("frame.npy", np.ascontiguousarray(frame.transpose(1, 2, 0), np.float32))
+    script = """
+        scores = np.zeros((5, 1000), np.float32)
+        tidl.run_subgraph(1, 0, 5, 1, 1, 5 * [np.load("frame.npy")], list(scores))
+        np.save("scores.npy", scores)
+    """
+    run_script(script)
+    board = np.fromfile(f"{VECTORS}/reference/j11_v2_ref.bin", np.uint8)
+    np.testing.assert_array_equal(np.load("scores.npy"), np.tile(board, (5, 1)))

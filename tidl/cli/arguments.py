@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
 from tidl.backends.options import BackendOptions, options_from_text
+from tidl.formats.configuration import read_assignments
 from tidl.formats.loading import load
 from tidl.graph.errors import TidlError
 from tidl.graph.network import Network
@@ -65,6 +66,13 @@ class ModelFlags:
             input_shapes=dict(map(_named_shape, self.input_shape or ())) or None,
             outputs=self.output_tensor or None,
         )
+
+    def groups(self, model: Path, network: Network) -> dict[int, int]:
+        """The layer map, if the model is a TI configuration."""
+        if network.board is None or self.params or model.suffix.lower() == ".tidl":
+            return {}
+        found = dict(read_assignments(model)).get("layer_index_to_layer_group_id", {})
+        return cast(dict[int, int], found)
 
 
 @dataclass(frozen=True)

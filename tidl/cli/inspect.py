@@ -6,16 +6,14 @@ import json
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
 from tidl.cli.arguments import BackendFlags, Json, Model, ModelFlags
 from tidl.cli.graph_picture import Node, to_dot, write_svg
 from tidl.cli.tables import counted, format_table, one_line, shortened, sides
-from tidl.formats.configuration import read_assignments
 from tidl.graph.errors import require
-from tidl.graph.network import Network
 from tidl.graph.tensor import Tensor
 from tidl.runtime.inspection import Inspection, LayerSummary, inspect
 
@@ -35,7 +33,7 @@ def command(
     """List a model's inputs, outputs and layers, with the backend and kernel of each."""
     require(svg is None or svg.suffix.lower() == ".svg", f"--svg is {svg}; name an .svg file")
     network = loading.load(model)
-    groups = configured_groups(model, network) if loading.params is None else {}
+    groups = loading.groups(model, network)
     result = inspect(network, groups=groups, options=backend.options())
     if svg is not None:
         write_svg(to_dot(_nodes(result)), svg)
@@ -43,14 +41,6 @@ def command(
         print(json.dumps(asdict(result), indent=1, default=str))
     else:
         print(_edge_table(result), _layer_table(result, tensors), _summary(result), sep="\n\n")
-
-
-def configured_groups(model: Path, network: Network) -> dict[int, int]:
-    """The layer map, if this one file is a TI configuration."""
-    if network.board is None or model.suffix.lower() == ".tidl":
-        return {}
-    found = dict(read_assignments(model)).get("layer_index_to_layer_group_id", {})
-    return cast(dict[int, int], found)
 
 
 def _numbers(tensor: Tensor) -> tuple[str, str, str, str]:

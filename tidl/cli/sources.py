@@ -18,7 +18,7 @@ from tidl.cli.video import VIDEO_SUFFIXES, read_video, stated_frames
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array, Tensor
-from tidl.runtime.datasets import as_bgr, read_dataset
+from tidl.runtime.datasets import bgr_from_rgb, read_dataset
 from tidl.runtime.images import IMAGE_SUFFIXES, find_files, opencv, read_image
 from tidl.runtime.preprocessing import preprocess
 
@@ -151,7 +151,7 @@ class Archive(ArrayFile):
         if images is None:
             yield from super().frames(network)
             return
-        for index, image in enumerate(map(as_bgr, images)):
+        for index, image in enumerate(map(bgr_from_rgb, images)):
             yield Frame(self, index, (preprocess(image, network),), image)
 
     def _images(self, network: Network) -> Array | None:

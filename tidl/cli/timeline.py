@@ -11,7 +11,6 @@ import typer
 
 from tidl.cli.arguments import BackendFlags, Json, ModelFlags
 from tidl.cli.terminal import printable, report
-from tidl.formats.configuration import read_assignments
 from tidl.formats.timestamp_log import is_timestamp_log
 from tidl.graph.errors import require
 from tidl.graph.network import Network
@@ -73,7 +72,7 @@ def command(
         timeline = record_timeline(
             network,
             _DEFAULT_FRAMES if frames is None else frames,
-            groups=_configured_groups(source, network) if split is None else _split(network, split),
+            groups=loading.groups(source, network) if split is None else _split(network, split),
             eves=eves,
             dsps=dsps,
             options=backend.options(),
@@ -87,14 +86,6 @@ def command(
 
         save_chart(timeline, chart, f"{printable(source.name)}: {_headline(timeline)}")
         report("chart", chart)
-
-
-def _configured_groups(source: Path, network: Network) -> dict[int, int] | None:
-    """Only a TI configuration gives a network TI's preprocessing, apart from a saved copy."""
-    if network.board is None or network.preprocessing is None or source.suffix.lower() == ".tidl":
-        return None
-    groups = dict(read_assignments(source)).get("layer_index_to_layer_group_id")
-    return groups if isinstance(groups, dict) else None
 
 
 def _split(network: Network, first_on_dsp: int) -> dict[int, int]:

@@ -12,8 +12,8 @@ from typing import Annotated
 
 import typer
 
+from tidl.cli.arguments import ModelFlags
 from tidl.cli.graph_picture import Node, can_render, to_dot, write_svg
-from tidl.cli.inspect import configured_groups
 from tidl.cli.main import reporting_problems
 from tidl.cli.tables import format_table, sides
 from tidl.formats.files import atomic_write
@@ -74,7 +74,7 @@ def _records(path: Path) -> Sequence[BoardLayer]:
     network = load(path)
     if network.board is None:
         return _as_records(network)
-    groups = configured_groups(path, network)
+    groups = ModelFlags().groups(path, network)
     return [
         layer if layer.type == _DATA else replace(layer, group=groups.get(index, layer.group))
         for index, layer in enumerate(network.board.layers)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -16,8 +15,9 @@ from tidl.backends.program import Program
 from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.backends.udl.interface import UDLBundle
+from tidl.backends.udl.tables import tabulate_layers
 from tidl.graph.errors import require
-from tidl.graph.network import Network
+from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array, Tensor
 from tidl.runtime.frames import contiguous_inputs
 from tidl.runtime.session import Session
@@ -72,6 +72,7 @@ def benchmark(
 
     The other arguments are `Session`'s.
     """
+    require_network(network)
     require(0 < seconds < math.inf, f"seconds is {seconds}; it must be a positive number")
     if frame is None:
         frame = tuple(map(_noise, network.inputs))
@@ -82,13 +83,13 @@ def benchmark(
         frames_per_second = _throughput(session, inputs, share)
         devices = session.devices
     settings = resolve_settings(options, backends, threads=threads)
-    layers = _layer_times(Program(network, settings), udl, inputs, share)
+    layers = _layer_times(Program(tabulate_layers(network, udl), settings), udl, inputs, share)
     return Benchmark(
         instruction_set=settings.instruction_set,
         threads=settings.threads,
         devices=devices,
         macs=sum(layer.macs for layer in layers),
-        median_ms=statistics.median(latencies),
+        median_ms=float(np.median(latencies)),
         minimum_ms=min(latencies),
         p99_ms=float(np.percentile(latencies, 99)),
         frames_per_second=frames_per_second,

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 
@@ -79,18 +79,20 @@ class Configuration:
             for name, value in read_assignments(file_name):
                 setattr(self, name, value)
         except BadLine as bad:
-            _echo(f"cfg: parsing failed on line {bad.number}: {bad.line}", sys.stdout)
-            _echo(f"cfg: {bad}", sys.stderr)
+            # Unlike stderr, stdout raises on a character that its encoding lacks.
+            line = bad.line.encode("ascii", "backslashreplace").decode()
+            print(f"cfg: parsing failed on line {bad.number}: {line}")
+            print(f"cfg: {bad}", file=sys.stderr)
             return False
         except TidlError as error:
-            _echo(f"cfg: {error}", sys.stderr)
+            print(f"cfg: {error}", file=sys.stderr)
             return False
         return self.validate()
 
     def validate(self) -> bool:
         problems = list(self._problems())
         for problem in problems:
-            _echo(f"cfg: {problem}", sys.stderr)
+            print(f"cfg: {problem}", file=sys.stderr)
         return not problems
 
     def print(self) -> None:
@@ -106,7 +108,7 @@ class Configuration:
             "Parameter Heap Size (MiB)": f"{self.param_heap_size / _MIB:g}",
         }
         lines = ["Configuration", *(f"{label:<26}{value}" for label, value in rows.items())]
-        _echo("\n".join(lines), sys.stdout)
+        print("\n".join(lines))
 
     def _problems(self) -> Iterator[str]:
         if self.is_subgraph_cfg:
@@ -131,12 +133,6 @@ class Configuration:
             yield "subgraph data info not found"
         if any(len(side[0]) != len(side[1]) for side in sides):
             yield "Mismatching subgraph data info"
-
-
-def _echo(text: str, stream: TextIO) -> None:
-    """Print a user's own text, which the stream's encoding may lack."""
-    encoding = getattr(stream, "encoding", None) or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
 def _binaries(configuration: Configuration) -> dict[str, str]:

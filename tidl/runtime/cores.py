@@ -14,8 +14,7 @@ _MOST_THREADS_BY_DEFAULT = 8
 
 def usable_cores() -> int:
     """The process's CPU affinity, capped by its container's quota."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0))
     try:
         quota, period = map(int, _QUOTA_FILE.read_text().split())
     except (OSError, ValueError):

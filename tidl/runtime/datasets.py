@@ -36,7 +36,7 @@ class Dataset:
         return self.samples.dtype == UINT8 and len(shape) >= 2 and shape[2:] in ((), (1,), (3,))
 
 
-def as_bgr(image: Array) -> Array:
+def bgr_from_rgb(image: Array) -> Array:
     """Arrays of images are RGB or grey by custom, where OpenCV's are BGR."""
     planes = np.atleast_3d(image)[..., ::-1]
     return np.ascontiguousarray(np.broadcast_to(planes, (*planes.shape[:2], 3)))

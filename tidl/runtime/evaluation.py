@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidl.backends.options import BackendId, BackendOptions
+from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.errors import require
-from tidl.graph.network import Network
+from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array
 from tidl.runtime.cores import usable_cores
 from tidl.runtime.datasets import Dataset, Samples, from_arrays, read_dataset, true_classes
@@ -49,15 +50,14 @@ def evaluate(
     progress: Callable[[int], object] | None = None,
     options: Sequence[BackendOptions] = (),
     udl: UDLBundle | None = None,
-    backends: Sequence[str | BackendId] = ("CpuAcc", "CpuRef"),
+    backends: Sequence[str | BackendId] = (CPU_ACC, CPU_REF),
 ) -> Evaluation:
     """Score a classifier on a folder of class folders, an .npz, or `(samples, classes)`.
 
     It runs on all cores, or on the dask.distributed cluster whose `scheduler` has that address.
     `progress` is called with the number of samples finished since its last call.
     """
-    if not isinstance(network, Network):
-        raise TypeError(f"evaluate takes a Network, as tidl.load gives, not {network!r}")
+    require_network(network)
     count = _class_count(network)
     if not isinstance(data, Dataset):
         data = from_arrays(*data) if isinstance(data, tuple) else read_dataset(data)

@@ -11,7 +11,7 @@ from tidl.backends.options import BackendId, BackendOptions, resolve_settings
 from tidl.backends.program import Program
 from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.graph import ops
-from tidl.graph.network import Network
+from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Tensor
 from tidl.runtime.groups import layer_groups, layer_indices
 
@@ -61,8 +61,7 @@ def inspect(
 
     `groups` overrides the stored layer groups, as `layer_index_to_layer_group_id` does.
     """
-    if not isinstance(network, Network):
-        raise TypeError(f"inspect takes a Network, such as tidl.load gives, not {network!r}")
+    require_network(network)
     settings = resolve_settings(options, backends)
     indices, group_of = layer_indices(network), layer_groups(network, groups or {})
     program = Program(network, settings)

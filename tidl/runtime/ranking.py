@@ -13,7 +13,7 @@ from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.errors import TidlError
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array
-from tidl.runtime.datasets import Samples, as_bgr
+from tidl.runtime.datasets import Samples, bgr_from_rgb
 from tidl.runtime.images import opencv, read_image
 from tidl.runtime.preprocessing import preprocess
 from tidl.runtime.session import Session
@@ -49,7 +49,7 @@ class Ranker:
         if isinstance(sample, Path):
             image = image_or_none(sample)
             return None if image is None else preprocess(image, self.network)
-        return preprocess(as_bgr(sample), self.network) if self.takes_images else sample
+        return preprocess(bgr_from_rgb(sample), self.network) if self.takes_images else sample
 
 
 def image_or_none(path: Path) -> Array | None:

@@ -19,7 +19,7 @@ from tidl.backends.udl.binding import BoundWorkspace
 from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers
 from tidl.graph.errors import TidlError, require
-from tidl.graph.network import Network
+from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array
 from tidl.runtime.cores import share_cores
 from tidl.runtime.devices import DevicePool, allocating
@@ -49,8 +49,7 @@ class Session:
         udl: UDLBundle | None = None,
         backends: Iterable[str | BackendId] = (CPU_ACC, CPU_REF),
     ) -> None:
-        if not isinstance(network, Network):
-            raise TypeError(f"a Session takes a Network, as tidl.load gives, not {network!r}")
+        require_network(network)
         devices = _count("devices", devices, _MAX_DEVICES)
         threads = _count("threads", threads, MAX_THREADS)
         settings = resolve_settings(options, backends, threads=threads or 0)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -45,7 +44,7 @@ class Timeline:
     @property
     def latency_us(self) -> float:
         """A frame's mean time from start to result."""
-        return statistics.fmean(frame.duration for frame in self.frames)
+        return sum(frame.duration for frame in self.frames) / len(self.frames)
 
     @property
     def period_us(self) -> float:

@@ -16,7 +16,7 @@ from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.backends.udl.interface import UDLBundle
 from tidl.formats.timestamp_log import LoggedFrame, read_timestamp_log
 from tidl.graph.errors import require
-from tidl.graph.network import Network
+from tidl.graph.network import Network, require_network
 from tidl.runtime.buffers import allocate_memory
 from tidl.runtime.configuration import Configuration
 from tidl.runtime.cores import usable_cores
@@ -101,8 +101,7 @@ def record_timeline(
     runs on `eves` EVEs and the others on `dsps` DSPs. With one group, or only one type of device,
     each device runs the whole network. Left out, the counts follow the cores.
     """
-    if not isinstance(network, Network):
-        raise TypeError(f"record_timeline takes a Network, as tidl.load gives, not {network!r}")
+    require_network(network)
     require(frames >= 1, f"frames is {frames}, but must be 1 or more")
     numbers = sorted(set(layer_groups(network, groups or {}).values())) or [1]
     counts = _device_counts(eves, dsps, len(numbers))

@@ -10,7 +10,7 @@ from dataclasses import replace
 from tidl.backends.udl.rescaling import rescale_tensor
 from tidl.graph.board import BoardTensor
 from tidl.graph.errors import TidlError, require
-from tidl.graph.network import Layer, Network, unused_name
+from tidl.graph.network import Layer, Network, require_network, unused_name
 from tidl.graph.ops import UserDefined
 from tidl.graph.tensor import INT8, UINT8, Tensor
 
@@ -21,6 +21,7 @@ def replace_layer(network: Network, layer: str | int, type: str, *, blob: bytes 
     An int is a position in `network.layers`. In a TI network it is TI's layer index, and stands
     for the whole record, fused pooling included.
     """
+    require_network(network)
     replaced = _find_layers(network, layer)
     written = [name for old in replaced for name in old.outputs]
     read = [name for old in replaced for name in old.inputs]
@@ -51,6 +52,7 @@ def insert_layer(
     `after` names a tensor, or else a layer as for `replace_layer`. The result has the tensor's
     shape and scale, unless `shape` or `value_range`, its lowest and highest real value, is given.
     """
+    require_network(network)
     op, source = _user_defined(type, blob), _find_tensor(network, after)
     layer_names = {layer.name for layer in network.layers}
     require(name not in layer_names, f"a layer is already named {name!r}; choose another name")

@@ -11,7 +11,7 @@ import numpy as np
 from tidl.backends.udl.instance import Instance, check_bundle, create_instances, user_layers
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.errors import TidlWarning, require
-from tidl.graph.network import Layer, Network
+from tidl.graph.network import Layer, Network, require_network
 from tidl.graph.ops import Pointwise
 from tidl.graph.passes.copies import is_conversion
 from tidl.graph.tensor import FLOAT32, Array, Tensor
@@ -22,6 +22,7 @@ _PERIOD = 257
 
 def tabulate_layers(network: Network, udl: UDLBundle | None) -> Network:
     """Replace each layer that `udl` declares pointwise, between 8-bit tensors, by a table."""
+    require_network(network)
     check_bundle(udl)
     tabulated: dict[Layer, Layer] = {}
     absorbed: set[Layer | None] = set()
