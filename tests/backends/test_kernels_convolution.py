@@ -79,7 +79,9 @@ def random_convolution(rng, kind, largest=None):
     window, last = random_window(rng), bool(rng.integers(2))
     groups = pick(rng, (1, 1, 1, 2, 4))
     inputs, outputs = (pick(rng, CHANNELS[: 23 if groups == 1 else 14]) for _ in range(2))
-    if kind == "depthwise":
+    if kind == "depthwise 3x3":
+        window = ops.Window((3, 3), pick(rng, ((1, 1), (2, 2))), pads=window.pads)
+    if kind.startswith("depthwise"):
         groups, inputs, outputs = pick(rng, CHANNELS), 1, 1
     elif kind == "winograd":
         groups, window = 1, replace(window, kernel=(3, 3), strides=(1, 1))
@@ -123,6 +125,7 @@ def random_convolution(rng, kind, largest=None):
         ("dense 16-bit", 1000),
         ("depthwise", None),
         ("depthwise 16-bit", 8191),
+        ("depthwise 3x3", 127),
         ("winograd", 185),
         ("sparse", None),
     ],
@@ -132,7 +135,7 @@ def test_each_method_is_exact(isa, force, method, largest):
     used = []
     for seed in seeds(70):
         rng = np.random.default_rng(seed)
-        op, source, output = random_convolution(rng, method.split()[0], largest)
+        op, source, output = random_convolution(rng, method, largest)
         used += assert_exact(network_of((op, [source], [output])), rng, isa)
     assert used.count(f"{method} ({isa})") >= len(used) // 2
 
@@ -146,13 +149,15 @@ def test_transposed_convolution_is_exact(isa, force, method):
         assert_exact(network_of((op, [source], [output])), rng, isa)
 
 
-@pytest.mark.parametrize("method", ["dense", "dense 16-bit", "depthwise", "winograd", "sparse"])
+@pytest.mark.parametrize(
+    "method", ["dense", "dense 16-bit", "depthwise", "depthwise 3x3", "winograd", "sparse"]
+)
 def test_between_a_slice_and_a_concatenation(isa, force, method):
     """The kernel then reads and writes pixels that lie apart."""
     force(method)
     for seed in seeds(20):
         rng = np.random.default_rng(seed)
-        op, source, output = random_convolution(rng, method.split()[0], 127)
+        op, source, output = random_convolution(rng, method, 127)
         axis = 3 if op.channels_last else 1
 
         def wider(tensor, name, extra, axis=axis):

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from tidl._core.kernel cimport Kernel
 from tidl._core.sync cimport nanoseconds
-from tidl._core.tiles cimport ScalarChannel, Tiles, tidl_instruction_sets
+from tidl._core.tiles cimport STAGE_SCALAR, ScalarChannel, Tiles, tidl_instruction_sets
 
 
 cdef dict usable_positions():
@@ -81,6 +81,10 @@ cdef class PackedStage(Kernel):
         self.stage.odd_nudges = <int64_t*>self.hold(odd_nudges)
         self.stage.channels = <ScalarChannel*>self.hold(channels)
         self.stage.rounding, self.stage.minimum, self.stage.maximum = rounding, minimum, maximum
+
+    @property
+    def is_scalar(self):
+        return self.stage.method == STAGE_SCALAR
 
 
 cdef class TiledKernel(Kernel):

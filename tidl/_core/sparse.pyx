@@ -30,7 +30,7 @@ cdef struct Tiling:
 
 
 cdef class SparseConvolution(TiledKernel):
-    """`counts` and `starts` index the quads by [group][block][output]. `masks` starts with zeros."""
+    """`counts` and `starts` index quads by [group][block][output]. `masks` starts with zeros."""
 
     cdef Geometry shape
     cdef Tiling tiling
@@ -67,7 +67,7 @@ cdef class SparseConvolution(TiledKernel):
             self.tiles.copy_or_fill(&planes, self.masks, self.shape.fill)
 
     cdef void stage_copy(
-        self, const uint8_t* planes, const Shifted* copy, Span band, uint8_t* target
+        self, const uint8_t* planes, const Shifted* copy, Span band, uint8_t* target, bint is_first
     ) noexcept nogil:
         cdef Geometry* shape = &self.shape
         cdef Py_ssize_t width = shape.output_width, plane_bytes = shape.height * shape.width
@@ -89,8 +89,9 @@ cdef class SparseConvolution(TiledKernel):
         inside.target += columns.first
         inside.source_stride, inside.target_stride = shape.stride_height * shape.width, width
         inside.rows, inside.length = rows.end - rows.first, columns.end - columns.first
-        if inside.rows < height or inside.length < width:
-            self.fill(target, height * width)
+        # The padding columns outlast a part.
+        if is_first or inside.rows < height:
+            self.fill(target, (self.tiling.band_rows + copy.extra_rows) * width)
         cdef Py_ssize_t _channel
         for _channel in range(self.group_inputs):
             self.tiles.decimate(&inside, shape.stride_width)
@@ -109,6 +110,7 @@ cdef class SparseConvolution(TiledKernel):
                 self.stage_copy(
                     operands[0] + group * self.group_inputs * shape.height * shape.width,
                     &self.copies[index], band, scratch.data + self.copies[index].offset,
+                    scratch.holds < 0,
                 )
             scratch.holds = staging
 

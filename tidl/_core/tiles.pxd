@@ -6,6 +6,7 @@ from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t
 cdef extern from "tiles.h" nogil:
     enum:
         MAX_VECTOR_BYTES
+        STAGE_SCALAR
 
     ctypedef struct ScalarChannel:
         pass
@@ -34,6 +35,14 @@ cdef extern from "tiles.h" nogil:
         uint8_t* output
         const Stage* stage
         int pixels, steps, vectors, channel, channels, prefetches
+
+    ctypedef struct SlidingRow:
+        const uint8_t* rows[4]
+        const uint8_t* weights
+        uint8_t* output
+        const Stage* stage
+        Py_ssize_t pixel_stride, output_stride, below
+        int width, outputs, channels, stride, left, fill
 
     ctypedef struct Quad:
         int32_t offsets[4]
@@ -76,6 +85,7 @@ cdef extern from "tiles.h" nogil:
         void (*dense_words)(const ChannelBlock*) nogil
         void (*depthwise_bytes)(const ChannelBlock*) nogil
         void (*depthwise_words)(const ChannelBlock*) nogil
+        void (*slide)(const SlidingRow*) nogil
         void (*sparse)(const PixelBlock*) nogil
         void (*interleave_bytes)(const uint8_t**, const Rows*) nogil
         void (*interleave_words)(const uint8_t**, const Rows*) nogil

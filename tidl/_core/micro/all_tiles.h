@@ -5,6 +5,7 @@
 #include "elementwise_tiles.h"
 #include "movement_tiles.h"
 #include "pooling_tiles.h"
+#include "sliding_tiles.h"
 #include "sparse_tiles.h"
 #include "staging_tiles.h"
 #include "winograd_tiles.h"
@@ -19,5 +20,5 @@
     .transpose = transpose, .quantize = quantize, .dequantize = dequantize,                    \
     .permute = permute, .add = add, .multiply = multiply, .max_pool = max_pool,                \
     .max_pool_halving = max_pool_halving, .add_rows = add_rows, .finish = finish,              \
-    .argmax = argmax, .blend = blend, .add_fitted = add_fitted,                                \
+    .argmax = argmax, .slide = slide, .blend = blend, .add_fitted = add_fitted,                                \
     .saturate_multipliers = saturate_multipliers

@@ -36,7 +36,7 @@ TILE void finish_stored(const ChannelBlock *block, Ints (*sums)[4], const int32_
 INLINE void rescale_held(const ChannelBlock *block, Ints (*sums)[4], int pixels, int vectors,
                          int method) {
     UNROLL for (int v = 0; v < vectors; v++) {
-        Scaling by = scaling_across(block->stage, block->channel + v * LANES, method);
+        Scaling by = scaling_across(block->stage, (ptrdiff_t)block->channel + v * LANES, method);
         UNROLL for (int pixel = 0; pixel < pixels; pixel++)
             sums[pixel][v] = rescale(sums[pixel][v], &by, method);
     }
@@ -44,21 +44,21 @@ INLINE void rescale_held(const ChannelBlock *block, Ints (*sums)[4], int pixels,
 
 /* Narrow blocks share one vector of bytes among two or four pixels. */
 INLINE void store_held(const ChannelBlock *block, Ints (*steps)[4], const int32_t *offsets,
-                       int pixels, int vectors, int channels) {
+                       int pixels, int vectors, int channels, int plain) {
     const int together = vectors == 3 ? 1 : 4 / vectors, width = 4 / together;
     uint8_t *output = block->output;
     Saturation to = saturation_of(block->stage);
     UNROLL for (int first = 0; first < pixels; first += together) {
         Ints four[4];
         UNROLL for (int at = 0; at < 4; at++) four[at] = steps[first + at / width][at % vectors];
-        Ints bytes = gather_quads(narrow(four[0], four[1], four[2], four[3], &to));
+        Ints bytes = gather_quads(narrow_if(four, &to, plain));
         UNROLL for (int at = 0; at < together; at++)
             store_some(output + offsets[first + at], bytes, at * width * LANES, channels);
     }
 }
 
-INLINE void channel_tile(const ChannelBlock *block, int first, int pixels, int vectors, int kind,
-                         const uint8_t **upcoming, int upcoming_step) {
+INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, int vectors,
+                         int kind, const uint8_t **upcoming, ptrdiff_t upcoming_step) {
     const Stage *stage = block->stage;
     const uint8_t *rows[MOST_PIXELS];
     Ints sums[MOST_PIXELS][4];
@@ -104,9 +104,10 @@ INLINE void channel_tile(const ChannelBlock *block, int first, int pixels, int v
         if (stage->method == STAGE_FLOAT) rescale_held(block, sums, pixels, vectors, STAGE_FLOAT);
         else if (stage->method == STAGE_FIXED) rescale_held(block, sums, pixels, vectors, STAGE_FIXED);
         else rescale_held(block, sums, pixels, vectors, STAGE_FIXED_SIGNED);
-        if (block->channels == vectors * LANES)
-            store_held(block, sums, offsets, pixels, vectors, vectors * LANES);
-        else store_held(block, sums, offsets, pixels, vectors, block->channels);
+        const int channels = block->channels, whole = vectors * LANES;
+        if (channels < whole) store_held(block, sums, offsets, pixels, vectors, channels, 0);
+        else if (is_plain(stage)) store_held(block, sums, offsets, pixels, vectors, whole, 1);
+        else store_held(block, sums, offsets, pixels, vectors, whole, 0);
     } else {
         Ints stored[MOST_PIXELS][4];
         UNROLL for (int pixel = 0; pixel < pixels; pixel++)
@@ -119,10 +120,10 @@ INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
     const int most = BLOCK_PIXELS(vectors), pixels = block->pixels;
     /* The tiles share out the fetching of the next block, a cache line or two a step. */
     const uint8_t *upcoming = block->weights;
-    int pace = 0, first = 0;
+    ptrdiff_t pace = 0, first = 0;
     if (block->prefetches) {
         upcoming += (ptrdiff_t)block->steps * vectors * VECTOR_BYTES;
-        pace = (int)least(kind == WORDS ? 128 : 64, (vectors * VECTOR_BYTES * most + pixels - 1) / pixels);
+        pace = least(kind == WORDS ? 128 : 64, (vectors * VECTOR_BYTES * most + pixels - 1) / pixels);
     }
     for (; first + most <= pixels; first += most)
         channel_tile(block, first, most, vectors, kind, &upcoming, pace);

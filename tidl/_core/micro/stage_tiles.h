@@ -14,7 +14,7 @@ typedef struct {
 INLINE Ints wrapping_add(Ints a, Ints b) { return (Ints)((Wrapping)a + (Wrapping)b); }
 
 /* For a channel in each lane, from an even one on. */
-INLINE Scaling scaling_across(const Stage *stage, int channel, int method) {
+INLINE Scaling scaling_across(const Stage *stage, ptrdiff_t channel, int method) {
     if (method == STAGE_FLOAT)
         return (Scaling){(Floats)load(stage->scales + channel), splat_float(stage->offset)};
     return (Scaling){.multiplier = load(stage->multipliers + channel),
@@ -58,6 +58,16 @@ INLINE Ints narrow(Ints a, Ints b, Ints c, Ints d, const Saturation *to) {
     Ints bytes = pack_bytes(add_saturated16(pack_words(a, b), to->zero_point),
                             add_saturated16(pack_words(c, d), to->zero_point));
     return min_bytes(max_bytes(bytes, to->low), to->high);
+}
+
+/* Whether packing alone saturates as the stage should, as it does after most ReLUs. */
+INLINE int is_plain(const Stage *stage) {
+    return stage->zero_point == 0 && stage->low == 0 && stage->high == 255;
+}
+
+INLINE Ints narrow_if(const Ints *four, const Saturation *to, int plain) {
+    if (!plain) return narrow(four[0], four[1], four[2], four[3], to);
+    return pack_bytes(pack_words(four[0], four[1]), pack_words(four[2], four[3]));
 }
 
 /* Replaces sums by their bytes, less the zero point. `channel_step` is 0 or 1 from lane to lane. */

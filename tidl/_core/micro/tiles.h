@@ -99,6 +99,17 @@ typedef struct {
     int prefetches; /* whether the next block's weights, which follow these, are still far away */
 } ChannelBlock;
 
+/* One output row of a 3x3 depthwise convolution at stride 2, or two at stride 1, the second `below`
+ * bytes on. Weights are [vector of channels][output row][kernel column][channel][4 input rows].
+ * The stage is not STAGE_SCALAR. */
+typedef struct {
+    const uint8_t *rows[4], *weights;
+    uint8_t *output;
+    const Stage *stage;
+    ptrdiff_t pixel_stride, output_stride, below;
+    int width, outputs, channels, stride, left, fill;
+} SlidingRow;
+
 /* Four taps of one output channel: where each one's pixels start, and their weights. */
 typedef struct {
     int32_t offsets[4];
@@ -159,6 +170,7 @@ typedef struct {
     void (*dense_words)(const ChannelBlock *);
     void (*depthwise_bytes)(const ChannelBlock *);
     void (*depthwise_words)(const ChannelBlock *);
+    void (*slide)(const SlidingRow *);
     void (*sparse)(const PixelBlock *);
 
     /* Element i of the 4 (or 2) rows becomes the target's 4 bytes (or 2 words) at 4 * i, for each

@@ -10,18 +10,18 @@ from tidl.backends.acc.dense import dense_methods
 from tidl.backends.acc.depthwise import depthwise_methods
 from tidl.backends.acc.pointwise import held_tables
 from tidl.backends.acc.problem import Filter, Method, Problem, ceil_div
+from tidl.backends.acc.sliding import sliding_methods
 from tidl.backends.acc.sparse import sparse_methods
-from tidl.backends.acc.stage import require_int32_sums
+from tidl.backends.acc.stage import for_channels, require_int32_sums
 from tidl.backends.acc.winograd import winograd_methods
 from tidl.backends.builder import Declined, PlanBuilder
 from tidl.backends.views import Order, model_order, unsigned_zero
-from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops import Convolution, Dense, Weighted, Window
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.window import image_axes, image_shape
-from tidl.graph.tensor import Array, Tensor
+from tidl.graph.tensor import Tensor
 
-METHODS = (dense_methods, depthwise_methods, winograd_methods, sparse_methods)
+METHODS = (dense_methods, depthwise_methods, sliding_methods, winograd_methods, sparse_methods)
 _TRANSPOSING_CYCLES_PER_BYTE = 0.1
 # Keeps a band's offsets within 31 bits, however its pixels are spaced and widened.
 _LARGEST_BAND = 1 << 25
@@ -99,8 +99,7 @@ def _lower(
 
 def _scales_channels(problem: Problem) -> bool:
     """Whether each output depends on one input alone, in planes large enough for tables to pay."""
-    is_depthwise = problem.groups == problem.channels == problem.outputs
-    return is_depthwise and problem.window == Window((1, 1)) and problem.pixels > 16
+    return problem.is_depthwise and problem.window == Window((1, 1)) and problem.pixels > 16
 
 
 def _lower_to_tables(
@@ -166,24 +165,13 @@ def _by_phases(problem: Problem) -> Problem:
     places = (phases[0][:, None], phases[1], shifts[0][:, None] + top, shifts[1] + left)
     spread[:, *places] = own.weights.transpose(0, 2, 3, 1)
     weights = spread.reshape(-1, *spread.shape[3:]).transpose(0, 3, 1, 2)
+    channels = np.arange(problem.outputs).repeat(count)
     height, width = map(ceil_div, problem.output_size, window.strides)
     return replace(
         problem,
         filter=replace(
-            own, weights=weights, bias=own.bias.repeat(count), stage=_repeated(own.stage, count)
+            own, weights=weights, bias=own.bias[channels], stage=for_channels(own.stage, channels)
         ),
         window=Window(kernel, pads=(top, left, 0, 0)),
         output_size=(height, width),
-    )
-
-
-def _repeated(stage: OutputStage, count: int) -> OutputStage:
-    def each(values: Array) -> Array:
-        return values.repeat(count) if len(values) > 1 else values
-
-    return replace(
-        stage,
-        multipliers=each(stage.multipliers),
-        shifts=None if stage.shifts is None else each(stage.shifts),
-        slopes=None if stage.slopes is None else each(stage.slopes),
     )

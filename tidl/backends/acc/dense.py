@@ -78,7 +78,8 @@ def _build(
     together = 1
     if (pixel_stride, output_stride) == (problem.channels, problem.outputs):
         together = _pixels_together(problem, machine, width, words)
-    stage = problem.filter.packed_stage(0 if words else machine.isa.input_offset, together)
+    repeated = np.arange(together * problem.outputs)
+    stage = problem.filter.packed_stage(0 if words else machine.isa.input_offset, repeated)
     problem = _as_column(_widened(problem, together))
     window, (height, columns) = problem.window, problem.output_size
     output_stride *= together

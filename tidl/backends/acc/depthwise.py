@@ -23,7 +23,7 @@ _STACKING_CYCLES = 1.5
 
 
 def depthwise_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
-    if not problem.groups == problem.channels == problem.outputs:
+    if not problem.is_depthwise:
         return
     isa, window = machine.isa, problem.window
     for words in (False, True):
@@ -107,15 +107,15 @@ def _build(
     return DepthwiseConvolution(
         machine.isa,
         problem.geometry(pixel_stride, output_stride),
-        problem.filter.packed_stage(0 if words else machine.isa.input_offset, together),
+        problem.filter.packed_stage(
+            0 if words else machine.isa.input_offset, np.arange(len(source))
+        ),
         *table.arrays(),
         rows,
         chunks,
         padded_width,
         words,
         origins=origins.astype(np.int32),
-        blank_row=np.full(
-            problem.size[1] * pixel_stride + 128, problem.filter.input_zero, np.uint8
-        ),
+        blank_row=problem.blank_pixels(problem.size[1], pixel_stride),
         slab_channels=slab,
     )

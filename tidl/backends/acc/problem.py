@@ -11,7 +11,7 @@ import numpy as np
 
 from tidl._core.isa import PackedStage
 from tidl._core.kernel import Kernel
-from tidl.backends.acc.stage import pack_stage
+from tidl.backends.acc.stage import for_channels, pack_stage
 from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops import Window
 from tidl.graph.tensor import Array, Tensor
@@ -60,11 +60,12 @@ class Filter:
             return int(np.count_nonzero(self.weights))
         return int(terms_of(self.weights).sum())
 
-    def packed_stage(self, input_offset: int, repeats: int = 1) -> PackedStage:
-        """For tiles that multiply by `activation - input_offset`, with the channels repeated."""
+    def packed_stage(self, input_offset: int, channels: Array | None = None) -> PackedStage:
+        """For tiles that multiply by `activation - input_offset`, perhaps in another order."""
+        order = np.arange(len(self.bias)) if channels is None else channels % len(self.bias)
         start = (input_offset - self.input_zero) * self.totals
-        per_channel = (np.tile(values, repeats) for values in (start, self.bias, self.bounds))
-        return pack_stage(self.stage, self.output, *per_channel)
+        per_channel = (values[order] for values in (start, self.bias, self.bounds))
+        return pack_stage(for_channels(self.stage, order), self.output, *per_channel)
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,14 @@ class Problem:
     @property
     def pixels(self) -> int:
         return self.output_size[0] * self.output_size[1]
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.channels == self.outputs
+
+    def blank_pixels(self, count: int, pixel_stride: int) -> Array:
+        """Padding for a tile to read in the image's place."""
+        return np.full(count * pixel_stride + 128, self.filter.input_zero, np.uint8)
 
     def geometry(self, pixel_stride: int, output_pixel_stride: int) -> Geometry:
         strides = (pixel_stride, output_pixel_stride)

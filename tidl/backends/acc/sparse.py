@@ -16,6 +16,7 @@ from tidl.graph.tensor import Array
 # A block of input channels may touch a little more than the first cache holds: few taps are used.
 _FIRST_CACHE_BYTES = 52 << 10
 _CHUNK_OUTPUTS = 64
+_BAND_TILES = 12
 # How far a flat copy may shift, given the arena's margins.
 _LARGEST_SHIFT = 64
 # Cycles for a quad's loads and zips on one vector, for its offsets, and to stage a vector.
@@ -59,8 +60,8 @@ def _band_rows(problem: Problem, machine: Machine) -> int:
         staging = staged * problem.channels * problem.window.kernel[1] * _STAGING_CYCLES
         return float(computing + staging)
 
-    most = min(height, max(4 * tile // width, overlap, 1))
-    return min(range(ceil_div(most, 4), most + 1, ceil_div(most, 32)), key=cycles)
+    most = min(height, max(_BAND_TILES * tile // width, overlap, 1))
+    return min(range(most, most // 8, -ceil_div(most, 32)), key=cycles)
 
 
 def _layout(problem: Problem, rows: int) -> tuple[Array, Array, Array, int]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -26,12 +28,26 @@ def require_int32_sums(bounds: ArrayLike) -> None:
         raise Declined(f"its sums could reach {np.max(bounds):,}, past 32 bits")
 
 
+def for_channels(stage: OutputStage, channels: Array) -> OutputStage:
+    """The stage of a layer whose outputs are these channels of the original's."""
+
+    def chosen(values: Array) -> Array:
+        return values[channels] if len(values) > 1 else values
+
+    return replace(
+        stage,
+        multipliers=chosen(stage.multipliers),
+        shifts=None if stage.shifts is None else chosen(stage.shifts),
+        slopes=None if stage.slopes is None else chosen(stage.slopes),
+    )
+
+
 def pack_stage(
     stage: OutputStage, output: Tensor, start: ArrayLike, bias: ArrayLike, bounds: ArrayLike
 ) -> PackedStage:
     """For a kernel whose sums, begun at `start`, lie within +-`bounds` before the bias is added.
 
-    Each argument has an entry per channel; the stage's own entries repeat to match.
+    Each argument has one entry, or one for each channel.
     """
     start, bias, bounds = np.broadcast_arrays(*map(_int64s, (start, bias, bounds)))
     clamp = _clamp_with_activation(stage, output)

@@ -95,7 +95,7 @@ def _build(
         problem.filter.packed_stage(0),
         _pack(problem.filter.weights, machine),
         corners,
-        np.full(problem.channels + 64, problem.filter.input_zero, np.uint8),
+        problem.blank_pixels(1, pixel_stride),
         problem.outputs,
         batches,
         chunks,

@@ -1,0 +1,73 @@
+/* 3x3 depthwise convolution that slides along a row, with the interleaved columns in registers.
+ *
+ * Channels stay in the order that the zips leave them; weights and stage are packed to match. */
+
+typedef struct {
+    Ints quads[4];
+} Column;
+
+INLINE Column column_at(const SlidingRow *row, const uint8_t *const *rows, int x, int stride) {
+    Column column;
+    if (__builtin_expect((unsigned)x >= (unsigned)row->width, 0)) {
+        UNROLL for (int k = 0; k < 4; k++) column.quads[k] = splat8(row->fill);
+        return column;
+    }
+    const ptrdiff_t at = x * row->pixel_stride;
+    Ints third = load_once(rows[2] + at), fourth = stride == 1 ? load_once(rows[3] + at) : third;
+    zip_four(load_once(rows[0] + at), load_once(rows[1] + at), third, fourth, column.quads);
+    return column;
+}
+
+INLINE void slide_block(const SlidingRow *row, int channel, int stride, int plain, int method) {
+    const int count = (int)least(row->channels - channel, VECTOR_BYTES), phases = 3 - stride;
+    const uint8_t *rows[4], *weights = row->weights + channel * phases * 12;
+    const Saturation to = saturation_of(row->stage);
+    Ints initial[4];
+    Scaling by[4];
+    UNROLL for (int k = 0; k < 4; k++) {
+        rows[k] = row->rows[k] + channel;
+        initial[k] = load(row->stage->initial + channel + k * LANES);
+        by[k] = scaling_across(row->stage, channel + k * LANES, method);
+    }
+    int x = -row->left;
+    Column left, middle, right = column_at(row, rows, x++, stride);
+    if (stride == 1) middle = right, right = column_at(row, rows, x++, stride);
+    uint8_t *output = row->output + channel;
+    for (int done = 0; done < row->outputs; done++, output += row->output_stride) {
+        left = stride == 1 ? middle : right;
+        middle = stride == 1 ? right : column_at(row, rows, x++, stride);
+        right = column_at(row, rows, x++, stride);
+        /* The second row first: where there is none, it lands on the first and is overwritten. */
+        UNROLL for (int phase = phases - 1; phase >= 0; phase--) {
+            Ints steps[4];
+            UNROLL for (int k = 0; k < 4; k++) {
+                const uint8_t *own = weights + (12 * phase + k) * VECTOR_BYTES;
+                Ints sum = dot_bytes(initial[k], left.quads[k], load(own));
+                sum = dot_bytes(sum, middle.quads[k], load(own + 4 * VECTOR_BYTES));
+                sum = dot_bytes(sum, right.quads[k], load(own + 8 * VECTOR_BYTES));
+                steps[k] = rescale(sum, &by[k], method);
+            }
+            Ints bytes = narrow_if(steps, &to, plain);
+            store_some(output + phase * row->below, bytes, 0, count);
+        }
+    }
+}
+
+INLINE void slide_by(const SlidingRow *given, int stride, int method) {
+    const SlidingRow row = *given;
+    for (int channel = 0; channel < row.channels; channel += VECTOR_BYTES) {
+        if (is_plain(row.stage)) slide_block(&row, channel, stride, 1, method);
+        else slide_block(&row, channel, stride, 0, method);
+    }
+}
+
+INLINE void slide_at(const SlidingRow *row, int stride) {
+    if (row->stage->method == STAGE_FLOAT) slide_by(row, stride, STAGE_FLOAT);
+    else if (row->stage->method == STAGE_FIXED) slide_by(row, stride, STAGE_FIXED);
+    else slide_by(row, stride, STAGE_FIXED_SIGNED);
+}
+
+TILE void slide(const SlidingRow *row) {
+    if (row->stride == 1) slide_at(row, 1);
+    else slide_at(row, 2);
+}
