@@ -56,14 +56,16 @@ def test_first_frame(benchmark, results, pytestconfig, case_of, fresh, key):
 def test_device_memory_and_idle(results, case_of, fresh):
     case = case_of("resnet50")
     one, two = fresh("one_device", case), fresh("two_devices", case)
-    added, arena = two["resident"] - one["resident"], Program(case.network, Settings()).arena_bytes
+    added, program = two["resident"] - one["resident"], Program(case.network, Settings())
+    arena, scratch = program.arena_bytes, program.scratch_bytes
     frame_bytes = sum(tensor.nbytes for tensor in case.network.inputs + case.network.outputs)
     results.figures += [
         Figure(
-            "A second device's memory, ResNet-50: over its arena and one frame",
-            f"{size(added)} added; arena {size(arena)}, frame {size(frame_bytes)}",
-            added / (arena + frame_bytes),
-            # The thread's stack and scratch.
+            "A second device's memory, ResNet-50: over its arena, scratch and one frame",
+            f"{size(added)} added; arena {size(arena)}, scratch {size(scratch)}, "
+            f"frame {size(frame_bytes)}",
+            added / (arena + scratch + frame_bytes),
+            # The thread's stack, and rounding to huge pages.
             at_most=1.1,
         ),
         Figure(

@@ -12,7 +12,7 @@ from tidl.backends.machine import Machine
 from tidl.backends.views import View
 from tidl.graph.tensor import Array
 
-_CYCLES_PER_BYTE = 0.05
+_CYCLES_PER_BYTE = 0.1
 
 
 class _Axis(NamedTuple):

@@ -12,7 +12,7 @@ from tidl._core.isa import InstructionSet
 from tidl.graph.tensor import Array
 
 # Handing a part to another core costs about as much as this many cycles of work.
-_SMALLEST_PART_CYCLES = 4000
+_SMALLEST_PART_CYCLES = 2500
 _PARTS_PER_THREAD = 4
 _LARGEST_SLAB = 16 << 20
 
@@ -29,9 +29,9 @@ class Machine:
 
     def parts(self, cycles: float, most: int) -> int:
         """How many parts to cut this much work into."""
-        each = min(int(cycles / _SMALLEST_PART_CYCLES / self.threads), _PARTS_PER_THREAD)
         if self.threads == 1:
             return 1
+        each = min(int(cycles / _SMALLEST_PART_CYCLES / self.threads), _PARTS_PER_THREAD)
         wanted = each * self.threads or int(cycles / _SMALLEST_PART_CYCLES)
         return max(min(wanted, most), 1)
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import dataclass
-
 import numpy as np
 
 from tidl._core.buffer import Buffer
@@ -13,30 +10,17 @@ from tidl._core.workspace import Workspace
 from tidl.backends.acc.lowering import lower_to_kernels
 from tidl.backends.builder import Declined, PlanBuilder, edge_view
 from tidl.backends.machine import Machine
+from tidl.backends.placement import Placement, refuse_unplaced, warn_of_slow_fallbacks
 from tidl.backends.reference import arena_array, lower_to_numpy, lower_user_layer
 from tidl.backends.settings import CPU_ACC, CPU_REF, Settings
 from tidl.backends.steps import UserBinder, plan_arena
 from tidl.backends.views import View
-from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import UserDefined
 from tidl.graph.passes.fast_math import use_cheapest_rounding
 from tidl.graph.tensor import Array
 
 _LOWERINGS = {CPU_ACC: lower_to_kernels, CPU_REF: lower_to_numpy}
-# Rough NumPy costs, to tell a decoding tail from a fallback that takes a millisecond or more.
-_SECONDS_PER_ELEMENT, _SECONDS_PER_MAC, _NOTICEABLE_SECONDS = 5e-9, 1e-10, 1e-3
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where one layer runs."""
-
-    layer: str
-    backend: str
-    kernel: str
-    reason: str = ""
-    """Why each backend that was preferred declined it."""
 
 
 class Program:
@@ -49,6 +33,8 @@ class Program:
     step_layers: tuple[str, ...]
     """For each step, the layer that it works for. A layer has any number of steps."""
     arena_bytes: int
+    scratch_bytes: int
+    """What each thread of a workspace needs beside the arena."""
 
     def __init__(self, network: Network, settings: Settings) -> None:
         self.network = network = use_cheapest_rounding(network) if settings.fast_math else network
@@ -65,7 +51,7 @@ class Program:
         self.placement = tuple(
             _place(builder, layer, settings.backends) for layer in network.layers
         )
-        _refuse_unplaced(self.placement, settings.backends)
+        refuse_unplaced(self.placement, settings.backends)
         for edge, tensor in enumerate(network.outputs, len(network.inputs)):
             if tensor.name in network.producers:
                 builder.layer = network.producers[tensor.name].name
@@ -78,7 +64,9 @@ class Program:
         self._steps = builder.steps
         self.step_layers = tuple(step.layer for step in self._steps)
         self.arena_bytes = plan_arena(self._steps, reuse=not settings.keep_tensors)
-        _warn_of_slow_fallbacks(network, self.placement)
+        kernels = (step.kernel for step in self._steps if isinstance(step.kernel, Kernel))
+        self.scratch_bytes = max(kernel.scratch_bytes for kernel in kernels)
+        warn_of_slow_fallbacks(network, self.placement)
 
     def workspace(self, bind: UserBinder | None = None) -> Workspace:
         """A new arena and helper threads. `bind` is called for each user-defined layer in turn."""
@@ -121,30 +109,3 @@ def _place(builder: PlanBuilder, layer: Layer, backends: tuple[str, ...]) -> Pla
     # Lowered all the same, so that later layers can be judged too.
     lower_to_numpy(builder, layer)
     return Placement(layer.name, "", "", "; ".join(reasons))
-
-
-def _refuse_unplaced(placement: tuple[Placement, ...], backends: tuple[str, ...]) -> None:
-    refused = [f"\n  {place.layer!r} ({place.reason})" for place in placement if not place.backend]
-    if refused:
-        raise TidlError(
-            f"none of the backends {', '.join(backends)} runs these layers; "
-            f"add {CPU_REF} to backends=:{''.join(refused)}"
-        )
-
-
-def _warn_of_slow_fallbacks(network: Network, placement: tuple[Placement, ...]) -> None:
-    seconds = {}
-    for layer, place in zip(network.layers, placement, strict=True):
-        if place.reason:
-            inputs, outputs = network.inputs_of(layer), network.outputs_of(layer)
-            elements = max(tensor.size for tensor in (*inputs, *outputs))
-            macs = layer.op.macs(inputs, outputs)
-            seconds[place] = elements * _SECONDS_PER_ELEMENT + macs * _SECONDS_PER_MAC
-    if sum(seconds.values()) >= _NOTICEABLE_SECONDS:
-        worst = max(seconds, key=lambda place: seconds[place])
-        warnings.warn(
-            f"{len(seconds)} of {len(placement)} layers fall back to {CPU_REF}, which is far "
-            f"slower. The costliest is {worst.layer!r} ({worst.reason})",
-            TidlWarning,
-            stacklevel=2,
-        )

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 from typing import Self
 
 from tidl.backends.options import BackendId, BackendOptions, resolve_settings
-from tidl.backends.program import Placement, Program
+from tidl.backends.placement import Placement
+from tidl.backends.program import Program
 from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers

@@ -23,6 +23,12 @@ BINARY(max_bytes, _mm256_max_epu8)
 BINARY(multiply_even, _mm256_mul_epi32)
 BINARY(permute_ints, _mm256_permutevar8x32_epi32)
 
+INLINE Ints odd_ints(Ints value) { return (Ints)_mm256_shuffle_epi32((__m256i)value, 0xF5); }
+
+INLINE Ints high_halves(Longs even, Longs odd) {
+    return (Ints)_mm256_blend_epi32((__m256i)odd_ints((Ints)even), (__m256i)odd, 0xAA);
+}
+
 INLINE Ints gather_quads(Ints value) { return permute_ints(value, (Ints){0, 4, 1, 5, 2, 6, 3, 7}); }
 INLINE Ints scatter_quads(Ints value) { return permute_ints(value, (Ints){0, 2, 4, 6, 1, 3, 5, 7}); }
 

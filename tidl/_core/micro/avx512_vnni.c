@@ -30,6 +30,12 @@ INLINE Ints dot_words(Ints sum, Ints a, Ints b) {
     return (Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
 }
 
+INLINE Ints odd_ints(Ints value) { return (Ints)_mm512_shuffle_epi32((__m512i)value, 0xF5); }
+
+INLINE Ints high_halves(Longs even, Longs odd) {
+    return (Ints)_mm512_mask_shuffle_epi32((__m512i)odd, 0x5555, (__m512i)even, 0xF5);
+}
+
 INLINE Ints gather_quads(Ints value) {
     Ints order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
     return (Ints)_mm512_permutexvar_epi32((__m512i)order, (__m512i)value);

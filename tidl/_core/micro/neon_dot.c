@@ -50,6 +50,11 @@ INLINE Ints multiply_even(Ints a, Ints b) {
     return (Ints)vmull_s32(vmovn_s64((int64x2_t)a), vmovn_s64((int64x2_t)b));
 }
 
+INLINE Ints high_halves(Longs even, Longs odd) {
+    return (Ints)vtrn2q_s32((int32x4_t)even, (int32x4_t)odd);
+}
+
+INLINE Ints odd_ints(Ints value) { return (Ints)((Longs)value >> 32); }
 INLINE Ints gather_quads(Ints value) { return value; }
 INLINE Ints scatter_quads(Ints value) { return value; }
 INLINE Ints widen_half(const uint8_t *address) { return (Ints)vmovl_u8(vld1_u8(address)); }

@@ -26,6 +26,8 @@ INLINE Ints zip_low16(Ints a, Ints b) { return SHUFFLE(Words, a, b, 0, 8, 1, 9, 
 INLINE Ints zip_high16(Ints a, Ints b) { return SHUFFLE(Words, a, b, 4, 12, 5, 13, 6, 14, 7, 15); }
 INLINE Ints min_bytes(Ints a, Ints b) { return choose((Ints)((Bytes)a < (Bytes)b), a, b); }
 INLINE Ints max_bytes(Ints a, Ints b) { return choose((Ints)((Bytes)a > (Bytes)b), a, b); }
+INLINE Ints high_halves(Longs even, Longs odd) { return SHUFFLE(Ints, even, odd, 1, 5, 3, 7); }
+INLINE Ints odd_ints(Ints value) { return (Ints)((Longs)value >> 32); }
 INLINE Ints gather_quads(Ints value) { return value; }
 INLINE Ints scatter_quads(Ints value) { return value; }
 INLINE Ints widen_half(const uint8_t *address) { return zip_low8(load(address), splat(0)); }

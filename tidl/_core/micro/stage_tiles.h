@@ -35,8 +35,6 @@ INLINE Scaling scaling_of(const Stage *stage, int channel, int method) {
                      .odd_nudge = nudge};
 }
 
-INLINE Ints odd_ints(Ints value) { return (Ints)((Longs)value >> 32); }
-
 INLINE Ints rescale(Ints sum, const Scaling *by, int method) {
     if (method == STAGE_FLOAT) return scale_and_round(sum, by->scale, by->offset);
     Longs even = (Longs)multiply_even(sum, by->multiplier);
@@ -45,8 +43,7 @@ INLINE Ints rescale(Ints sum, const Scaling *by, int method) {
         even -= even >> 32 & 1ull << 31;
         odd -= odd >> 32 & 1ull << 31;
     }
-    Longs high_halves = (even + by->even_nudge) >> 32 | ((odd + by->odd_nudge) & ~0ull << 32);
-    return (Ints)high_halves >> by->shift;
+    return high_halves(even + by->even_nudge, odd + by->odd_nudge) >> by->shift;
 }
 
 INLINE Saturation saturation_of(const Stage *stage) {

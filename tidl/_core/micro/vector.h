@@ -11,6 +11,7 @@
  *   add_saturated16, min_bytes, max_bytes, widen_half(address)
  *   scale_and_round(sum, scale, offset)    ties to even; results stay below 2^22
  *   multiply_even(a, b)                    the even int32s' 64-bit products
+ *   odd_ints(v), high_halves(even, odd)    move odd int32s down; interleave 64-bit lanes' top halves
  *   load_some(address, count), store_some(address, v, first, count)     touch only `count` bytes
  *   look_up_bytes(v, table), pick16(address, picks)
  */

@@ -50,6 +50,6 @@ def lower_to_kernels(builder: PlanBuilder, layer: Layer) -> str:
         raise Declined(f"it has no kernel for {layer.kind}")
     for tensor in inputs:
         if not tensor.is_byte:
-            remedy = "; tidl.quantize converts it" if tensor.dtype.kind == "f" else ""
+            remedy = "; tidl.quantize converts it" if isinstance(layer.op, ops.Weighted) else ""
             raise Declined(f"its {layer.kind} takes int8 or uint8, not {tensor.dtype}{remedy}")
     return _ON_BYTES[kind](builder, layer.op, inputs, outputs)

@@ -36,7 +36,7 @@ def lower_max_pool(builder: PlanBuilder, op: MaxPool, inputs: Tensors, outputs: 
     batch, channels, height, width = image_shape(source, op.channels_last)
     size = image_shape(output, op.channels_last)[2:]
     shape = geometry(window, batch * channels, (height, width), size, (1, 1))
-    parts = builder.machine.parts(source.size * _CYCLES_PER_TAP * 2, size[0])
+    parts = builder.machine.parts(source.size * _CYCLES_PER_TAP * 4, size[0])
     kernel = PlanarHalving(builder.machine.isa, shape, min(parts, builder.machine.threads))
     builder.emit(kernel, [builder.read(source, planar)], [builder.write(output, planar)])
     return f"planar max pool ({builder.machine.name})"

@@ -55,10 +55,14 @@ def _band_rows(problem: Problem, machine: Machine) -> int:
         bands = np.minimum(rows, height - np.arange(0, height, rows))
         vectors = -(-bands * width // machine.isa.vector_bytes)
         tiles = -(-vectors // machine.isa.pixel_vectors)
-        computing = (vectors.sum() + 0.6 * tiles.sum()) * problem.filter.byte_terms
-        staged = (bands + overlap).sum() * width / machine.isa.vector_bytes
+        computing = (vectors + 0.6 * tiles) * problem.filter.byte_terms
+        staged = (bands + overlap) * width / machine.isa.vector_bytes
         staging = staged * problem.channels * problem.window.kernel[1] * _STAGING_CYCLES
-        return float(computing + staging)
+        if len(bands) < machine.threads:
+            # Threads then divide the outputs, and each fetches all of the input from the others.
+            return float(computing.sum() / machine.threads + 2 * staging.sum())
+        shares = np.array_split(computing + staging, machine.threads)
+        return max(float(share.sum()) for share in shares)
 
     most = min(height, max(_BAND_TILES * tile // width, overlap, 1))
     return min(range(most, most // 8, -ceil_div(most, 32)), key=cycles)

@@ -1,0 +1,64 @@
+"""Which backend took each layer, and what the user must hear about it."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+from tidl.backends.settings import CPU_REF
+from tidl.graph.errors import TidlError, TidlWarning
+from tidl.graph.network import Layer, Network
+from tidl.graph.ops import Weighted
+
+# Rough NumPy costs, to tell a decoding tail from a fallback that takes real time.
+_SECONDS_PER_ELEMENT, _SECONDS_PER_MAC, _NATIVE_SPEEDUP = 5e-9, 1e-10, 30
+_NOTICEABLE_SECONDS, _NOTICEABLE_SHARE = 1e-3, 0.5
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one layer runs."""
+
+    layer: str
+    backend: str
+    kernel: str
+    reason: str = ""
+    """Why each backend that was preferred declined it."""
+
+
+def refuse_unplaced(placement: tuple[Placement, ...], backends: tuple[str, ...]) -> None:
+    refused = [f"\n  {place.layer!r} ({place.reason})" for place in placement if not place.backend]
+    if refused:
+        raise TidlError(
+            f"none of the backends {', '.join(backends)} runs these layers; "
+            f"add {CPU_REF} to backends=:{''.join(refused)}"
+        )
+
+
+def warn_of_slow_fallbacks(network: Network, placement: tuple[Placement, ...]) -> None:
+    pairs = zip(placement, network.layers, strict=True)
+    seconds = {place: _numpy_seconds(network, layer) for place, layer in pairs}
+    fallen = [place for place in placement if place.reason]
+    lost = sum(seconds[place] for place in fallen)
+    native = (sum(seconds.values()) - lost) / _NATIVE_SPEEDUP
+    if lost < max(_NOTICEABLE_SECONDS, _NOTICEABLE_SHARE * native):
+        return
+    weighted = [layer.op for layer in network.layers if isinstance(layer.op, Weighted)]
+    if weighted and all(op.stage is None for op in weighted):
+        message = (
+            f"this is a float model, so its layers fall back to {CPU_REF}, which is far slower; "
+            "`tidl import` or tidl.quantize converts it to int8"
+        )
+    else:
+        worst = max(fallen, key=lambda place: seconds[place])
+        message = (
+            f"{len(fallen)} of {len(placement)} layers fall back to {CPU_REF}, which is far "
+            f"slower. The costliest is {worst.layer!r} ({worst.reason})"
+        )
+    warnings.warn(message, TidlWarning, stacklevel=2)
+
+
+def _numpy_seconds(network: Network, layer: Layer) -> float:
+    inputs, outputs = network.inputs_of(layer), network.outputs_of(layer)
+    elements = max(tensor.size for tensor in (*inputs, *outputs))
+    return elements * _SECONDS_PER_ELEMENT + layer.op.macs(inputs, outputs) * _SECONDS_PER_MAC
