@@ -148,7 +148,8 @@ cdef class DepthwiseConvolution(BandedConvolution):
         self.blank_row = <uint8_t*>self.hold(blank_row)
         self.slab_channels = slab_channels
         self.slabs = (self.shape.channels + slab_channels - 1) // slab_channels
-        self.scratch_bytes = 4 * (self.stacks * self.padded_width * slab_channels + MAX_VECTOR_BYTES)
+        cdef Py_ssize_t lanes = self.stacks * self.padded_width * slab_channels
+        self.scratch_bytes = 4 * (lanes + MAX_VECTOR_BYTES)
 
     cdef void stage_slab(
         self, const uint8_t* image, int band, int slab, Scratch* scratch

@@ -75,6 +75,9 @@ cdef enum Folding:
     ADD, SUBTRACT, MULTIPLY, MAXIMUM, MINIMUM
 
 
+cdef tuple FOLDINGS = ("add", "subtract", "multiply", "maximum", "minimum")
+
+
 cdef class Fold(TiledKernel):
     """Any number of inputs, in 64 bits. `terms` holds each input's term for each of its bytes."""
 
@@ -84,10 +87,11 @@ cdef class Fold(TiledKernel):
     cdef Folding folding
 
     def __init__(
-        self, InstructionSet isa, PackedStage stage, str function, terms, Py_ssize_t count, int parts
+        self, InstructionSet isa, PackedStage stage, str function, terms, Py_ssize_t count,
+        int parts,
     ):
         self.use(isa, parts, stage)
-        self.folding = <Folding><int>("add", "subtract", "multiply", "maximum", "minimum").index(function)
+        self.folding = <Folding><int>FOLDINGS.index(function)
         self.terms, self.inputs, self.count = <int64_t*>self.hold(terms), len(terms), count
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:

@@ -54,7 +54,8 @@ cdef class Copy(TiledKernel):
             self.tiles.transpose(&rows, self.flip)
         elif inner.source == 0 and inner.target == 1 and table == NULL:
             for row in range(outer.count):
-                memset(target + row * outer.target, source[row * outer.source] ^ self.flip, inner.count)
+                value = source[row * outer.source] ^ self.flip
+                memset(target + row * outer.target, value, inner.count)
         else:
             for row in range(outer.count):
                 for at in range(inner.count):

@@ -53,7 +53,9 @@ cdef class PackedAverage(PackedPool):
     cdef double gain
     cdef Ties ties
 
-    def __init__(self, *arguments, divisors, int input_zero, int output_zero, double gain, str ties):
+    def __init__(
+        self, *arguments, divisors, int input_zero, int output_zero, double gain, str ties
+    ):
         super().__init__(*arguments)
         self.divisors = <int32_t*>self.hold(divisors)
         self.input_zero, self.output_zero, self.gain = input_zero, output_zero, gain
@@ -72,13 +74,16 @@ cdef class PackedAverage(PackedPool):
             for tap in range(row.rows):
                 taps.source = row.input + row.columns[2 * x] + tap * row.row_step
                 self.tiles.add_rows(&taps, sums)
-            zeros, divisor = row.rows * taps.rows * self.input_zero, self.divisors[y * row.outputs + x]
+            zeros = row.rows * taps.rows * self.input_zero
+            divisor = self.divisors[y * row.outputs + x]
             for channel in range(row.channels):
                 mean = (sums[channel] - zeros) / divisor
                 if self.ties == TO_EVEN:
                     mean = rint(mean * self.gain)
+                elif self.ties == AWAY and mean < 0:
+                    mean = -floor(0.5 - mean)
                 else:
-                    mean = -floor(0.5 - mean) if self.ties == AWAY and mean < 0 else floor(mean + 0.5)
+                    mean = floor(mean + 0.5)
                 row.output[x * row.output_stride + channel] = <uint8_t>min(
                     max(mean + self.output_zero, 0.0), 255.0
                 )
@@ -97,13 +102,11 @@ cdef class PlanarHalving(TiledKernel):
         cdef Geometry* shape = &self.shape
         cdef Span own = share_of(shape.output_height, part, self.parts)
         cdef Py_ssize_t paired = min(own.end, shape.height // 2) - own.first, channel
-        cdef Rows rows = Rows(
-            NULL, NULL, 2 * shape.width, shape.output_width, 0,
-            min(shape.width, 2 * shape.output_width),
-        )
+        cdef Py_ssize_t width = shape.output_width
+        cdef Rows rows = Rows(NULL, NULL, 2 * shape.width, width, 0, min(shape.width, 2 * width))
         for channel in range(shape.channels):
             rows.source = operands[0] + (channel * shape.height + 2 * own.first) * shape.width
-            rows.target = operands[1] + (channel * shape.output_height + own.first) * shape.output_width
+            rows.target = operands[1] + (channel * shape.output_height + own.first) * width
             rows.rows = paired
             self.tiles.max_pool_halving(&rows, shape.width)
             if own.first + paired < own.end:

@@ -116,7 +116,8 @@ cdef class Softmax(Reduction):
     ):
         super().__init__(*arguments)
         self.exponentials = <double*>self.hold(exponentials)
-        self.steps_per_unit, self.zero_point, self.rounds_down = steps_per_unit, zero_point, rounds_down
+        self.steps_per_unit, self.zero_point = steps_per_unit, zero_point
+        self.rounds_down = rounds_down
 
     cdef inline uint8_t probability(self, int below, double total) noexcept nogil:
         cdef double steps = self.exponentials[below] / total * self.steps_per_unit

@@ -14,6 +14,10 @@ cdef struct Sample:
     float fraction
 
 
+cdef inline int32_t mix(int first, int second, int share) noexcept nogil:
+    return 1024 * first + (second - first) * share
+
+
 cdef class Bilinear(TiledKernel):
     """`zero` is the byte that stands for a stored 0: ties round away from it."""
 
@@ -35,17 +39,20 @@ cdef class Bilinear(TiledKernel):
 
     cdef void stretch(self, const uint8_t* row, int32_t* target) noexcept nogil:
         cdef Py_ssize_t x, at, depth = self.depth
-        cdef Sample sample
-        for x in range(self.output_width):
-            sample = self.columns[x]
-            if depth == 1:
-                target[x] = row[sample.first] * (1024 - sample.share) + row[sample.second] * sample.share
-                continue
+        cdef Py_ssize_t width = self.output_width
+        cdef const Sample* columns = self.columns
+        cdef const uint8_t* first
+        cdef const uint8_t* second
+        cdef int share
+        if depth == 1:
+            for x in range(width):
+                target[x] = mix(row[columns[x].first], row[columns[x].second], columns[x].share)
+            return
+        for x in range(width):
+            first, second = row + columns[x].first * depth, row + columns[x].second * depth
+            share = columns[x].share
             for at in range(depth):
-                target[x * depth + at] = (
-                    row[sample.first * depth + at] * (1024 - sample.share)
-                    + row[sample.second * depth + at] * sample.share
-                )
+                target[x * depth + at] = mix(first[at], second[at], share)
 
     cdef void blend_floats(
         self, const uint8_t* top, const uint8_t* bottom, float down, uint8_t* target
@@ -61,7 +68,8 @@ cdef class Bilinear(TiledKernel):
                 total += <float>(bottom[first] - self.zero) * down * (one - across)
                 total += <float>(top[second] - self.zero) * (one - down) * across
                 total += <float>(bottom[second] - self.zero) * down * across
-                target[x * self.depth + at] = <int>(total + (half if total >= 0 else -half)) + self.zero
+                total += half if total >= 0 else -half
+                target[x * self.depth + at] = <int>total + self.zero
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Span own = share_of(self.output_height, part, self.parts)

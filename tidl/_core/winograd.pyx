@@ -28,7 +28,8 @@ cdef class WinogradConvolution(TiledKernel):
     ):
         self.use(isa, batches * chunks, stage)
         self.shape, self.outputs, self.batches, self.chunks = shape, outputs, batches, chunks
-        self.weights, self.blank_pixel = <uint8_t*>self.hold(weights), <uint8_t*>self.hold(blank_pixel)
+        self.weights = <uint8_t*>self.hold(weights)
+        self.blank_pixel = <uint8_t*>self.hold(blank_pixel)
         self.corners, self.tile_count = <int32_t*>self.hold(corners), len(corners)
         self.block_bytes = self.tiles.block_vectors * self.tiles.vector_bytes
         self.blocks = (4 * outputs + self.block_bytes - 1) // self.block_bytes
@@ -48,9 +49,12 @@ cdef class WinogradConvolution(TiledKernel):
     cdef const int32_t* multiples(self, int count, int step) except NULL:
         return <int32_t*>self.hold(np.arange(count, dtype=np.int32) * step)
 
-    cdef void transform_inputs(self, const uint8_t* image, Span tiles, uint8_t* target) noexcept nogil:
+    cdef void transform_inputs(
+        self, const uint8_t* image, Span tiles, uint8_t* target
+    ) noexcept nogil:
         cdef Geometry* shape = &self.shape
         cdef const uint8_t* pixels[36]
+        cdef Py_ssize_t row_bytes = shape.width * shape.pixel_stride
         cdef Py_ssize_t tile, y, x
         cdef int row, column
         for tile in range(tiles.first, tiles.end):
@@ -59,7 +63,7 @@ cdef class WinogradConvolution(TiledKernel):
                 for column in range(6):
                     x = self.corners[2 * tile + 1] + column * shape.dilation_width - shape.left
                     if <size_t>y < <size_t>shape.height and <size_t>x < <size_t>shape.width:
-                        pixels[6 * row + column] = image + (y * shape.width + x) * shape.pixel_stride
+                        pixels[6 * row + column] = image + y * row_bytes + x * shape.pixel_stride
                     else:
                         pixels[6 * row + column] = self.blank_pixel
             self.tiles.winograd_input(pixels, shape.channels, target, self.position_bytes)

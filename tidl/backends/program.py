@@ -11,9 +11,10 @@ from tidl.backends.acc.lowering import lower_to_kernels
 from tidl.backends.builder import Declined, PlanBuilder, edge_view
 from tidl.backends.machine import Machine
 from tidl.backends.placement import Placement, refuse_unplaced, warn_of_slow_fallbacks
-from tidl.backends.reference import arena_array, lower_to_numpy, lower_user_layer
+from tidl.backends.reference import arena_array, lower_to_numpy
 from tidl.backends.settings import CPU_ACC, CPU_REF, Settings
 from tidl.backends.steps import UserBinder, plan_arena
+from tidl.backends.udl.lowering import lower_user_layer
 from tidl.backends.views import View
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import UserDefined

@@ -6,7 +6,7 @@
 
 INLINE Ints dot_words(Ints sum, Ints a, Ints b) {
     Ints total = (Ints)((Wrapping)sum + (Wrapping)_mm256_madd_epi16((__m256i)a, (__m256i)b));
-    /* Holds the add next to its multiply. GCC otherwise does all the multiplies first, and spills. */
+    /* Holds the add beside its multiply. GCC otherwise multiplies everything first, and spills. */
     __asm__("" : "+x"(total));
     return total;
 }
@@ -15,7 +15,8 @@ INLINE Ints dot_words(Ints sum, Ints a, Ints b) {
 INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
     UnsignedWords pairs = (UnsignedWords)activations;
     Words even = (Words)((UnsignedWords)weights << 8) >> 8, odd = (Words)weights >> 8;
-    return dot_words(dot_words(sum, (Ints)(pairs & 255), (Ints)even), (Ints)(pairs >> 8), (Ints)odd);
+    return dot_words(dot_words(sum, (Ints)(pairs & 255), (Ints)even), (Ints)(pairs >> 8),
+                     (Ints)odd);
 }
 
 #include "all_tiles.h"

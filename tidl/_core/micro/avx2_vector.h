@@ -30,13 +30,18 @@ INLINE Ints high_halves(Longs even, Longs odd) {
 }
 
 INLINE Ints gather_quads(Ints value) { return permute_ints(value, (Ints){0, 4, 1, 5, 2, 6, 3, 7}); }
-INLINE Ints scatter_quads(Ints value) { return permute_ints(value, (Ints){0, 2, 4, 6, 1, 3, 5, 7}); }
+INLINE Ints scatter_quads(Ints value) {
+    return permute_ints(value, (Ints){0, 2, 4, 6, 1, 3, 5, 7});
+}
 
 INLINE __m128i load16(const uint8_t *address) { return _mm_loadu_si128((const __m128i *)address); }
-INLINE Ints widen_half(const uint8_t *address) { return (Ints)_mm256_cvtepu8_epi16(load16(address)); }
+INLINE Ints widen_half(const uint8_t *address) {
+    return (Ints)_mm256_cvtepu8_epi16(load16(address));
+}
 
 INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {
-    return (Ints)_mm256_cvtps_epi32(_mm256_fmadd_ps(_mm256_cvtepi32_ps((__m256i)sum), scale, offset));
+    return (Ints)_mm256_cvtps_epi32(
+        _mm256_fmadd_ps(_mm256_cvtepi32_ps((__m256i)sum), scale, offset));
 }
 
 INLINE Ints look_up_bytes(Ints value, const uint8_t *table) {
@@ -54,4 +59,6 @@ INLINE Bytes16 pick16(const uint8_t *address, const uint8_t *picks) {
     return (Bytes16)_mm_shuffle_epi8(load16(address), load16(picks));
 }
 
-static int has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+static int has_avx2(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}

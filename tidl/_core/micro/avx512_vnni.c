@@ -48,7 +48,8 @@ INLINE Ints widen_half(const uint8_t *address) {
 }
 
 INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {
-    return (Ints)_mm512_cvtps_epi32(_mm512_fmadd_ps(_mm512_cvtepi32_ps((__m512i)sum), scale, offset));
+    return (Ints)_mm512_cvtps_epi32(
+        _mm512_fmadd_ps(_mm512_cvtepi32_ps((__m512i)sum), scale, offset));
 }
 
 INLINE Ints load_some(const uint8_t *address, ptrdiff_t count) {
@@ -59,7 +60,8 @@ INLINE void store_some(uint8_t *address, Ints value, int first, ptrdiff_t count)
     if (__builtin_constant_p(count) && count % 16 == 0 && count != 48) {
         __m512i all = (__m512i)value;
         if (count == 64) store(address, value);
-        else if (count == 32 && first == 0) _mm256_storeu_epi8(address, _mm512_castsi512_si256(all));
+        else if (count == 32 && first == 0)
+            _mm256_storeu_epi8(address, _mm512_castsi512_si256(all));
         else if (count == 32) _mm256_storeu_epi8(address, _mm512_extracti64x4_epi64(all, 1));
         else if (first == 0) _mm_storeu_epi8(address, _mm512_castsi512_si128(all));
         else if (first == 16) _mm_storeu_epi8(address, _mm512_extracti32x4_epi32(all, 1));

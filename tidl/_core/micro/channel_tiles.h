@@ -100,9 +100,11 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
             uint8_t *at = output + offsets[pixel];
             UNROLL for (int v = 0; v < vectors; v++) store(at + v * VECTOR_BYTES, sums[pixel][v]);
         }
-    } else if (pixels == BLOCK_PIXELS(vectors) && !(kind & WORDS) && stage->method != STAGE_SCALAR) {
+    } else if (pixels == BLOCK_PIXELS(vectors) && !(kind & WORDS) &&
+               stage->method != STAGE_SCALAR) {
         if (stage->method == STAGE_FLOAT) rescale_held(block, sums, pixels, vectors, STAGE_FLOAT);
-        else if (stage->method == STAGE_FIXED) rescale_held(block, sums, pixels, vectors, STAGE_FIXED);
+        else if (stage->method == STAGE_FIXED)
+            rescale_held(block, sums, pixels, vectors, STAGE_FIXED);
         else rescale_held(block, sums, pixels, vectors, STAGE_FIXED_SIGNED);
         const int channels = block->channels, whole = vectors * LANES;
         if (channels < whole) store_held(block, sums, offsets, pixels, vectors, channels, 0);
@@ -123,7 +125,8 @@ INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
     ptrdiff_t pace = 0, first = 0;
     if (block->prefetches) {
         upcoming += (ptrdiff_t)block->steps * vectors * VECTOR_BYTES;
-        pace = least(kind == WORDS ? 128 : 64, (vectors * VECTOR_BYTES * most + pixels - 1) / pixels);
+        pace = (vectors * VECTOR_BYTES * most + pixels - 1) / pixels;
+        pace = least(pace, kind == WORDS ? 128 : 64);
     }
     for (; first + most <= pixels; first += most)
         channel_tile(block, first, most, vectors, kind, &upcoming, pace);
@@ -169,6 +172,7 @@ TILE int64_t saturate_multipliers(int rounds) {
                                                   : dot_bytes(sums[row][v], seen, weights[v]);
         }
     }
-    UNROLL for (int at = 0; at < ROWS * COLUMNS; at++) unknown[0] = sums[at / COLUMNS][at % COLUMNS];
+    UNROLL for (int at = 0; at < ROWS * COLUMNS; at++)
+        unknown[0] = sums[at / COLUMNS][at % COLUMNS];
     return (int64_t)rounds * ROWS * COLUMNS * LANES * DENSEST_DEPTH;
 }

@@ -13,7 +13,8 @@ INLINE void map_rows(const Rows *rows, int flip, const uint8_t *table, int has_t
         }
         if (rest) {
             Ints bytes = load_some(source + whole, rest);
-            store_some(target + whole, has_table ? look_up_bytes(bytes, table) : bytes ^ mask, 0, rest);
+            store_some(target + whole, has_table ? look_up_bytes(bytes, table) : bytes ^ mask, 0,
+                       rest);
         }
     }
 }

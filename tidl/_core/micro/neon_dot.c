@@ -29,7 +29,8 @@ BINARY(max_bytes, vmaxq_u8, uint8x16_t)
 
 /* sdot wants both sides signed, so activations lose 128 and the planner makes up for it. */
 INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
-    return (Ints)vdotq_s32((int32x4_t)sum, (int8x16_t)(activations ^ splat8(128)), (int8x16_t)weights);
+    return (Ints)vdotq_s32((int32x4_t)sum, (int8x16_t)(activations ^ splat8(128)),
+                           (int8x16_t)weights);
 }
 
 INLINE Ints dot_words(Ints sum, Ints a, Ints b) {

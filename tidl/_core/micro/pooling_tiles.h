@@ -11,7 +11,8 @@ TILE void max_pool(const PoolRow *pool) {
             for (int y = 0; y < own.rows; y++, row += own.row_step) {
                 /* Repeating a tap is harmless, and cheaper than a loop for the usual widths. */
                 Ints widest = max_bytes(load(row), load(row + (columns - 1) * own.column_step));
-                best = max_bytes(best, max_bytes(widest, load(row + columns / 2 * own.column_step)));
+                best =
+                    max_bytes(best, max_bytes(widest, load(row + columns / 2 * own.column_step)));
                 for (int tap = 1; columns > 3 && tap < columns - 1; tap++)
                     best = max_bytes(best, load(row + tap * own.column_step));
             }
@@ -35,7 +36,8 @@ TILE void max_pool_halving(const Rows *rows, ptrdiff_t below) {
         for (ptrdiff_t at = 0; at < pairs; at += VECTOR_BYTES) {
             const ptrdiff_t count = least(pairs - at, VECTOR_BYTES);
             Ints first = square_maxima(source + 2 * at, below), second = first;
-            if (count > VECTOR_BYTES / 2) second = square_maxima(source + 2 * at + VECTOR_BYTES, below);
+            if (count > VECTOR_BYTES / 2)
+                second = square_maxima(source + 2 * at + VECTOR_BYTES, below);
             store_some(target + at, pack_in_order(first, second), 0, count);
         }
         if (own.length % 2) {

@@ -11,7 +11,8 @@
 #if defined(__clang__)
 #define SHUFFLE(Type, a, b, ...) ((Ints)__builtin_shufflevector((Type)(a), (Type)(b), __VA_ARGS__))
 #else
-#define SHUFFLE(Type, a, b, ...) ((Ints)__builtin_shuffle((Type)(a), (Type)(b), (Type){__VA_ARGS__}))
+#define SHUFFLE(Type, a, b, ...)                                                                   \
+    ((Ints)__builtin_shuffle((Type)(a), (Type)(b), (Type){__VA_ARGS__}))
 #endif
 
 INLINE Ints zip_low8(Ints a, Ints b) {

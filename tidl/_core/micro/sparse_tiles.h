@@ -2,7 +2,8 @@
  *
  * The zips leave pixels out of order, and the packs at the end put them back. */
 
-INLINE void finish_pixels(const PixelBlock *block, Ints (*sums)[4], int at, int vectors, int method) {
+INLINE void finish_pixels(const PixelBlock *block, Ints (*sums)[4], int at, int vectors,
+                          int method) {
     const Stage *stage = block->stage;
     const int channel = block->channel + at, last = block->pixels - (vectors - 1) * VECTOR_BYTES;
     uint8_t *output = block->output + at * block->output_stride;
@@ -38,8 +39,10 @@ INLINE void sparse_tile(const PixelBlock *block, int vectors) {
             UNROLL for (int v = 0; v < vectors; v++) {
                 const int x = v * VECTOR_BYTES;
                 Ints taps[4];
-                zip_four(load_once(a + x), load_once(b + x), load_once(c + x), load_once(d + x), taps);
-                UNROLL for (int k = 0; k < 4; k++) sums[v][k] = dot_bytes(sums[v][k], taps[k], weights);
+                zip_four(load_once(a + x), load_once(b + x), load_once(c + x), load_once(d + x),
+                         taps);
+                UNROLL for (int k = 0; k < 4; k++)
+                    sums[v][k] = dot_bytes(sums[v][k], taps[k], weights);
             }
         }
         if (block->finishes && block->stage->method == STAGE_FLOAT) {

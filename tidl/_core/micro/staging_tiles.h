@@ -10,15 +10,22 @@ INLINE void interleave(const uint8_t *const *rows, const Rows *runs, int words) 
             Ints first = scatter_quads(load(a + from)), second = scatter_quads(load(b + from));
             Ints quads[4];
             if (words) zip_four(first, splat(0), second, splat(0), quads);
-            else zip_four(first, second, scatter_quads(load(c + from)), scatter_quads(load(d + from)), quads);
+            else
+                zip_four(first, second, scatter_quads(load(c + from)),
+                         scatter_quads(load(d + from)), quads);
             UNROLL for (int v = 0; v < 4; v++)
-                if (at + v * LANES < own.length) store(target + 4 * at + v * VECTOR_BYTES, quads[v]);
+                if (at + v * LANES < own.length)
+                    store(target + 4 * at + v * VECTOR_BYTES, quads[v]);
         }
     }
 }
 
-TILE void interleave_bytes(const uint8_t *const *rows, const Rows *runs) { interleave(rows, runs, 0); }
-TILE void interleave_words(const uint8_t *const *rows, const Rows *runs) { interleave(rows, runs, 1); }
+TILE void interleave_bytes(const uint8_t *const *rows, const Rows *runs) {
+    interleave(rows, runs, 0);
+}
+TILE void interleave_words(const uint8_t *const *rows, const Rows *runs) {
+    interleave(rows, runs, 1);
+}
 
 TILE void widen(const uint8_t *restrict source, int16_t *restrict target, ptrdiff_t count) {
     for (ptrdiff_t at = 0; at < count; at++) target[at] = source[at];

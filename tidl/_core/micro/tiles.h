@@ -2,8 +2,8 @@
  *
  * Activations are unsigned bytes: an int8 tensor is held as its value plus 128. Sums are int32 and
  * may wrap on the way; the planner proves that each final sum fits. Unless a tile is marked
- * "exact", it may read up to two of the largest vectors on either side of its input, which the arena and the
- * scratch areas leave room for. No tile writes outside its output.
+ * "exact", it may read up to 128 bytes on either side of its input, which the arena and the scratch
+ * areas leave room for. No tile writes outside its output.
  */
 #ifndef TIDL_TILES_H
 #define TIDL_TILES_H

@@ -1,17 +1,18 @@
 /* Vector types for one instruction set, whose file defines VECTOR_BYTES and TARGET first.
  *
- * That file then supplies the operations below and includes all_tiles.h, which is written in them.
+ * That file then supplies the tile shapes that its registers hold (BLOCK_VECTORS, BLOCK_PIXELS and
+ * PIXEL_VECTORS) and the operations below, and includes all_tiles.h, which is written in them.
  * "Per lane" means within each 16 bytes, as x86 shuffles work.
  *
  *   dot_bytes(sum, activations, weights)   four unsigned x signed bytes into each int32
  *   dot_words(sum, a, b)                   two int16 products into each int32
  *   zip_low8/high8/low16/high16(a, b)      interleave halves, per lane
  *   pack_words(a, b), pack_bytes(a, b)     saturate to int16, and to uint8, per lane
- *   gather_quads(v), scatter_quads(v)      restore element order after two packs, or before two zips
+ *   gather_quads(v), scatter_quads(v)      restore the order after two packs, or before two zips
  *   add_saturated16, min_bytes, max_bytes, widen_half(address)
  *   scale_and_round(sum, scale, offset)    ties to even; results stay below 2^22
  *   multiply_even(a, b)                    the even int32s' 64-bit products
- *   odd_ints(v), high_halves(even, odd)    move odd int32s down; interleave 64-bit lanes' top halves
+ *   odd_ints(v), high_halves(even, odd)    move odd int32s down; interleave int64s' top halves
  *   load_some(address, count), store_some(address, v, first, count)     touch only `count` bytes
  *   look_up_bytes(v, table), pick16(address, picks)
  */

@@ -16,7 +16,8 @@ TILE void winograd_input(const uint8_t *const *pixels, int channels, uint8_t *ta
     for (int channel = 0; channel < channels; channel += VECTOR_BYTES / 2) {
         Words half_done[36], six[6], done[6];
         UNROLL for (int x = 0; x < 6; x++) {
-            UNROLL for (int y = 0; y < 6; y++) six[y] = (Words)widen_half(pixels[6 * y + x] + channel);
+            UNROLL for (int y = 0; y < 6; y++)
+                six[y] = (Words)widen_half(pixels[6 * y + x] + channel);
             transform_six_inputs(six, 1, half_done + x, 6);
         }
         uint8_t *at = target + 2 * channel;

@@ -8,8 +8,9 @@ import numpy as np
 
 from tidl.backends.acc.dense import dense_methods
 from tidl.backends.acc.depthwise import depthwise_methods
+from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.acc.pointwise import held_tables
-from tidl.backends.acc.problem import Filter, Method, Problem, ceil_div
+from tidl.backends.acc.problem import Filter, Method, Problem
 from tidl.backends.acc.sliding import sliding_methods
 from tidl.backends.acc.sparse import sparse_methods
 from tidl.backends.acc.stage import for_channels, require_int32_sums

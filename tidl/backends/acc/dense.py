@@ -10,14 +10,9 @@ import numpy as np
 
 from tidl._core.convolution import DenseConvolution
 from tidl._core.kernel import Kernel
-from tidl.backends.acc.passes import PassTable, repeats_of_steps
-from tidl.backends.acc.problem import (
-    FAR_BYTES_PER_CYCLE,
-    FINISH_CYCLES,
-    Method,
-    Problem,
-    ceil_div,
-)
+from tidl.backends.acc.geometry import ceil_div
+from tidl.backends.acc.pass_table import PassTable, repeats_of_steps
+from tidl.backends.acc.problem import FAR_BYTES_PER_CYCLE, FINISH_CYCLES, Method, Problem
 from tidl.backends.machine import Machine
 from tidl.graph.ops import Window
 from tidl.graph.tensor import Array

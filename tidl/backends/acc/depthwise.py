@@ -14,8 +14,9 @@ import numpy as np
 
 from tidl._core.convolution import DepthwiseConvolution
 from tidl._core.kernel import Kernel
-from tidl.backends.acc.passes import PassTable, repeats_of_steps
-from tidl.backends.acc.problem import FINISH_CYCLES, Method, Problem, ceil_div
+from tidl.backends.acc.geometry import ceil_div
+from tidl.backends.acc.pass_table import PassTable, repeats_of_steps
+from tidl.backends.acc.problem import FINISH_CYCLES, Method, Problem
 from tidl.backends.machine import Machine
 
 _STACK_BYTES = 28 << 10

@@ -10,7 +10,7 @@ import numpy as np
 from tidl._core.kernel import Kernel
 from tidl._core.pooling import PackedAverage, PackedPool, PlanarHalving
 from tidl.backends.acc.convolution import image_order
-from tidl.backends.acc.problem import geometry
+from tidl.backends.acc.geometry import geometry
 from tidl.backends.acc.stage import require_int32_sums
 from tidl.backends.builder import Declined, PlanBuilder
 from tidl.backends.views import unsigned_flip, unsigned_zero

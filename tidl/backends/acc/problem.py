@@ -11,6 +11,7 @@ import numpy as np
 
 from tidl._core.isa import PackedStage
 from tidl._core.kernel import Kernel
+from tidl.backends.acc.geometry import geometry
 from tidl.backends.acc.stage import for_channels, pack_stage
 from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops import Window
@@ -114,38 +115,7 @@ class Method:
     planar: bool = False
 
 
-def geometry(
-    window: Window,
-    channels: int,
-    size: tuple[int, int],
-    output_size: tuple[int, int],
-    pixel_strides: tuple[int, int],
-    fill: int = 0,
-) -> Geometry:
-    return {
-        "channels": channels,
-        "height": size[0],
-        "width": size[1],
-        "pixel_stride": pixel_strides[0],
-        "output_height": output_size[0],
-        "output_width": output_size[1],
-        "output_pixel_stride": pixel_strides[1],
-        "kernel_height": window.kernel[0],
-        "stride_height": window.strides[0],
-        "stride_width": window.strides[1],
-        "dilation_height": window.dilations[0],
-        "dilation_width": window.dilations[1],
-        "top": window.pads[0],
-        "left": window.pads[1],
-        "fill": fill,
-    }
-
-
 def terms_of(weights: Array) -> Array:
     """How many int8 values add up to each int16 weight."""
     magnitudes = np.abs(weights).view(np.uint16)
     return np.asarray((magnitudes + np.uint16(126)) // np.uint16(127))
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)

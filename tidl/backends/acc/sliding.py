@@ -10,7 +10,8 @@ import numpy as np
 from tidl._core.isa import PackedStage
 from tidl._core.kernel import Kernel
 from tidl._core.sliding import SlidingConvolution
-from tidl.backends.acc.problem import FINISH_CYCLES, Method, Problem, ceil_div
+from tidl.backends.acc.geometry import ceil_div
+from tidl.backends.acc.problem import FINISH_CYCLES, Method, Problem
 from tidl.backends.machine import Machine
 from tidl.graph.tensor import Array
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from tidl._core.kernel import Kernel
 from tidl._core.sparse import SparseConvolution
-from tidl.backends.acc.problem import FINISH_CYCLES, Method, Problem, ceil_div, terms_of
+from tidl.backends.acc.geometry import ceil_div
+from tidl.backends.acc.problem import FINISH_CYCLES, Method, Problem, terms_of
 from tidl.backends.machine import Machine
 from tidl.graph.tensor import Array
 

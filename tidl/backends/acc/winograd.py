@@ -15,7 +15,8 @@ import numpy as np
 
 from tidl._core.kernel import Kernel
 from tidl._core.winograd import WinogradConvolution
-from tidl.backends.acc.problem import FAR_BYTES_PER_CYCLE, Method, Problem, ceil_div
+from tidl.backends.acc.geometry import ceil_div
+from tidl.backends.acc.problem import FAR_BYTES_PER_CYCLE, Method, Problem
 from tidl.backends.machine import Machine
 from tidl.graph.tensor import Array
 
@@ -42,7 +43,7 @@ def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     fetching = packed_vectors * machine.isa.vector_bytes / FAR_BYTES_PER_CYCLE
     inputs = ceil_div(problem.channels, 2 * machine.lanes)
     transforming = tiles * (inputs * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES)
-    # Eight times the weights push everything else out of the caches, which costs beyond the fetch.
+    # Eight times the weights come from main memory, which prefetching did not hide when measured.
     cycles = computing + fetching + transforming
     yield Method("winograd", cycles, partial(_build, problem, machine, corners, cycles))
 

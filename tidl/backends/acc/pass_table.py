@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidl.backends.acc.problem import ceil_div
+from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.machine import Machine
 from tidl.graph.tensor import Array
 

@@ -1,0 +1,51 @@
+"""A user-defined layer's steps: its own kernel, between conversions to and from float32."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tidl._core.kernel import Kernel
+from tidl.backends.acc.pointwise import convert
+from tidl.backends.builder import PlanBuilder
+from tidl.backends.reference import arena_arrays, emit_numpy
+from tidl.backends.steps import UserBinder
+from tidl.backends.views import model_order
+from tidl.graph.errors import TidlError
+from tidl.graph.network import Layer
+from tidl.graph.ops import UserDefined
+from tidl.graph.tensor import FLOAT32, Tensor
+
+
+def lower_user_layer(builder: PlanBuilder, layer: Layer, op: UserDefined) -> str:
+    inputs, outputs = builder.network.inputs_of(layer), builder.network.outputs_of(layer)
+    real_inputs = [_real_twin(builder, tensor, "in") for tensor in inputs]
+    real_outputs = [_real_twin(builder, tensor, "out") for tensor in outputs]
+    for tensor, real in zip(inputs, real_inputs, strict=True):
+        _convert(builder, tensor, real)
+    sources = [builder.read(real, model_order(real)) for real in real_inputs]
+    targets = [builder.define(t, builder.temporary(t, model_order(t))) for t in real_outputs]
+
+    def make(arena: memoryview, bind: UserBinder | None) -> Kernel:
+        if bind is None:
+            raise TidlError(f"nothing implements layer {layer.name!r} ({op.type}); pass udl=")
+        values = arena_arrays(arena, sources, real_inputs)
+        return bind(layer, values, arena_arrays(arena, targets, real_outputs))
+
+    builder.emit(make, sources, targets)
+    for real, tensor in zip(real_outputs, outputs, strict=True):
+        _convert(builder, real, tensor)
+    return "user-defined"
+
+
+def _real_twin(builder: PlanBuilder, tensor: Tensor, side: str) -> Tensor:
+    if tensor.dtype == FLOAT32:
+        return tensor
+    name = builder.unused_name(f"{tensor.name} as float, {side}")
+    return replace(tensor, name=name, dtype=FLOAT32, scale=None, zero_point=0)
+
+
+def _convert(builder: PlanBuilder, source: Tensor, target: Tensor) -> None:
+    if source.scale is not None or target.scale is not None:
+        convert(builder, source, target)
+    elif source is not target:
+        emit_numpy(builder, lambda values: [target.quantize(values[0])], [source], [target])
