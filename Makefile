@@ -6,10 +6,12 @@ BIN := $(VENV)/bin
 JOBS ?= auto
 FUZZ_CASES ?= 100000
 CORE := setup.py $(wildcard tidl/_core/*.pyx tidl/_core/*.pxd tidl/_core/micro/* tidl/include/*)
+PLANNER_TESTS := $(wildcard tests/backends/test_kernels*.py) tests/backends/test_program.py
 THREADED_TESTS := tests/backends/udl \
 	$(patsubst %,tests/runtime/test_%.py,session executor pipeline subgraph diagnostics lifetimes)
 
-.PHONY: demo test build lint format bench accuracy fuzz soak test-threads test-arm test-dist dist clean
+.PHONY: demo test build lint format bench accuracy fuzz soak dist clean
+.PHONY: test-memory test-threads test-arm test-dist
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
@@ -43,6 +45,9 @@ accuracy: build
 
 fuzz: build
 	$(BIN)/python -m tests.sanitized_build address -- -m tests.fuzz --cases $(FUZZ_CASES)
+
+test-memory: build
+	$(BIN)/python -m tests.sanitized_build address -- -m pytest -q -p no:xdist $(PLANNER_TESTS)
 
 soak: build
 	$(BIN)/python -m tests.runtime.soak

@@ -70,6 +70,7 @@ def test_huge_accumulators_saturate_rather_than_wrap():
     [
         OutputStage.float32([1, 2, 3]),
         OutputStage.float32(np.nan),
+        OutputStage(Rounding.FLOAT64, np.array([True])),
         OutputStage.float32(1, clamp=(0, 200)),
         integer_stage(Rounding.TWICE, 2**31, 31),
         integer_stage(Rounding.HALF_UP, 1, 0),

@@ -68,8 +68,9 @@ class OutputStage:
             require(_within(self.shifts, 1, 62), "shifts must be integers from 1 to 62")
         else:
             require(self.shifts is None, "a float rounding rule takes no shifts")
+            require(self.multipliers.dtype.kind == "f", "a float rounding rule needs float gains")
             require(
-                bool(np.all((self.multipliers >= 0) & (self.multipliers <= 2**64))),
+                bool(np.all((self.multipliers >= 0) & (self.multipliers <= 2.0**64))),
                 "the scales give a multiplier that is negative or not finite",
             )
         require(

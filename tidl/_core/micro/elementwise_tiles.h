@@ -11,7 +11,7 @@ INLINE void combine(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff
         Ints sums[4] = {zip_low8(low, zero), zip_high8(low, zero), zip_low8(high, zero),
                         zip_high8(high, zero)};
         UNROLL for (int v = 0; v < 4; v++) {
-            Wrapping centred = (Wrapping)((Words)sums[v] - (Words)both);
+            Wrapping centred = (Wrapping)((UnsignedWords)sums[v] - (UnsignedWords)both);
             sums[v] = multiplies ? dot_words(initial, (Ints)centred, (Ints)(centred >> 16))
                                  : dot_words(initial, sums[v], both);
         }

@@ -77,7 +77,8 @@ INLINE Ints multiply_even(Ints a, Ints b) {
 
 /* Adding 1.5 * 2^23 leaves the rounded value in the low bits. */
 INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {
-    return (Ints)(__builtin_convertvector(sum, Floats) * scale + offset + 0x1.8p23f) - 0x4B400000;
+    Floats real = __builtin_convertvector(sum, Floats) * scale + offset;
+    return (Ints)((Wrapping)(real + 0x1.8p23f) - 0x4B400000);
 }
 
 INLINE Ints look_up_bytes(Ints value, const uint8_t *table) {
