@@ -31,7 +31,12 @@ INLINE Ints high_halves(Longs even, Longs odd) { return SHUFFLE(Ints, even, odd,
 INLINE Ints odd_ints(Ints value) { return (Ints)((Longs)value >> 32); }
 INLINE Ints gather_quads(Ints value) { return value; }
 INLINE Ints scatter_quads(Ints value) { return value; }
-INLINE Ints widen_half(const uint8_t *address) { return zip_low8(load(address), splat(0)); }
+
+INLINE Ints widen_half(const uint8_t *address) {
+    uint64_t half;
+    memcpy(&half, address, 8);
+    return zip_low8((Ints)(Longs){half, 0}, splat(0));
+}
 
 INLINE Ints low_word(Ints pair) { return (Ints)((Wrapping)pair << 16) >> 16; }
 
