@@ -3,6 +3,13 @@
 enum { MOST_PIXELS = 8 };
 enum { WORDS = 1, DEPTHWISE = 2 };
 
+/* Products to a lane, in the multiply-add that most layers use. */
+#ifdef WORDS_ARE_DENSEST
+enum { DENSEST_DEPTH = 2 };
+#else
+enum { DENSEST_DEPTH = 4 };
+#endif
+
 INLINE void finish_stored_by(const ChannelBlock *block, Ints (*sums)[4], const int32_t *offsets,
                              int pixels, int method) {
     const Stage *stage = block->stage;
@@ -94,14 +101,15 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
     *upcoming = ahead;
 
     const int32_t *offsets = block->output_offsets + first;
+    const int is_common =
+        pixels == BLOCK_PIXELS(vectors) && (DENSEST_DEPTH == 2 || !(kind & WORDS));
     if (kind == WORDS && !stage) {
         uint8_t *output = block->output;
         UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
             uint8_t *at = output + offsets[pixel];
             UNROLL for (int v = 0; v < vectors; v++) store(at + v * VECTOR_BYTES, sums[pixel][v]);
         }
-    } else if (pixels == BLOCK_PIXELS(vectors) && !(kind & WORDS) &&
-               stage->method != STAGE_SCALAR) {
+    } else if (is_common && stage->method != STAGE_SCALAR) {
         if (stage->method == STAGE_FLOAT) rescale_held(block, sums, pixels, vectors, STAGE_FLOAT);
         else if (stage->method == STAGE_FIXED)
             rescale_held(block, sums, pixels, vectors, STAGE_FIXED);
@@ -152,12 +160,6 @@ TILE void dense_bytes(const ChannelBlock *block) { channel_block(block, 0); }
 TILE void dense_words(const ChannelBlock *block) { channel_block(block, WORDS); }
 TILE void depthwise_bytes(const ChannelBlock *block) { channel_block(block, DEPTHWISE); }
 TILE void depthwise_words(const ChannelBlock *block) { channel_block(block, DEPTHWISE | WORDS); }
-
-#ifdef WORDS_ARE_DENSEST
-enum { DENSEST_DEPTH = 2 };
-#else
-enum { DENSEST_DEPTH = 4 };
-#endif
 
 TILE int64_t saturate_multipliers(int rounds) {
     enum { ROWS = 6, COLUMNS = 2 };
