@@ -16,7 +16,7 @@ from tests.backends.layers import (
     seeds,
 )
 from tidl.backends import machine
-from tidl.backends.acc import convolution
+from tidl.backends.acc import convolution, dense, depthwise, sparse, winograd
 from tidl.backends.program import Program
 from tidl.backends.settings import Settings, instruction_sets
 from tidl.graph import ops
@@ -45,6 +45,17 @@ def force(monkeypatch):
         monkeypatch.setattr(convolution, "METHODS", (biased,))
 
     return choose
+
+
+def shrink_caches(monkeypatch, rng):
+    """Cut small images into as many bands, batches and blocks as large ones get."""
+    size = pick(rng, (64, 1000, 8000, 100_000))
+    monkeypatch.setattr(dense, "_LARGEST_BAND_BYTES", size)
+    monkeypatch.setattr(depthwise, "_STACK_BYTES", size)
+    monkeypatch.setattr(sparse, "_FIRST_CACHE_BYTES", size)
+    monkeypatch.setattr(sparse, "_BAND_TILES", pick(rng, (0, 1, 12)))
+    monkeypatch.setattr(sparse, "_CHUNK_OUTPUTS", pick(rng, (3, 64)))
+    monkeypatch.setattr(winograd, "_BATCH_TILES", pick(rng, (1, 7, 30)))
 
 
 def random_weights(rng, shape, largest):
@@ -130,11 +141,12 @@ def random_convolution(rng, kind, largest=None):
         ("sparse", None),
     ],
 )
-def test_each_method_is_exact(isa, force, method, largest):
+def test_each_method_is_exact(monkeypatch, isa, force, method, largest):
     force(method)
     used = []
     for seed in seeds(70):
         rng = np.random.default_rng(seed)
+        shrink_caches(monkeypatch, rng)
         op, source, output = random_convolution(rng, method, largest)
         used += assert_exact(network_of((op, [source], [output])), rng, isa)
     assert used.count(f"{method} ({isa})") >= len(used) // 2
