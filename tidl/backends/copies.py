@@ -13,6 +13,7 @@ from tidl.backends.views import View
 from tidl.graph.tensor import Array
 
 _CYCLES_PER_BYTE = 0.1
+_LONG_RUN_BYTES = 16 << 10
 
 
 class _Axis(NamedTuple):
@@ -42,7 +43,9 @@ def copy_kernel(
     if len(axes) == 1:
         axes.insert(0, _Axis(1, 0, 0, 0))
     # The longest axis is nearly always rows or pixels, which is how other kernels divide too.
-    divided = max(range(len(axes)), key=lambda at: axes[at].size)
+    # Cutting a short run of memory would have threads write to the same cache lines.
+    ranks = [(min(axis.size * axis.target, _LONG_RUN_BYTES), axis.size) for axis in axes]
+    divided = ranks.index(max(ranks))
     work = math.prod(axis.size for axis in axes) * _CYCLES_PER_BYTE
     parts = machine.parts(work, axes[divided].size)
     flip = source.flip ^ target.flip
