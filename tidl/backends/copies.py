@@ -13,7 +13,6 @@ from tidl.backends.views import View
 from tidl.graph.tensor import Array
 
 _CYCLES_PER_BYTE = 0.1
-_LONG_RUN_BYTES = 16 << 10
 
 
 class _Axis(NamedTuple):
@@ -42,14 +41,21 @@ def copy_kernel(
         axes.insert(-1, across[0])
     if len(axes) == 1:
         axes.insert(0, _Axis(1, 0, 0, 0))
-    # The longest axis is nearly always rows or pixels, which is how other kernels divide too.
-    # Cutting a short run of memory would have threads write to the same cache lines.
-    ranks = [(min(axis.size * axis.target, _LONG_RUN_BYTES), axis.size) for axis in axes]
-    divided = ranks.index(max(ranks))
+    divided = _divided_axis(axes)
     work = math.prod(axis.size for axis in axes) * _CYCLES_PER_BYTE
     parts = machine.parts(work, axes[divided].size)
     flip = source.flip ^ target.flip
     return Copy(machine.isa, np.array(axes, np.int64), tables, flip, divided, parts)
+
+
+def _divided_axis(axes: list[_Axis]) -> int:
+    """The outermost long axis: nearly always rows or pixels, as other kernels divide too.
+
+    Cutting columns instead would have threads write to the same cache lines in every row.
+    """
+    longest = max(axis.size for axis in axes)
+    long_axes = [at for at, axis in enumerate(axes) if 4 * axis.size >= longest]
+    return max(long_axes, key=lambda at: axes[at].target)
 
 
 def _merged_axes(source: View, target: View, table_axis: int | None) -> list[_Axis]:
