@@ -18,8 +18,12 @@ from tidl.backends.settings import Settings
 
 
 def speed_up(name, timings, target):
-    two, one = (timing.median for timing in timings.values())
-    return Figure(name, f"{duration(one)} to {duration(two)}", one / two, at_least=target)
+    one, two = timings["one"], timings["two"]
+    detail = (
+        f"{duration(one.median)} to {duration(two.median)};"
+        f" of minima {one.minimum / two.minimum:.2f}"
+    )
+    return Figure(name, detail, one.median / two.median, at_least=target)
 
 
 @pytest.mark.parametrize("key", ["jacintonet11", "jsegnet21"])
