@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import tidl
 from bench.forms import Form, make_forms
 from bench.models import ROOT, Model
-from bench.peers import Infer, Peer, Setting, Stream
-from bench.timing import fastest
+from bench.peers import Peer, Setting, Stream
+from bench.timing import Call, fastest
 from tidl.graph.tensor import Array
 
 FOLDER = ROOT / "build" / "bench"
@@ -29,6 +29,15 @@ class Findings:
     forms: list[Form] = field(default_factory=list)
     best_forms: dict[str, Form] = field(default_factory=dict)
     best_settings: dict[tuple[str, str], Setting] = field(default_factory=dict)
+
+
+class Entry(NamedTuple):
+    """A peer, ready to race."""
+
+    call: Call
+    note: str
+    """The form and the setting that it runs."""
+    is_right: bool
 
 
 class Case:
@@ -73,22 +82,21 @@ class Case:
             findings.best_forms[peer.name] = findings.forms[fastest(calls)]
         return findings.best_forms[peer.name]
 
-    def infer(self, peer: Peer, threads: int) -> tuple[Infer, str]:
-        """The peer's call, and a note of what it runs."""
+    def infer(self, peer: Peer, threads: int) -> Entry:
         form = self.best_form(peer)
         prepare = partial(peer.prepare, form.path, form.frame, threads)
         call, note = self._tuned(peer, f"{threads} threads", peer.settings, prepare)
-        form.check(call(), peer.name)
-        return call, note
+        return Entry(call, note, form.check(call(), peer.name))
 
-    def stream(self, peer: Peer, frames: int) -> tuple[Callable[[], object], str]:
+    def stream(self, peer: Peer, frames: int) -> Entry:
         form = self.best_form(peer)
 
-        def prepare(setting: Setting) -> Callable[[], object]:
+        def prepare(setting: Setting) -> Call:
             stream: Stream = peer.prepare_streams(form.path, form.frame, setting)
             return partial(stream, frames)
 
-        return self._tuned(peer, "2 streams", peer.stream_settings, prepare)
+        is_right = form.check(peer.prepare(form.path, form.frame, 1, {})(), peer.name)
+        return Entry(*self._tuned(peer, "2 streams", peer.stream_settings, prepare), is_right)
 
     def _tuned(
         self, peer: Peer, mode: str, settings: Sequence[Setting], prepare: Callable[[Setting], Any]

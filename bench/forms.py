@@ -12,6 +12,7 @@ from bench.graphs import rewrites
 from bench.graphs.to_onnx import OnnxWriter
 from bench.graphs.to_tflite import TfliteWriter
 from bench.graphs.writer import Writer
+from bench.machine import peers_saturate
 from bench.models import Model
 from tidl.graph.evaluate import walk
 from tidl.graph.network import Network
@@ -29,12 +30,15 @@ class Form:
     expected: tuple[Array, ...]
     """CpuRef's outputs, in this form's axis order."""
 
-    def check(self, outputs: Sequence[Array], peer: str) -> None:
-        for ours, theirs in zip(self.expected, outputs, strict=True):
-            correlation = np.corrcoef(ours.ravel(), np.ravel(theirs))[0, 1]
-            assert correlation >= LEAST_CORRELATION, (
-                f"{peer}'s output on {self.path} correlates only {correlation:.2f} with CpuRef's"
-            )
+    def check(self, outputs: Sequence[Array], peer: str) -> bool:
+        """Whether the outputs are right. Wrong ones are an error unless the CPU explains them."""
+        pairs = zip(self.expected, outputs, strict=True)
+        correlation = np.min([np.corrcoef(a.ravel(), np.ravel(b))[0, 1] for a, b in pairs])
+        is_right = bool(correlation >= LEAST_CORRELATION)
+        assert is_right or peers_saturate(), (
+            f"{peer}'s output on {self.path} correlates only {correlation:.2f} with CpuRef's"
+        )
+        return is_right
 
 
 def make_forms(model: Model, network: Network, frame: Array, folder: Path) -> list[Form]:

@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from pytest_benchmark.plugin import get_cpu_info
 
+import tidl
 from bench.peers import PEERS
 from tidl.backends.settings import default_instruction_set
 
@@ -18,6 +19,11 @@ def peak(instruction_set: str | None = None) -> float:
 
     chosen = InstructionSet(instruction_set or default_instruction_set())
     return max(chosen.peak_macs_per_second() for _ in range(3))
+
+
+def peers_saturate() -> bool:
+    """On x86 without VNNI, the peers' fastest kernels clip each pair of products to 16 bits."""
+    return tidl.instruction_sets()[0] in ("avx512", "avx2")
 
 
 def describe() -> dict[str, str]:

@@ -32,7 +32,10 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def _race_row(race: Race) -> list[str]:
     return [
         race.model,
-        *(duration(timing.median) for timing in race.timings.values()),
+        *(
+            duration(timing.median) + (" †" if name in race.wrong_peers else "")
+            for name, timing in race.timings.items()
+        ),
         f"{race.ratio:.2f}",
         f"{race.ratio_of_minima:.2f}",
         f"{race.target:g}" + ("" if race.ratio >= race.target else ", missed"),
@@ -52,6 +55,8 @@ def markdown(results: Results) -> str:
         if races := [race for race in results.races if race.mode == mode]:
             header = ["Model", *races[0].timings, "Ratio", "Of minima", "Target", "Of peak"]
             parts += [f"### {mode}", _table(header, map(_race_row, races))]
+    if any(race.wrong_peers for race in results.races):
+        parts.append("† The peer's output was wrong. Its time still counts in the ratio.")
     if results.figures:
         header = ["Measurement", "Quantities", "Result", "Target"]
         parts += ["### Other costs", _table(header, map(_figure_row, results.figures))]

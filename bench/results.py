@@ -19,6 +19,8 @@ class Race:
     timings: dict[str, Timing]
     notes: dict[str, str]
     """The form and the setting that each peer was fastest with."""
+    wrong_peers: list[str]
+    """They saturated, and their times count all the same."""
     share_of_peak: float
 
     @property

@@ -19,7 +19,7 @@ PARALLEL = [key for key, model in MODELS.items() if model.parallel_target]
 @pytest.fixture
 def compete(benchmark, results, seconds):
     def compete(case, mode, ours, peers, frames=1):
-        calls = {"tidl": ours} | {name: call for name, (call, _) in peers.items()}
+        calls = {"tidl": ours} | {name: entry.call for name, entry in peers.items()}
         timings = race(benchmark, calls, seconds, frames)
         cores = 1 if mode == MODES[0] else 2
         target = case.model.target if cores == 1 else case.model.parallel_target
@@ -28,7 +28,8 @@ def compete(benchmark, results, seconds):
             mode,
             target if default_instruction_set() == "avx512_vnni" else 1.0,
             timings,
-            {name: note for name, (_, note) in peers.items()},
+            {name: entry.note for name, entry in peers.items()},
+            [name for name, entry in peers.items() if not entry.is_right],
             case.macs / timings["tidl"].median / (cores * machine.peak()),
         )
         benchmark.extra_info.update(ratio=row.ratio, best_peer=row.best_peer)
