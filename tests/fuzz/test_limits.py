@@ -155,3 +155,12 @@ def test_files_past_the_limits(tmp_path, monkeypatch):
         or (limit if isinstance(limit, str) else f"{limit:,}") not in message.rpartition(name)[2]
     ]
     assert not wrong
+
+
+def test_onnx_shape_arithmetic_does_not_count_as_layers(tmp_path, monkeypatch):
+    monkeypatch.setattr("tidl.formats.onnx.reader.MAX_LAYERS", 2)
+    nodes = [helper.make_node("Shape", ["0"], ["1"])]
+    nodes += [helper.make_node("Abs", [str(at)], [str(at + 1)]) for at in range(1, 5)]
+    nodes.append(helper.make_node("Reshape", ["0", "5"], ["6"]))
+    (tmp_path / "shapes.onnx").write_bytes(onnx_model(nodes))
+    assert tidl.load(tmp_path / "shapes.onnx").outputs[0].shape == (1,)

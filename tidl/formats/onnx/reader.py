@@ -14,7 +14,7 @@ from tidl.formats.arguments import InputShapes, ShapeFunctions
 from tidl.formats.onnx.draft import Draft, Site
 from tidl.formats.onnx.inlining import branch_nodes, call_nodes
 from tidl.formats.onnx.inputs import bind_symbols, input_tensor
-from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, nodes_needed
+from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, count_unfoldable, nodes_needed
 from tidl.formats.onnx.operators import CONVERTERS
 from tidl.formats.onnx.padding import PaddingSite
 from tidl.formats.onnx.parsing import parse_model
@@ -67,6 +67,8 @@ class _Translation:
         nodes = nodes_needed(graph.nodes, outputs)
         read = {*outputs, *(name for node in nodes for name in node.reads)}
         inputs = tuple(name for name in graph.inputs if cut is None or name in read)
+        # Converting takes ten times as long as counting.
+        _require_few_layers(count_unfoldable(nodes, inputs))
         for name in inputs:
             self._add_input(graph, name)
         for node in nodes:
@@ -87,10 +89,7 @@ class _Translation:
 
     def _add(self, node: Node, depth: int) -> None:
         self._node_count += 1
-        require(
-            len(self._draft.layers) <= MAX_LAYERS,
-            f"the model has more layers than the limit of {MAX_LAYERS:,}",
-        )
+        _require_few_layers(len(self._draft.layers))
         if len(self._problems) >= _MOST_PROBLEMS or self._node_count > MAX_NODES:
             require(bool(self._problems), f"the model has over {MAX_NODES:,} nodes, the limit")
             self._give_up_on(node)
@@ -167,6 +166,10 @@ class _Translation:
                 "and udl_shapes= turns its operator into a user-defined layer."
             )
         return "\n".join(lines)
+
+
+def _require_few_layers(count: int) -> None:
+    require(count <= MAX_LAYERS, f"the model has more layers than the limit of {MAX_LAYERS:,}")
 
 
 def _require_tensor(name: str, known: set[str]) -> None:
