@@ -1,10 +1,12 @@
 """Builds one abi3 extension per Cython module in tidl/_core."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 CORE = Path("tidl/_core")
 MICRO = CORE / "micro"
@@ -26,7 +28,20 @@ def extension(source: Path) -> Extension:
     )
 
 
+class BuildInParallel(build_ext):
+    """Compiles the sources of one extension side by side, since the tiles are most of the work."""
+
+    def build_extensions(self) -> None:
+        compile_in_turn = self.compiler.compile
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            self.compiler.compile = lambda sources, **options: list(
+                pool.map(lambda source: compile_in_turn([source], **options)[0], sources)
+            )
+            super().build_extensions()
+
+
 setup(
+    cmdclass={"build_ext": BuildInParallel},
     ext_modules=cythonize(
         [extension(source) for source in sorted(CORE.glob("*.pyx"))],
         build_dir="build/cython",
