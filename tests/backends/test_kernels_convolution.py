@@ -222,6 +222,29 @@ def test_pairs_of_products_do_not_saturate(isa, force, method):
     assert (result == 253).all()
 
 
+@pytest.mark.parametrize("method", ["dense", "sparse", "depthwise", "depthwise 3x3"])
+@pytest.mark.parametrize(
+    "pair", [(64, 64), (64, 65), (127, 2), (-64, -64), (-64, -65), (-128, -1), (-128, -128)]
+)
+def test_pairs_around_the_16_bit_limit_are_exact_to_the_unit(isa, force, method, pair):
+    force(method)
+    groups = 4 if method.startswith("depthwise") else 1
+    weights = np.zeros((4, 4 // groups, 3, 3), np.int8)
+    # Depthwise tiles pair rows, and the others pair channels.
+    (weights[:, 0, :2, 0] if groups > 1 else weights[:, :2, 0, 0])[:] = pair
+    op = ops.Convolution(
+        weights=weights,
+        bias=np.full(4, 100 - 255 * sum(pair), np.int32),
+        stage=OutputStage.float32(1.0),
+        window=ops.Window((3, 3)),
+        groups=groups,
+    )
+    source, output = (Tensor(n, (1, 4, s, s), np.uint8, 1.0) for n, s in (("x", 4), ("y", 2)))
+    program = Program(network_of((op, [source], [output])), Settings(instruction_set=isa))
+    assert program.placement[0].kernel == f"{method} ({isa})"
+    assert (run_guarded(program, [np.full(source.shape, 255, np.uint8)])[0] == 100).all()
+
+
 @pytest.mark.parametrize(("channels", "is_winograd"), [(115, True), (116, False)])
 def test_winograd_stops_at_its_bound(isa, force, channels, is_winograd):
     force("winograd")

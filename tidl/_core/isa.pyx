@@ -45,6 +45,10 @@ cdef class InstructionSet:
         return self.tiles.input_offset
 
     @property
+    def clips_pairs(self):
+        return self.tiles.clips_pairs
+
+    @property
     def byte_cycles(self):
         return self.tiles.byte_cycles
 

@@ -80,6 +80,7 @@ cdef extern from "tiles.h" nogil:
         const char* name
         int (*is_usable)() nogil
         int vector_bytes, block_vectors, pixel_vectors, input_offset
+        bint clips_pairs
         double byte_cycles, word_cycles
         void (*dense_bytes)(const ChannelBlock*) nogil
         void (*dense_words)(const ChannelBlock*) nogil

@@ -1,4 +1,8 @@
 /* Every tile, in the operations that vector.h lists. ALL_TILES fills in a Tiles entry. */
+#ifndef CLIPS_PAIRS
+#define CLIPS_PAIRS 0
+#endif
+
 #include "stage_tiles.h"
 
 #include "channel_tiles.h"
@@ -21,4 +25,4 @@
     .add = add, .multiply = multiply, .max_pool = max_pool,                                       \
     .max_pool_halving = max_pool_halving, .add_rows = add_rows, .finish = finish,                 \
     .argmax = argmax, .slide = slide, .blend = blend, .add_fitted = add_fitted,                   \
-    .saturate_multipliers = saturate_multipliers
+    .saturate_multipliers = saturate_multipliers, .clips_pairs = CLIPS_PAIRS

@@ -1,26 +1,6 @@
 #if defined(__x86_64__)
-#include <immintrin.h>
-
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,bmi2")))
-#define VECTOR_BYTES 64
-#include "vector.h"
-
-#define BLOCK_VECTORS 4
-#define BLOCK_PIXELS(vectors) ((vectors) == 4 ? 6 : 8)
-#define PIXEL_VECTORS 4
-
-#define BINARY(name, intrinsic) \
-    INLINE Ints name(Ints a, Ints b) { return (Ints)intrinsic((__m512i)a, (__m512i)b); }
-BINARY(zip_low8, _mm512_unpacklo_epi8)
-BINARY(zip_high8, _mm512_unpackhi_epi8)
-BINARY(zip_low16, _mm512_unpacklo_epi16)
-BINARY(zip_high16, _mm512_unpackhi_epi16)
-BINARY(pack_words, _mm512_packs_epi32)
-BINARY(pack_bytes, _mm512_packus_epi16)
-BINARY(add_saturated16, _mm512_adds_epi16)
-BINARY(min_bytes, _mm512_min_epu8)
-BINARY(max_bytes, _mm512_max_epu8)
-BINARY(multiply_even, _mm512_mul_epi32)
+#include "avx512_vector.h"
 
 INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
     return (Ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)activations, (__m512i)weights);
@@ -30,77 +10,9 @@ INLINE Ints dot_words(Ints sum, Ints a, Ints b) {
     return (Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
 }
 
-INLINE Ints odd_ints(Ints value) { return (Ints)_mm512_shuffle_epi32((__m512i)value, 0xF5); }
-
-INLINE Ints high_halves(Longs even, Longs odd) {
-    return (Ints)_mm512_mask_shuffle_epi32((__m512i)odd, 0x5555, (__m512i)even, 0xF5);
-}
-
-INLINE Ints gather_quads(Ints value) {
-    Ints order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    return (Ints)_mm512_permutexvar_epi32((__m512i)order, (__m512i)value);
-}
-
-INLINE Ints scatter_quads(Ints value) { return gather_quads(value); }
-
-INLINE Ints widen_half(const uint8_t *address) {
-    return (Ints)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)address));
-}
-
-INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {
-    return (Ints)_mm512_cvtps_epi32(
-        _mm512_fmadd_ps(_mm512_cvtepi32_ps((__m512i)sum), scale, offset));
-}
-
-INLINE Ints load_some(const uint8_t *address, ptrdiff_t count) {
-    return (Ints)_mm512_maskz_loadu_epi8(_bzhi_u64(~0ull, count), address);
-}
-
-INLINE void store_some(uint8_t *address, Ints value, int first, ptrdiff_t count) {
-    if (__builtin_constant_p(count) && count % 16 == 0 && count != 48) {
-        __m512i all = (__m512i)value;
-        if (count == 64) store(address, value);
-        else if (count == 32 && first == 0)
-            _mm256_storeu_epi8(address, _mm512_castsi512_si256(all));
-        else if (count == 32) _mm256_storeu_epi8(address, _mm512_extracti64x4_epi64(all, 1));
-        else if (first == 0) _mm_storeu_epi8(address, _mm512_castsi512_si128(all));
-        else if (first == 16) _mm_storeu_epi8(address, _mm512_extracti32x4_epi32(all, 1));
-        else if (first == 32) _mm_storeu_epi8(address, _mm512_extracti32x4_epi32(all, 2));
-        else _mm_storeu_epi8(address, _mm512_extracti32x4_epi32(all, 3));
-        return;
-    }
-    _mm512_mask_storeu_epi8(address - first, _bzhi_u64(~0ull, count) << first, (__m512i)value);
-}
-
-/* The word that holds the entry for each word's low byte. Byte permutes would need VBMI, which
- * the first CPUs with VNNI lack. */
-INLINE UnsignedWords entry_pairs(UnsignedWords indices, const uint8_t *table) {
-    __m512i pairs = (__m512i)(indices >> 1);
-    __m512i low = _mm512_permutex2var_epi16((__m512i)load(table), pairs, (__m512i)load(table + 64));
-    __m512i high =
-        _mm512_permutex2var_epi16((__m512i)load(table + 128), pairs, (__m512i)load(table + 192));
-    __mmask32 is_high = _mm512_test_epi16_mask((__m512i)indices, _mm512_set1_epi16(128));
-    return (UnsignedWords)_mm512_mask_blend_epi16(is_high, low, high);
-}
-
-INLINE Ints look_up_bytes(Ints value, const uint8_t *table) {
-    UnsignedWords even = (UnsignedWords)value, odd = even >> 8;
-    even = entry_pairs(even, table) >> ((even & 1) << 3);
-    odd = entry_pairs(odd, table) << ((~odd & 1) << 3);
-    return choose(splat16(255), (Ints)even, (Ints)odd);
-}
-
-INLINE Bytes16 pick16(const uint8_t *address, const uint8_t *picks) {
-    return (Bytes16)_mm_shuffle_epi8(_mm_loadu_epi8(address), _mm_loadu_epi8(picks));
-}
-
 #include "all_tiles.h"
 
-static int is_usable(void) {
-    return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("bmi2");
-}
+static int is_usable(void) { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
 
 const Tiles tidl_avx512_vnni = {
     .name = "avx512_vnni", .byte_cycles = 0.5, .word_cycles = 0.5, ALL_TILES};

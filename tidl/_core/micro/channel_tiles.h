@@ -3,12 +3,8 @@
 enum { MOST_PIXELS = 8 };
 enum { WORDS = 1, DEPTHWISE = 2 };
 
-/* Products to a lane, in the multiply-add that most layers use. */
-#ifdef WORDS_ARE_DENSEST
-enum { DENSEST_DEPTH = 2 };
-#else
-enum { DENSEST_DEPTH = 4 };
-#endif
+/* Products to a lane, in the densest multiply-add that is exact for any weights. */
+enum { DENSEST_DEPTH = CLIPS_PAIRS ? 2 : 4 };
 
 INLINE void finish_stored_by(const ChannelBlock *block, Ints (*sums)[4], const int32_t *offsets,
                              int pixels, int method) {

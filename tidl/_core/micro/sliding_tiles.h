@@ -18,9 +18,19 @@ INLINE Column column_at(const SlidingRow *row, const uint8_t *const *rows, int x
     return column;
 }
 
+/* Most of these filters have a pair that would clip, so where pairs do, they are held as words. */
+enum { WEIGHT_BYTES = 1 + CLIPS_PAIRS };
+
+INLINE Ints dot_column(Ints sum, Ints column, const uint8_t *weights, int index) {
+    weights += index * WEIGHT_BYTES * VECTOR_BYTES;
+    if (!CLIPS_PAIRS) return dot_bytes(sum, column, load(weights));
+    sum = dot_words(sum, (Ints)((UnsignedWords)column & 255), load(weights));
+    return dot_words(sum, (Ints)((UnsignedWords)column >> 8), load(weights + VECTOR_BYTES));
+}
+
 INLINE void slide_block(const SlidingRow *row, int channel, int stride, int plain, int method) {
     const int count = (int)least(row->channels - channel, VECTOR_BYTES), phases = 3 - stride;
-    const uint8_t *rows[4], *weights = row->weights + channel * phases * 12;
+    const uint8_t *rows[4], *weights = row->weights + channel * phases * 12 * WEIGHT_BYTES;
     const Saturation to = saturation_of(row->stage);
     Ints initial[4];
     Scaling by[4];
@@ -41,10 +51,9 @@ INLINE void slide_block(const SlidingRow *row, int channel, int stride, int plai
         UNROLL for (int phase = phases - 1; phase >= 0; phase--) {
             Ints steps[4];
             UNROLL for (int k = 0; k < 4; k++) {
-                const uint8_t *own = weights + (12 * phase + k) * VECTOR_BYTES;
-                Ints sum = dot_bytes(initial[k], left.quads[k], load(own));
-                sum = dot_bytes(sum, middle.quads[k], load(own + 4 * VECTOR_BYTES));
-                sum = dot_bytes(sum, right.quads[k], load(own + 8 * VECTOR_BYTES));
+                Ints sum = dot_column(initial[k], left.quads[k], weights, 12 * phase + k);
+                sum = dot_column(sum, middle.quads[k], weights, 12 * phase + 4 + k);
+                sum = dot_column(sum, right.quads[k], weights, 12 * phase + 8 + k);
                 steps[k] = rescale(sum, &by[k], method);
             }
             Ints bytes = narrow_if(steps, &to, plain);

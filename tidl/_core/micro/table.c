@@ -1,11 +1,13 @@
 #include "tiles.h"
 
-extern const Tiles tidl_avx512_vnni, tidl_avx_vnni, tidl_avx2, tidl_neon_dot, tidl_portable;
+extern const Tiles tidl_avx512_vnni, tidl_avx_vnni, tidl_avx512, tidl_avx2, tidl_neon_dot,
+    tidl_portable;
 
 const Tiles *const tidl_instruction_sets[] = {
 #if defined(__x86_64__)
     &tidl_avx512_vnni,
     &tidl_avx_vnni,
+    &tidl_avx512,
     &tidl_avx2,
 #elif defined(__aarch64__)
     &tidl_neon_dot,

@@ -101,6 +101,7 @@ typedef struct {
 
 /* One output row of a 3x3 depthwise convolution at stride 2, or two at stride 1, the second `below`
  * bytes on. Weights are [vector of channels][output row][kernel column][channel][4 input rows].
+ * With `clips_pairs`, each vector of those is two of words: the even rows', then the odd rows'.
  * The stage is not STAGE_SCALAR. */
 typedef struct {
     const uint8_t *rows[4], *weights;
@@ -163,6 +164,9 @@ typedef struct {
     int block_vectors; /* the most in a ChannelBlock */
     int pixel_vectors; /* the most in a PixelBlock */
     int input_offset;  /* the byte tiles multiply by `activation - input_offset` */
+    /* Whether the byte tiles clip the sum of a lane's first two products, and of its last two, to
+     * 16 bits. The planner then keeps each such pair of weights' sum within +-128. */
+    int clips_pairs;
     /* Rough cycles for one vector's multiply-add, for the planner's cost model. */
     double byte_cycles, word_cycles;
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from tidl._core.convolution import DenseConvolution
 from tidl._core.kernel import Kernel
+from tidl.backends.acc.byte_weights import repeats_of_steps
 from tidl.backends.acc.geometry import ceil_div
-from tidl.backends.acc.pass_table import PassTable, repeats_of_steps
+from tidl.backends.acc.pass_table import PassTable
 from tidl.backends.acc.problem import FAR_BYTES_PER_CYCLE, FINISH_CYCLES, Method, Problem
 from tidl.backends.machine import Machine
 from tidl.graph.ops import Window
@@ -54,7 +55,8 @@ def _cycles(problem: Problem, machine: Machine, width: int, words: bool) -> floa
         packed_vectors += steps * vectors
         # Every pixel's broadcast is a load, which a narrow block cannot hide.
         multiplies += steps * (vectors + 0.25 / vectors)
-    repeats = 1.0 if words else repeats_of_steps(weights, 4 * min(width, problem.outputs))
+    per_step = 4 * min(width, problem.outputs)
+    repeats = 1.0 if words else repeats_of_steps(weights, per_step, isa.clips_pairs)
     computing = multiplies * problem.pixels * (isa.word_cycles if words else isa.byte_cycles)
     fetching = packed_vectors * isa.vector_bytes / FAR_BYTES_PER_CYCLE
     finishing = problem.pixels * ceil_div(problem.outputs, machine.lanes) * FINISH_CYCLES

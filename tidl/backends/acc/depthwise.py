@@ -14,8 +14,9 @@ import numpy as np
 
 from tidl._core.convolution import DepthwiseConvolution
 from tidl._core.kernel import Kernel
+from tidl.backends.acc.byte_weights import repeats_of_steps
 from tidl.backends.acc.geometry import ceil_div
-from tidl.backends.acc.pass_table import PassTable, repeats_of_steps
+from tidl.backends.acc.pass_table import PassTable
 from tidl.backends.acc.problem import FINISH_CYCLES, Method, Problem
 from tidl.backends.machine import Machine
 
@@ -27,11 +28,10 @@ def depthwise_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     if not problem.is_depthwise:
         return
     isa, window = machine.isa, problem.window
+    weights, per_step = problem.filter.weights, 4 * machine.block_channels
     for words in (False, True):
         stacks, sharing = _stacking(problem, words)
-        repeats = (
-            1.0 if words else repeats_of_steps(problem.filter.weights, 4 * machine.block_channels)
-        )
+        repeats = 1.0 if words else repeats_of_steps(weights, per_step, isa.clips_pairs)
         each = max(isa.word_cycles if words else isa.byte_cycles, 0.6) * repeats * window.kernel[1]
         each += _STACKING_CYCLES * window.strides[1] / sharing
         vectors = problem.pixels * ceil_div(problem.channels, machine.lanes)

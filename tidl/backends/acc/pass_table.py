@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidl.backends.acc.byte_weights import split_steps
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.machine import Machine
 from tidl.graph.tensor import Array
@@ -41,8 +42,10 @@ class PassTable:
     def add_pass(self, weights: Array, step_offsets: Array, channel: int, pixels: Pixels) -> None:
         """Weights are (channels, steps, 4), or (channels, steps, 2) for words."""
         weights = np.ascontiguousarray(weights)
-        if not self._words and weights.dtype != np.int8:
-            weights, step_offsets = _split_into_bytes(weights, step_offsets)
+        if not self._words:
+            weights, step_offsets = split_steps(
+                weights, step_offsets, self._machine.isa.clips_pairs
+            )
         lanes = weights.astype(np.int16 if self._words else np.int8, copy=False).view(np.int32)[
             ..., 0
         ]
@@ -74,25 +77,3 @@ class PassTable:
             block.reshape(steps, -1)[:, : len(lanes)] = lanes.T
         offsets = np.concatenate(self._offsets).astype(np.int32)
         return packed, offsets, np.array(self._passes, np.int64)
-
-
-def _split_into_bytes(weights: Array, step_offsets: Array) -> tuple[Array, Array]:
-    """A step with a weight outside int8 is repeated for the rest of it. Few are."""
-    parts, offsets = [], []
-    while weights.size:
-        part = weights.clip(-128, 127)
-        parts.append(part.astype(np.int8))
-        offsets.append(step_offsets)
-        unfinished = (weights != part).any(axis=0).any(axis=1)
-        weights = weights[:, unfinished] - part[:, unfinished]
-        step_offsets = step_offsets[unfinished]
-    return np.ascontiguousarray(np.concatenate(parts, axis=1)), np.concatenate(offsets)
-
-
-def repeats_of_steps(weights: Array, per_step: int) -> float:
-    """About how many times a byte tile runs each step of `per_step` weights."""
-    if weights.dtype == np.int8:
-        return 1.0
-    largest = max(int(weights.max()), -int(weights.min()))
-    outside = int(np.count_nonzero((weights > 127) | (weights < -128))) / weights.size
-    return 1 + (1 - (1 - outside) ** per_step) * max(largest / 254, 1)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tidl._core.isa import PackedStage
 from tidl._core.kernel import Kernel
+from tidl.backends.acc.byte_weights import terms_of
 from tidl.backends.acc.geometry import geometry
 from tidl.backends.acc.stage import for_channels, pack_stage
 from tidl.graph.fixed_point import OutputStage
@@ -113,9 +114,3 @@ class Method:
     build: Callable[[int, int], Kernel]
     """Takes the input's and the output's pixel strides."""
     planar: bool = False
-
-
-def terms_of(weights: Array) -> Array:
-    """How many int8 values add up to each int16 weight."""
-    magnitudes = np.abs(weights).view(np.uint16)
-    return np.asarray((magnitudes + np.uint16(126)) // np.uint16(127))

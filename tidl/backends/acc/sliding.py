@@ -31,7 +31,8 @@ def sliding_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     channels = np.minimum(zipped.ravel(), problem.channels - 1)
     stage = problem.filter.packed_stage(isa.input_offset, channels)
     if not stage.is_scalar:
-        each = 3 * isa.byte_cycles + (FINISH_CYCLES + window.strides[0] ** 2) / 2
+        column = 2 * isa.word_cycles if isa.clips_pairs else isa.byte_cycles
+        each = 3 * column + (FINISH_CYCLES + window.strides[0] ** 2) / 2
         cycles = problem.pixels * 4 * blocks * each * 0.9
         yield Method(
             "depthwise 3x3", cycles, partial(_build, problem, machine, stage, channels, cycles)
@@ -50,9 +51,13 @@ def _build(
     # At stride 1, four input rows serve two output rows: the second has its weights moved down.
     phases, width = 3 - problem.window.strides[0], machine.isa.vector_bytes
     columns = problem.filter.weights[channels, 0].reshape(-1, width, 3, 3).transpose(0, 3, 1, 2)
-    packed = machine.allocate(len(channels) * phases * 12, np.int8).reshape(-1, phases, 3, width, 4)
+    weights: Array = np.zeros((len(columns), phases, 3, width, 4), np.int8)
     for phase in range(phases):
-        packed[:, phase, ..., phase : phase + 3] = columns
+        weights[:, phase, ..., phase : phase + 3] = columns
+    if machine.isa.clips_pairs:
+        weights = weights.reshape(-1, machine.lanes, 2, 2).transpose(0, 3, 1, 2)
+    packed = machine.allocate(weights.size, np.int16 if machine.isa.clips_pairs else np.int8)
+    packed[:] = weights.ravel()
     return SlidingConvolution(
         machine.isa,
         problem.geometry(pixel_stride, output_stride),

@@ -9,8 +9,9 @@ import numpy as np
 
 from tidl._core.kernel import Kernel
 from tidl._core.sparse import SparseConvolution
+from tidl.backends.acc.byte_weights import pair_taps, split_taps
 from tidl.backends.acc.geometry import ceil_div
-from tidl.backends.acc.problem import FINISH_CYCLES, Method, Problem, terms_of
+from tidl.backends.acc.problem import FINISH_CYCLES, Method, Problem
 from tidl.backends.machine import Machine
 from tidl.graph.tensor import Array
 
@@ -28,7 +29,9 @@ def sparse_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     isa = machine.isa
     vectors = ceil_div(problem.pixels, isa.vector_bytes)
     quads = problem.filter.byte_terms / 4 + problem.outputs / 2
-    per_quad = 4 * isa.byte_cycles + _ZIP_CYCLES + _OFFSET_CYCLES / min(vectors, isa.pixel_vectors)
+    # Where a multiply-add takes three instructions, the eight zips find no idle port.
+    zipping = 8 / 3 * isa.byte_cycles if isa.clips_pairs else _ZIP_CYCLES
+    per_quad = 4 * isa.byte_cycles + zipping + _OFFSET_CYCLES / min(vectors, isa.pixel_vectors)
     staging = problem.channels * problem.window.kernel[1] * 2 * _STAGING_CYCLES
     cycles = vectors * (quads * per_quad + problem.outputs * 4 * FINISH_CYCLES + staging)
     if not _is_flat(problem):
@@ -109,7 +112,9 @@ def _quads(
     found = np.flatnonzero(ordered != 0).astype(np.int32)
     values = ordered[found]
     if values.dtype != np.int8:
-        found, values = _split_into_bytes(found, values)
+        found, values = split_taps(found, values)
+    if machine.isa.clips_pairs:
+        found, values = pair_taps(found, values, per_block)
     lists, within = np.divmod(found, np.int32(per_block))
     lengths = np.bincount(lists, minlength=problem.outputs * blocks)
     counts = (lengths + 3) // 4
@@ -128,15 +133,6 @@ def _quads(
     quads = machine.allocate(5 * int(counts.sum()), np.int32).reshape(-1, 5)
     quads[:, :4], quads[:, 4] = offsets.reshape(-1, 4), factors.view(np.int32)
     return quads, counts.astype(np.int32)
-
-
-def _split_into_bytes(found: Array, values: Array) -> tuple[Array, Array]:
-    """A weight outside int8 becomes several taps."""
-    terms = terms_of(values)
-    full = (127 * np.sign(values)).astype(np.int32)
-    parts = np.repeat(full, terms)
-    parts[np.cumsum(terms, dtype=np.int64) - 1] = values - full * (terms - 1)
-    return np.repeat(found, terms), parts
 
 
 def _build(problem: Problem, machine: Machine, cycles: float, *_: int) -> Kernel:

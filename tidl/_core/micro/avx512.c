@@ -1,0 +1,14 @@
+#if defined(__x86_64__)
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,bmi2")))
+#include "avx512_vector.h"
+
+BINARY(multiply_words, _mm512_madd_epi16)
+BINARY(multiply_bytes, _mm512_maddubs_epi16)
+#include "paired_products.h"
+
+#include "all_tiles.h"
+
+static int is_usable(void) { return has_avx512(); }
+
+const Tiles tidl_avx512 = {.name = "avx512", .byte_cycles = 1.5, .word_cycles = 1.0, ALL_TILES};
+#endif

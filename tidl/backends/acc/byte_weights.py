@@ -1,0 +1,80 @@
+"""Fits any weights to the byte tiles, exactly, by splitting those that are too large.
+
+A weight must fit int8. Where the instruction set clips pairs, two neighbours must also add up to
+at most 128 either way, since 255 times that is the most that 16 bits hold.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tidl.graph.tensor import Array
+
+_LARGEST_PAIR = 128
+_SAMPLED_PAIRS = 1 << 13
+
+
+def split_steps(weights: Array, step_offsets: Array, clips_pairs: bool) -> tuple[Array, Array]:
+    """Repeats each step of (channels, steps, 4) weights that does not fit, for the rest of it."""
+    if weights.dtype == np.int8 and not clips_pairs:
+        return weights, step_offsets
+    weights, parts, offsets = weights.astype(np.int16, copy=False), [], []
+    while weights.size:
+        part = weights.clip(-128, 127)
+        if clips_pairs:
+            sums = part[..., ::2] + part[..., 1::2]
+            part[..., 1::2] -= sums - sums.clip(-_LARGEST_PAIR, _LARGEST_PAIR)
+        parts.append(part.astype(np.int8))
+        offsets.append(step_offsets)
+        unfinished = (weights != part).any(axis=0).any(axis=1)
+        weights = weights[:, unfinished] - part[:, unfinished]
+        step_offsets = step_offsets[unfinished]
+    return np.ascontiguousarray(np.concatenate(parts, axis=1)), np.concatenate(offsets)
+
+
+def repeats_of_steps(weights: Array, per_step: int, clips_pairs: bool) -> float:
+    """About how many times a byte tile runs each step of `per_step` weights."""
+    outside, rounds = 0.0, 1.0
+    if weights.dtype != np.int8:
+        rounds = max(int(weights.max()) / 254, int(weights.min()) / -254, 1)
+        outside = int(np.count_nonzero((weights > 127) | (weights < -128))) / weights.size
+    if clips_pairs and weights.size > 1:
+        firsts = np.arange(0, weights.size - 1, weights.size // _SAMPLED_PAIRS | 1)
+        sums = weights.flat[firsts].astype(np.int32) + weights.flat[firsts + 1]
+        outside = max(outside, float(np.mean(np.abs(sums) > _LARGEST_PAIR)) / 2)
+    return 1 + (1 - (1 - outside) ** per_step) * rounds
+
+
+def terms_of(weights: Array) -> Array:
+    """How many int8 values add up to each int16 weight."""
+    magnitudes = np.abs(weights).view(np.uint16)
+    return np.asarray((magnitudes + np.uint16(126)) // np.uint16(127))
+
+
+def split_taps(taps: Array, values: Array) -> tuple[Array, Array]:
+    """Repeats each tap whose weight is outside int8."""
+    terms = terms_of(values)
+    full = (127 * np.sign(values)).astype(np.int32)
+    parts = np.repeat(full, terms)
+    parts[np.cumsum(terms, dtype=np.int64) - 1] = values - full * (terms - 1)
+    return np.repeat(taps, terms), parts
+
+
+def pair_taps(taps: Array, values: Array, per_list: int) -> tuple[Array, Array]:
+    """Reorders each list of taps into pairs that cannot clip: its least weight with its greatest.
+
+    Taps ascend, and tap t is in list `t // per_list`. A tap without a partner gets a zero weight.
+    """
+    lists = taps // per_list
+    order = np.argsort(lists.astype(np.int64) * 256 + values, kind="stable")
+    lengths = np.bincount(lists)
+    positions = np.arange(len(taps))
+    mirrored = (2 * np.cumsum(lengths) - lengths - 1)[lists] - positions
+    pairs = order[np.stack((positions, mirrored), axis=1)[positions <= mirrored]]
+    weights = values[pairs].astype(np.int16)
+    weights[pairs[:, 0] == pairs[:, 1], 1] = 0
+    too_large = np.abs(weights[:, 0] + weights[:, 1]) > _LARGEST_PAIR
+    pairs, weights = (np.repeat(each, 1 + too_large, axis=0) for each in (pairs, weights))
+    seconds = np.cumsum(1 + too_large)[too_large] - 1
+    weights[seconds - 1, 1] = weights[seconds, 0] = 0
+    return taps[pairs.ravel()], weights.ravel()
