@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from tidl.backends.acc.geometry import ceil_div
 from tidl.graph.tensor import Array
 
 _LARGEST_PAIR = 128
-_SAMPLED_PAIRS = 1 << 13
+_SAMPLED_OUTPUTS, _SAMPLED_STEPS = 192, 32
 
 
 def split_steps(weights: Array, step_offsets: Array, clips_pairs: bool) -> tuple[Array, Array]:
@@ -32,17 +33,23 @@ def split_steps(weights: Array, step_offsets: Array, clips_pairs: bool) -> tuple
     return np.ascontiguousarray(np.concatenate(parts, axis=1)), np.concatenate(offsets)
 
 
-def repeats_of_steps(weights: Array, per_step: int, clips_pairs: bool) -> float:
-    """About how many times a byte tile runs each step of `per_step` weights."""
-    outside, rounds = 0.0, 1.0
-    if weights.dtype != np.int8:
-        rounds = max(int(weights.max()) / 254, int(weights.min()) / -254, 1)
-        outside = int(np.count_nonzero((weights > 127) | (weights < -128))) / weights.size
-    if clips_pairs and weights.size > 1:
-        firsts = np.arange(0, weights.size - 1, weights.size // _SAMPLED_PAIRS | 1)
-        sums = weights.flat[firsts].astype(np.int32) + weights.flat[firsts + 1]
-        outside = max(outside, float(np.mean(np.abs(sums) > _LARGEST_PAIR)) / 2)
-    return 1 + (1 - (1 - outside) ** per_step) * rounds
+def repeats_of_steps(weights: Array, block: int, clips_pairs: bool) -> float:
+    """About how many times a byte tile runs each step, with so many outputs to a block."""
+    if weights.dtype == np.int8 and not clips_pairs:
+        return 1.0
+    outputs, _, rows, columns = weights.shape
+    sample = weights[:_SAMPLED_OUTPUTS, : 4 * ceil_div(_SAMPLED_STEPS, rows * columns)]
+    sample = sample.transpose(0, 2, 3, 1).reshape(len(sample), -1)
+    block = min(block, outputs)
+    steps = np.zeros(
+        (ceil_div(len(sample), block) * block, ceil_div(sample.shape[1], 4) * 4), np.int32
+    )
+    steps[: len(sample), : sample.shape[1]] = sample
+    sizes = np.abs(steps)
+    if clips_pairs:
+        sizes[:, ::2] = np.maximum(sizes[:, ::2], np.abs(steps[:, ::2] + steps[:, 1::2]))
+    largest = sizes.reshape(-1, block, steps.shape[1]).max(1).reshape(-1, 4).max(1)
+    return float(np.maximum((largest + 127) // 128, 1).mean())
 
 
 def terms_of(weights: Array) -> Array:

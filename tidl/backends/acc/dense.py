@@ -27,7 +27,9 @@ _TILE_PIXELS = 24
 def dense_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     isa = machine.isa
     for words in (False, True):
-        widths = range(isa.block_vectors, 0, -1) if problem.groups > 1 else [isa.block_vectors]
+        # A narrower block spans fewer groups, and repeats fewer steps for a pair that would clip.
+        may_narrow = problem.groups > 1 or (isa.clips_pairs and not words)
+        widths = range(isa.block_vectors, 0, -1) if may_narrow else [isa.block_vectors]
         for width in (vectors * machine.lanes for vectors in widths):
             cycles = _cycles(problem, machine, width, words)
             build = partial(_build, problem, machine, width, words, cycles)
@@ -45,6 +47,8 @@ def _blocks(problem: Problem, width: int) -> Iterator[tuple[range, range]]:
 def _cycles(problem: Problem, machine: Machine, width: int, words: bool) -> float:
     weights, isa, depth = problem.filter.weights, machine.isa, 2 if words else 4
     _, inputs, rows, columns = weights.shape
+    # Every pixel's broadcast is a load, which a narrow block hides only behind slow multiplies.
+    exposed = 0.1 if isa.clips_pairs and not words else 0.25
     packed_vectors = multiplies = 0.0
     for channels, groups in _blocks(problem, width):
         if problem.groups == 1 and problem.window.dilations[1] == 1:
@@ -53,10 +57,8 @@ def _cycles(problem: Problem, machine: Machine, width: int, words: bool) -> floa
             steps = rows * columns * ceil_div(len(groups) * inputs, depth)
         vectors = ceil_div(len(channels), machine.lanes)
         packed_vectors += steps * vectors
-        # Every pixel's broadcast is a load, which a narrow block cannot hide.
-        multiplies += steps * (vectors + 0.25 / vectors)
-    per_step = 4 * min(width, problem.outputs)
-    repeats = 1.0 if words else repeats_of_steps(weights, per_step, isa.clips_pairs)
+        multiplies += steps * (vectors + exposed / vectors)
+    repeats = 1.0 if words else repeats_of_steps(weights, width, isa.clips_pairs)
     computing = multiplies * problem.pixels * (isa.word_cycles if words else isa.byte_cycles)
     fetching = packed_vectors * isa.vector_bytes / FAR_BYTES_PER_CYCLE
     finishing = problem.pixels * ceil_div(problem.outputs, machine.lanes) * FINISH_CYCLES

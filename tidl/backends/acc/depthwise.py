@@ -28,10 +28,10 @@ def depthwise_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     if not problem.is_depthwise:
         return
     isa, window = machine.isa, problem.window
-    weights, per_step = problem.filter.weights, 4 * machine.block_channels
+    weights, block = problem.filter.weights, machine.block_channels
     for words in (False, True):
         stacks, sharing = _stacking(problem, words)
-        repeats = 1.0 if words else repeats_of_steps(weights, per_step, isa.clips_pairs)
+        repeats = 1.0 if words else repeats_of_steps(weights, block, isa.clips_pairs)
         each = max(isa.word_cycles if words else isa.byte_cycles, 0.6) * repeats * window.kernel[1]
         each += _STACKING_CYCLES * window.strides[1] / sharing
         vectors = problem.pixels * ceil_div(problem.channels, machine.lanes)

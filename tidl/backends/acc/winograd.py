@@ -26,6 +26,8 @@ _LARGEST_WEIGHT = (2**15 - 1) // 144
 # Cycles for one tile's transform, per vector of words going in and of sums coming out.
 _INPUT_CYCLES, _OUTPUT_CYCLES = 110, 130
 _BATCH_TILES = 30
+# Weights past this come at a third of the speed.
+_LAST_CACHE_BYTES = 10 << 20
 
 
 def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
@@ -40,7 +42,8 @@ def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     tiles, vectors = len(corners), ceil_div(problem.outputs, machine.lanes)
     packed_vectors = 36 * ceil_div(problem.channels, 2) * vectors
     computing = packed_vectors * tiles * machine.isa.word_cycles * (1 + 0.25 / min(vectors, 4) ** 2)
-    fetching = packed_vectors * machine.isa.vector_bytes / FAR_BYTES_PER_CYCLE
+    packed_bytes = packed_vectors * machine.isa.vector_bytes
+    fetching = (packed_bytes + 2 * max(packed_bytes - _LAST_CACHE_BYTES, 0)) / FAR_BYTES_PER_CYCLE
     inputs = ceil_div(problem.channels, 2 * machine.lanes)
     transforming = tiles * (inputs * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES)
     # Eight times the weights come from main memory, which prefetching did not hide when measured.
