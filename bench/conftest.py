@@ -65,5 +65,5 @@ def pytest_terminal_summary(terminalreporter, exitstatus, config):
     (FOLDER / "results.json").write_text(report.as_json(results))
     is_whole = not (config.option.keyword or config.option.quick or exitstatus)
     if is_whole and all((config.invocation_params.dir / path).is_dir() for path in config.args):
-        report.update_docs(results, ROOT / "docs")
-        terminalreporter.write_line("\nRewrote docs/performance.md and docs/images/speed.svg.")
+        page = report.update_docs(results, ROOT / "docs")
+        terminalreporter.write_line(f"\nRewrote {page.relative_to(ROOT)}.")

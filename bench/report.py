@@ -70,11 +70,14 @@ def as_json(results: Results) -> str:
     return json.dumps(content, indent=1) + "\n"
 
 
-def update_docs(results: Results, docs: Path) -> None:
+def update_docs(results: Results, docs: Path) -> Path:
+    """Rewrites the page for this kind of CPU, and returns it."""
     from bench.chart import draw
 
-    page = docs / "performance.md"
+    is_main = results.machine["Instruction set"] == "avx512_vnni"
+    page = docs / ("performance.md" if is_main else "performance-other-cpus.md")
     before, _, after = re.split(f"{BEGIN}|{END}", page.read_text(encoding="utf-8"))
     page.write_text(f"{before}{BEGIN}\n\n{markdown(results)}\n\n{END}{after}", encoding="utf-8")
-    (docs / "images").mkdir(exist_ok=True)
-    draw(results, docs / "images" / "speed.svg")
+    if is_main:
+        draw(results, docs / "images" / "speed.svg")
+    return page
