@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # Name -> what the compiler is asked for, and the library that Python must load first.
 SANITIZERS = {"address": ("address,undefined", "libasan.so"), "thread": ("thread", "libtsan.so")}
 COPIED = ("tidl", "tests", "examples", "setup.py", "pyproject.toml", "README.md", "LICENSE")
+GENERATED = "build/cython"
 COMPILER = "gcc"
 
 
@@ -30,10 +31,12 @@ def build(sanitizer):
             shutil.copytree(ROOT / name, folder / name, ignore=ignored, dirs_exist_ok=True)
         else:
             shutil.copy2(ROOT / name, folder / name)
+    if (ROOT / GENERATED).is_dir():
+        shutil.copytree(ROOT / GENERATED, folder / GENERATED, dirs_exist_ok=True)
     flags = f"-fsanitize={SANITIZERS[sanitizer][0]} -fno-sanitize-recover=undefined"
     # Setting CFLAGS drops Python's own -fwrapv, which would hide signed overflow.
-    variables = {"CFLAGS": f"{flags} -fno-omit-frame-pointer", "LDFLAGS": flags}
-    # Instrumented tiles take minutes to compile at setup.py's -O3, and only the last -O counts.
+    variables = {"CFLAGS": f"{flags} -fno-omit-frame-pointer -DUNROLL=", "LDFLAGS": flags}
+    # Instrumented tiles take minutes to compile if unrolled or at -O3. Only the last -O counts.
     variables["CC"] = f"""sh -c 'exec {COMPILER} "$@" -O1' {COMPILER}"""
     command = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
     subprocess.run(command, cwd=folder, env=os.environ | variables, check=True)

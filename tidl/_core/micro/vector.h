@@ -22,7 +22,9 @@
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define TILE static __attribute__((noinline)) TARGET
+#ifndef UNROLL
 #define UNROLL _Pragma("GCC unroll 36")
+#endif
 
 enum { LANES = VECTOR_BYTES / 4 };
 
