@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import textwrap
 import threading
 import time
 from pathlib import Path
@@ -36,10 +37,31 @@ def test_a_short_soak():
     assert soak.soak(8000)[0] == 8000
 
 
+def growth_in_a_new_process(preparation=""):
+    """A heap that other tests have used hides leaks in its free space, and grows by itself when
+    the kernel merges the pages that NumPy's large arrays left behind into huge ones."""
+    measure = "print(soak.soak(20_000)[1], soak.churn(200))"
+    lines = ["from tests.runtime import soak", textwrap.dedent(preparation), measure]
+    return [int(size) for size in run_script("\n".join(lines)).split()]
+
+
 @unsanitized
 def test_memory_is_flat_and_executors_leave_no_thread():
-    assert soak.soak(20_000)[1] < soak.ALLOWED_GROWTH
-    assert soak.churn(200) < soak.ALLOWED_GROWTH
+    assert max(growth_in_a_new_process()) < soak.ALLOWED_GROWTH
+
+
+@unsanitized
+def test_the_soak_sees_a_leak_by_frames_or_by_executors():
+    leaks = """
+        kept = []
+
+        def leaking(function, size):
+            return lambda *arguments: kept.append(b"x" * size) or function(*arguments)
+
+        soak.frame_of = leaking(soak.frame_of, 64)
+        soak.executors = leaking(soak.executors, 40_000)
+    """
+    assert min(growth_in_a_new_process(leaks)) > soak.ALLOWED_GROWTH
 
 
 def test_idle_threads_sleep(tmp_path):
