@@ -78,7 +78,7 @@ class Case:
                 refused = form.path == self.model.path and peer.name in self.model.refused_by
                 if form.path.suffix in peer.suffixes and not refused:
                     calls[index] = peer.prepare(form.path, form.frame, 1, {})
-                    form.check(calls[index](), peer.name)
+                    form.check(calls[index](), peer)
             findings.best_forms[peer.name] = findings.forms[fastest(calls)]
         return findings.best_forms[peer.name]
 
@@ -86,7 +86,7 @@ class Case:
         form = self.best_form(peer)
         prepare = partial(peer.prepare, form.path, form.frame, threads)
         call, note = self._tuned(peer, f"{threads} threads", peer.settings, prepare)
-        return Entry(call, note, form.check(call(), peer.name))
+        return Entry(call, note, form.check(call(), peer))
 
     def stream(self, peer: Peer, frames: int) -> Entry:
         form = self.best_form(peer)
@@ -95,7 +95,7 @@ class Case:
             stream: Stream = peer.prepare_streams(form.path, form.frame, setting)
             return partial(stream, frames)
 
-        is_right = form.check(peer.prepare(form.path, form.frame, 1, {})(), peer.name)
+        is_right = form.check(peer.prepare(form.path, form.frame, 1, {})(), peer)
         return Entry(*self._tuned(peer, "2 streams", peer.stream_settings, prepare), is_right)
 
     def _tuned(

@@ -12,8 +12,9 @@ from bench.graphs import rewrites
 from bench.graphs.to_onnx import OnnxWriter
 from bench.graphs.to_tflite import TfliteWriter
 from bench.graphs.writer import Writer
-from bench.machine import peers_saturate
+from bench.machine import is_x86_without_vnni
 from bench.models import Model
+from bench.peers import Peer
 from tidl.graph.evaluate import walk
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array
@@ -30,13 +31,13 @@ class Form:
     expected: tuple[Array, ...]
     """CpuRef's outputs, in this form's axis order."""
 
-    def check(self, outputs: Sequence[Array], peer: str) -> bool:
+    def check(self, outputs: Sequence[Array], peer: Peer) -> bool:
         """Whether the outputs are right. Wrong ones are an error unless the CPU explains them."""
         pairs = zip(self.expected, outputs, strict=True)
         correlation = np.min([np.corrcoef(a.ravel(), np.ravel(b))[0, 1] for a, b in pairs])
         is_right = bool(correlation >= LEAST_CORRELATION)
-        assert is_right or peers_saturate(), (
-            f"{peer}'s output on {self.path} correlates only {correlation:.2f} with CpuRef's"
+        assert is_right or (peer.may_saturate and is_x86_without_vnni()), (
+            f"{peer.name}'s output on {self.path} correlates only {correlation:.2f} with CpuRef's"
         )
         return is_right
 

@@ -21,8 +21,7 @@ def peak(instruction_set: str | None = None) -> float:
     return max(chosen.peak_macs_per_second() for _ in range(3))
 
 
-def peers_saturate() -> bool:
-    """On x86 without VNNI, the peers' fastest kernels clip each pair of products to 16 bits."""
+def is_x86_without_vnni() -> bool:
     return tidl.instruction_sets()[0] in ("avx512", "avx2")
 
 

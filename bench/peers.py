@@ -31,6 +31,8 @@ class Peer:
     stream_settings: tuple[Setting, ...]
     prepare: Callable[[Path, Array, int, Setting], Infer]
     prepare_streams: Callable[[Path, Array, Setting], Stream]
+    may_saturate: bool = False
+    """On x86 without VNNI, its fastest kernels clip each pair of products to 16 bits."""
 
 
 def on_two_threads(first: Infer, second: Infer) -> Stream:
@@ -150,6 +152,7 @@ OPENVINO = Peer(
     ({"queued_requests": 2}, {"queued_requests": 4}, {"queued_requests": 4, **_UNPINNED}),
     _openvino,
     _openvino_streams,
+    may_saturate=True,
 )
 ONNXRUNTIME = Peer(
     "onnxruntime",
@@ -159,6 +162,7 @@ ONNXRUNTIME = Peer(
     (_FEWER_CONVERSIONS,),
     _onnxruntime,
     _onnxruntime_streams,
+    may_saturate=True,
 )
 LITERT = Peer(
     "LiteRT", "ai-edge-litert", (".tflite",), (_LATEST,), (_LATEST,), _litert, _litert_streams
