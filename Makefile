@@ -43,7 +43,8 @@ bench: build $(VENV)/bench.stamp
 accuracy: build
 	$(BIN)/python -m bench.accuracy
 
-fuzz: build
+# It shares a build folder with test-memory, so it waits if both are asked for.
+fuzz: build | $(filter test-memory,$(MAKECMDGOALS))
 	$(BIN)/python -m tests.sanitized_build address -- -m tests.fuzz --cases $(FUZZ_CASES)
 
 test-memory: build
