@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # Name -> what the compiler is asked for, and the library that Python must load first.
 SANITIZERS = {"address": ("address,undefined", "libasan.so"), "thread": ("thread", "libtsan.so")}
 COPIED = ("tidl", "tests", "examples", "setup.py", "pyproject.toml", "README.md", "LICENSE")
+GENERATED = "build/cython"
 COMPILER = "gcc"
 
 
@@ -30,6 +31,8 @@ def build(sanitizer):
             shutil.copytree(ROOT / name, folder / name, ignore=ignored, dirs_exist_ok=True)
         else:
             shutil.copy2(ROOT / name, folder / name)
+    if (ROOT / GENERATED).is_dir():
+        shutil.copytree(ROOT / GENERATED, folder / GENERATED, dirs_exist_ok=True)
     flags = f"-fsanitize={SANITIZERS[sanitizer][0]} -fno-sanitize-recover=undefined"
     # Setting CFLAGS drops Python's own -fwrapv, which would hide signed overflow.
     variables = {"CFLAGS": f"{flags} -fno-omit-frame-pointer -DUNROLL=", "LDFLAGS": flags}
