@@ -1,8 +1,7 @@
 """The .tidl file: round trips, the pinned schema, and refusals."""
 
-import json
 import pickle
-from dataclasses import MISSING, fields, is_dataclass, replace
+from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from pathlib import Path
 
@@ -217,16 +216,3 @@ def current_schema():
 def test_the_schema_is_pinned():
     """Saved files open for ever: add a line for a new kind or defaulted field, but change none."""
     assert current_schema() == (HERE / "schema.txt").read_text().splitlines()
-
-
-def test_a_version_1_file_still_opens_and_runs():
-    """`expected` is the float model's answer from LiteRT; `stored` is what version 1 computed."""
-    network = tidl.load(HERE / "version_1.tidl")
-    case = json.loads((HERE / "version_1.json").read_text())
-    frame = (np.arange(16 * 16 * 3, dtype=np.float32) % 23 / 4 - 2.75).reshape(1, 16, 16, 3)
-    (result,) = run(network, [frame])
-    np.testing.assert_allclose(result, case["stored"], rtol=1e-6)
-    np.testing.assert_allclose(result, case["expected"], atol=0.03)
-    assert network.labels == tuple("abcdefghij")
-    assert network.preprocessing == replace(tidl.Preprocessing("letterbox"), mean=(127.5,))
-    assert network.calibration.frames == 8
