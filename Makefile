@@ -6,9 +6,9 @@ BIN := $(VENV)/bin
 JOBS ?= auto
 FUZZ_CASES ?= 100000
 CORE := setup.py $(wildcard tidl/_core/*.pyx tidl/_core/*.pxd tidl/_core/micro/* tidl/include/*)
-PLANNER_TESTS := $(wildcard tests/backends/test_kernels*.py) tests/backends/test_program.py
-THREADED_TESTS := tests/backends/udl \
-	$(patsubst %,tests/runtime/test_%.py,session executor pipeline subgraph diagnostics lifetimes)
+PLANNER_TESTS := $(wildcard tests/backends/acc/test_kernels*.py) tests/backends/plan
+THREADED_TESTS := tests/backends/udl tests/runtime \
+	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
 
 .PHONY: demo test build lint format bench accuracy fuzz soak dist clean
 .PHONY: test-memory test-threads test-arm test-dist

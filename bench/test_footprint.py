@@ -12,7 +12,7 @@ import pytest
 from bench.models import ROOT
 from bench.report import duration, size
 from bench.results import Figure
-from tidl.backends.program import Program
+from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings
 
 

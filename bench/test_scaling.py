@@ -13,7 +13,7 @@ from bench.models import cpu_options
 from bench.report import duration, size
 from bench.results import Figure
 from bench.timing import race
-from tidl.backends.program import Program
+from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings
 
 

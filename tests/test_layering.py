@@ -12,20 +12,18 @@ import pytest
 import tidl
 
 PACKAGE = Path(tidl.__file__).parent
-UP_TO_RUNTIME = {"runtime", "backends", "formats", "graph"}
-# Each part of the package, and the others that it may import.
-ALLOWED = {
+# Each folder imports only from those before it.
+ORDER = ("graph", "formats", "backends", "runtime", "vision", "ti", "quantization", "tools")
+ALLOWED = {part: set(ORDER[:place]) for place, part in enumerate(ORDER)} | {
     "_core": set(),
-    "graph": set(),
-    "formats": {"graph"},
     "backends": {"graph", "_core"},
-    "runtime": UP_TO_RUNTIME | {"_core"},
-    "quantization": UP_TO_RUNTIME,
-    "imgutil": UP_TO_RUNTIME,
-    "demo": UP_TO_RUNTIME,
-    "cli": UP_TO_RUNTIME | {"quantization", "imgutil", "demo", "__init__"},
+    "imgutil": {"graph", "vision", "ti"},
+    "demo": {"graph"},
+    "cli": {*ORDER, "imgutil", "demo", "__init__"},
     "__main__": {"cli"},
 }
+ALLOWED["runtime"].add("_core")
+ALLOWED["ti"].add("_core")
 PEERS = {"onnxruntime", "openvino", "ai_edge_litert"}
 
 

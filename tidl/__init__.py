@@ -16,40 +16,40 @@ from tidl.formats.native.writer import save
 from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Network
 from tidl.graph.recipe import Preprocessing
-from tidl.runtime.buffers import ArgInfo, allocate_memory, free_memory
-from tidl.runtime.configuration import Configuration
-from tidl.runtime.execution_object import ExecutionObject
-from tidl.runtime.executor import Executor
-from tidl.runtime.layer_output import LayerOutput
-from tidl.runtime.pipeline import ExecutionObjectPipeline
-from tidl.runtime.preprocessing import preprocess
 from tidl.runtime.session import Session
-from tidl.runtime.soc import DeviceId, DeviceType
-from tidl.runtime.subgraph import (
+from tidl.ti.buffers import ArgInfo, allocate_memory, free_memory
+from tidl.ti.configuration import Configuration
+from tidl.ti.execution_object import ExecutionObject
+from tidl.ti.executor import Executor
+from tidl.ti.layer_output import LayerOutput
+from tidl.ti.pipeline import ExecutionObjectPipeline
+from tidl.ti.soc import DeviceId, DeviceType
+from tidl.ti.subgraph import (
     free_subgraph,
     get_preferred_batch_size,
     init_subgraph,
     run_subgraph,
 )
-from tidl.runtime.timestamps import enable_time_stamps
+from tidl.ti.timestamps import enable_time_stamps
+from tidl.vision.preprocessing import preprocess
 
 # Running a model needs none of these, so each is imported when it is first used.
 if TYPE_CHECKING:
     from tidl.quantization.comparison import compare
     from tidl.quantization.quantizer import quantize
-    from tidl.runtime.benchmark import benchmark
-    from tidl.runtime.evaluation import evaluate
-    from tidl.runtime.inspection import inspect
-    from tidl.runtime.timeline import read_timeline, record_timeline
+    from tidl.tools.benchmark import benchmark
+    from tidl.tools.evaluation import evaluate
+    from tidl.tools.inspection import inspect
+    from tidl.tools.timeline import read_timeline, record_timeline
 else:
     _TOOLS = {
         "compare": "tidl.quantization.comparison",
         "quantize": "tidl.quantization.quantizer",
-        "benchmark": "tidl.runtime.benchmark",
-        "evaluate": "tidl.runtime.evaluation",
-        "inspect": "tidl.runtime.inspection",
-        "read_timeline": "tidl.runtime.timeline",
-        "record_timeline": "tidl.runtime.timeline",
+        "benchmark": "tidl.tools.benchmark",
+        "evaluate": "tidl.tools.evaluation",
+        "inspect": "tidl.tools.inspection",
+        "read_timeline": "tidl.tools.timeline",
+        "record_timeline": "tidl.tools.timeline",
     }
 
     def __getattr__(name):

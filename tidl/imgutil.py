@@ -9,11 +9,11 @@ import numpy as np
 
 from tidl.graph.errors import require
 from tidl.graph.tensor import Array
-from tidl.runtime.preprocessing import as_bgr
-from tidl.runtime.ti_preprocessing import TI_RECIPES, ti_pixels
+from tidl.vision.preprocessing import as_bgr
+from tidl.vision.ti_preprocessing import TI_RECIPES, ti_pixels
 
 if TYPE_CHECKING:
-    from tidl.runtime.configuration import Configuration
+    from tidl.ti.configuration import Configuration
 
 __all__ = ["preprocess_image"]
 

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from tidl.backends.program import Program
+from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings
 from tidl.graph.evaluate import evaluate
 from tidl.graph.fixed_point import OutputStage, Rounding

@@ -10,7 +10,7 @@ import tidl
 from tests import sample_files, tflite_models, ti_networks
 from tests.cli.invocation import invoke, records, refusal
 from tests.sample_files import photo, write_onnx, write_photo
-from tidl.runtime.images import read_image
+from tidl.vision.images import read_image
 
 GREEN = (0, 255, 0)
 

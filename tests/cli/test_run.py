@@ -14,7 +14,7 @@ from tests import sample_files, tflite_models, ti_networks
 from tests.cli.invocation import invoke, records, refusal
 from tests.sample_files import photo, write_onnx, write_photo
 from tidl.cli.main import main
-from tidl.runtime.images import read_image
+from tidl.vision.images import read_image
 
 SHAPE = (1, 3, 6, 8)
 

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from bench.resnet import IMAGENET_MEAN, IMAGENET_STD, INPUT
 from examples.timm_resnet18 import CHECKPOINT, CLASS_NAMES
-from tidl.runtime.images import read_image
+from tidl.vision.images import read_image
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tidl._core.kernel import Kernel, PythonKernel
-from tidl.backends.builder import PlanBuilder
-from tidl.backends.steps import UserBinder
-from tidl.backends.views import View, model_order
+from tidl.backends.plan.builder import PlanBuilder
+from tidl.backends.plan.steps import UserBinder
+from tidl.backends.plan.views import View, model_order
 from tidl.graph.evaluate import compute_layer
 from tidl.graph.network import Layer
 from tidl.graph.ops.base import Arrays

@@ -9,9 +9,9 @@ import numpy as np
 
 from tidl.cli.results import Boxes, Classes, Result, Segments
 from tidl.cli.terminal import printable
-from tidl.formats.labels import Colour
 from tidl.graph.tensor import Array
-from tidl.runtime.images import opencv
+from tidl.vision.images import opencv
+from tidl.vision.labels import Colour
 
 # Smaller pictures are enlarged, to leave room for text.
 LEAST_LONGER_SIDE = 320

@@ -9,8 +9,8 @@ from typing import Annotated, cast
 import typer
 
 from tidl.backends.options import BackendOptions, options_from_text
-from tidl.formats.configuration import read_assignments
 from tidl.formats.loading import load
+from tidl.formats.ti.configuration import read_assignments
 from tidl.graph.errors import TidlError
 from tidl.graph.network import Network
 from tidl.graph.tensor import Shape

@@ -10,7 +10,7 @@ import typer
 
 from tidl.cli.arguments import BackendFlags, Json, Model, ModelFlags
 from tidl.cli.tables import format_table, shortened
-from tidl.runtime.benchmark import Benchmark, benchmark
+from tidl.tools.benchmark import Benchmark, benchmark
 
 
 def command(

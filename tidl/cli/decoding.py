@@ -26,7 +26,7 @@ from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.ops import ArgMax, Cast, NonMaxSuppression, Operation, Pointwise, Reshape, Softmax
 from tidl.graph.tensor import Array
-from tidl.runtime.preprocessing import ImageInput, Region, image_input, seen_region
+from tidl.vision.preprocessing import ImageInput, Region, image_input, seen_region
 
 
 class Task(StrEnum):

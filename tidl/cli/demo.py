@@ -17,11 +17,11 @@ from tidl.cli.arguments import BackendFlags, Json
 from tidl.cli.terminal import progress_bar
 from tidl.demo.drawing import draw_digits
 from tidl.graph.tensor import Array
-from tidl.runtime.buffers import allocate_memory
-from tidl.runtime.configuration import Configuration
-from tidl.runtime.executor import Executor
-from tidl.runtime.pipeline import ExecutionObjectPipeline
-from tidl.runtime.soc import DeviceId, DeviceType
+from tidl.ti.buffers import allocate_memory
+from tidl.ti.configuration import Configuration
+from tidl.ti.executor import Executor
+from tidl.ti.pipeline import ExecutionObjectPipeline
+from tidl.ti.soc import DeviceId, DeviceType
 
 # The convolutions stay in group 1. These are the flatten, the inner products and the softmax.
 _DSP_LAYERS = (3, 4, 5, 6)

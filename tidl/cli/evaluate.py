@@ -12,10 +12,10 @@ import typer
 from tidl.cli.arguments import BackendFlags, Json, LabelsFile, Model, ModelFlags
 from tidl.cli.recipe_flags import RecipeFlags
 from tidl.cli.terminal import printable, progress_bar
-from tidl.formats.labels import read_labels
 from tidl.graph.errors import require
-from tidl.runtime.datasets import read_dataset
-from tidl.runtime.evaluation import Evaluation, evaluate, needs_preprocessing
+from tidl.tools.evaluation import Evaluation, evaluate, needs_preprocessing
+from tidl.vision.datasets import read_dataset
+from tidl.vision.labels import read_labels
 
 
 def command(

@@ -16,12 +16,12 @@ from tidl.cli.decoding import Decoder, ResultFlags
 from tidl.cli.recipe_flags import RecipeFlags
 from tidl.cli.sources import Source, count_frames, find_sources, read_frames, ready_for
 from tidl.cli.terminal import printable, progress_bar
-from tidl.formats.labels import read_labels
 from tidl.formats.native.writer import save
 from tidl.graph.calibration import QuantizerSettings
 from tidl.graph.errors import TidlWarning, require
 from tidl.graph.network import Network
 from tidl.quantization.quantizer import quantize
+from tidl.vision.labels import read_labels
 
 
 def _flag(name: str, text: str, **details: Any) -> Any:

@@ -15,7 +15,7 @@ from tidl.cli.graph_picture import Node, to_dot, write_svg
 from tidl.cli.tables import counted, format_table, one_line, shortened, sides
 from tidl.graph.errors import require
 from tidl.graph.tensor import Tensor
-from tidl.runtime.inspection import Inspection, LayerSummary, inspect
+from tidl.tools.inspection import Inspection, LayerSummary, inspect
 
 
 def command(

@@ -15,7 +15,7 @@ import tidl
 from tidl.cli.flag_groups import with_groups_spread
 from tidl.cli.terminal import report
 from tidl.graph.errors import TidlError, TidlWarning
-from tidl.runtime.extras import optional_imports
+from tidl.vision.extras import optional_imports
 
 # Each module has a function `command`, and is imported only when it is asked for.
 COMMANDS = {

@@ -12,8 +12,8 @@ from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import Tensor
-from tidl.runtime.preprocessing import ImageInput, check_recipe, image_input
-from tidl.runtime.ti_preprocessing import TI_RECIPES
+from tidl.vision.preprocessing import ImageInput, check_recipe, image_input
+from tidl.vision.ti_preprocessing import TI_RECIPES
 
 IMAGENET = Preprocessing(
     fit="crop",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tidl.graph.tensor import Array, Tensor
-from tidl.runtime.preprocessing import Region
+from tidl.vision.preprocessing import Region
 
 SHOWN_VALUES = 8
 

@@ -22,10 +22,10 @@ from tidl.cli.results import Result, Summary
 from tidl.cli.run_files import RunFiles
 from tidl.cli.sources import Frame, count_frames, find_sources, read_frames, ready_for
 from tidl.cli.terminal import printable, progress_bar, report
-from tidl.formats.labels import Labels, read_labels
 from tidl.graph.errors import require
 from tidl.graph.tensor import Array
 from tidl.runtime.session import Session
+from tidl.vision.labels import Labels, read_labels
 
 
 def command(

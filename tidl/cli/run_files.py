@@ -15,13 +15,13 @@ from tidl.cli.results import Result
 from tidl.cli.sources import FOLDER_SUFFIXES, OUTPUTS_MARK, PICTURE_MARK, Frame, Source
 from tidl.cli.video import write_video
 from tidl.formats.files import atomic_write
-from tidl.formats.labels import Colour
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network, unused_name
 from tidl.graph.tensor import Array
-from tidl.runtime.images import write_image
-from tidl.runtime.preprocessing import image_input
-from tidl.runtime.ti_preprocessing import TI_RECIPES
+from tidl.vision.images import write_image
+from tidl.vision.labels import Colour
+from tidl.vision.preprocessing import image_input
+from tidl.vision.ti_preprocessing import TI_RECIPES
 
 
 class RunFiles(ExitStack):

@@ -18,9 +18,9 @@ from tidl.cli.video import VIDEO_SUFFIXES, read_video, stated_frames
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array, Tensor
-from tidl.runtime.datasets import bgr_from_rgb, read_dataset
-from tidl.runtime.images import IMAGE_SUFFIXES, find_files, opencv, read_image
-from tidl.runtime.preprocessing import preprocess
+from tidl.vision.datasets import bgr_from_rgb, read_dataset
+from tidl.vision.images import IMAGE_SUFFIXES, find_files, opencv, read_image
+from tidl.vision.preprocessing import preprocess
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 RAW_SUFFIXES = (".y", ".raw", ".bin")

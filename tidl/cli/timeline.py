@@ -11,12 +11,12 @@ import typer
 
 from tidl.cli.arguments import BackendFlags, Json, ModelFlags
 from tidl.cli.terminal import printable, report
-from tidl.formats.timestamp_log import is_timestamp_log
+from tidl.formats.ti.timestamp_log import is_timestamp_log
 from tidl.graph.errors import require
 from tidl.graph.network import Network
-from tidl.runtime.groups import layer_indices
-from tidl.runtime.spans import Timeline
-from tidl.runtime.timeline import read_timeline, record_timeline
+from tidl.ti.groups import layer_indices
+from tidl.tools.spans import Timeline
+from tidl.tools.timeline import read_timeline, record_timeline
 
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
 _DEFAULT_CHART = Path("timeline.png")

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from tidl.formats.files import atomic_write
-from tidl.runtime.spans import Span, Timeline, device_lanes
+from tidl.tools.spans import Span, Timeline, device_lanes
 
 MAX_FRAMES = 64
 _ROW_INCHES = 0.24

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tidl.formats.files import atomic_write
 from tidl.graph.errors import TidlWarning, require
 from tidl.graph.tensor import Array
-from tidl.runtime.images import opencv
+from tidl.vision.images import opencv
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg")
 DEFAULT_RATE = 30.0

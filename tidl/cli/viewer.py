@@ -24,7 +24,7 @@ from tidl.graph.board import BoardLayer, BoardTensor
 from tidl.graph.errors import TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.ops.window import image_shape
-from tidl.runtime.inspection import describe_operation
+from tidl.tools.inspection import describe_operation
 
 _DATA = "Data"
 _LISTED_INPUTS = 8

@@ -124,7 +124,7 @@ def _read_pair(net_path: Path, param_path: Path) -> Network:
 
 
 def _read_configured(path: Path) -> Network:
-    from tidl.formats.configuration import binaries_of
+    from tidl.formats.ti.configuration import binaries_of
 
     net_path, param_path, ti_type = binaries_of(path)
     network = _read_pair(Path(net_path), Path(param_path))

@@ -1,1 +1,1 @@
-"""Runs plans: TI's API, sessions, tracing and subgraphs."""
+"""Session and its streams."""

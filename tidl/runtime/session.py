@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from tidl._core.device_arrays import Ports, Runner
 from tidl.backends.options import BackendId, BackendOptions, resolve_settings
-from tidl.backends.placement import Placement
-from tidl.backends.program import Program
+from tidl.backends.plan.placement import Placement
+from tidl.backends.plan.program import Program
 from tidl.backends.settings import CPU_ACC, CPU_REF, MAX_THREADS
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.backends.udl.interface import UDLBundle

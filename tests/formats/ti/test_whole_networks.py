@@ -9,7 +9,7 @@ import pytest
 
 import tidl
 from tests import ti_networks
-from tidl.backends.program import Program
+from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings
 from tidl.formats.ti.parsing import parameter_blocks
 from tidl.formats.ti.ranges import measure_ranges

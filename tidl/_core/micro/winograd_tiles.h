@@ -1,4 +1,4 @@
-/* The transforms of exact integer Winograd F(4x4, 3x3); backends/acc/winograd.py derives them. */
+/* The transforms of exact integer Winograd F(4x4, 3x3); backends/acc/conv/winograd.py derives them. */
 
 INLINE void transform_six_inputs(const Words *d, int step, Words *out, int out_step) {
     Words d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step], d4 = d[4 * step];

@@ -10,9 +10,9 @@ from tidl._core.elementwise import FittedSum, Fold, Pair, PairTable
 from tidl._core.kernel import Kernel
 from tidl.backends.acc.linear_fit import LinearFit, fit_table
 from tidl.backends.acc.stage import pack_stage, scalar_stage
-from tidl.backends.builder import Declined, PlanBuilder
-from tidl.backends.machine import Machine
-from tidl.backends.views import Order, View, model_order, unsigned_flip, unsigned_zero
+from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.machine import Machine
+from tidl.backends.plan.views import Order, View, model_order, unsigned_flip, unsigned_zero
 from tidl.graph.ops import Elementwise
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import Array, Tensor

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tidl.backends.acc import convolution, elementwise, movement, pointwise, pooling, reduction
+from tidl.backends.acc import elementwise, movement, pointwise, pooling, reduction
+from tidl.backends.acc.conv import lowering as convolution
 from tidl.backends.acc.resize import lower_resize
 from tidl.backends.acc.ssd import lower_detection_output
-from tidl.backends.builder import Declined, PlanBuilder
+from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.graph import ops
 from tidl.graph.network import Layer
 from tidl.graph.ops.base import Tensors

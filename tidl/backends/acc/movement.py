@@ -9,8 +9,8 @@ import numpy as np
 
 from tidl._core.movement import Constant, Take
 from tidl.backends.acc.pointwise import held_tables, is_identity
-from tidl.backends.builder import Declined, PlanBuilder
-from tidl.backends.views import View, model_order
+from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.views import View, model_order
 from tidl.graph import ops
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import Array, Tensor

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tidl._core.movement import Conversion
-from tidl.backends.builder import Declined, PlanBuilder
-from tidl.backends.views import View, unsigned_flip, unsigned_zero
+from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.views import View, unsigned_flip, unsigned_zero
 from tidl.graph.ops import Pointwise
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import FLOAT32, Array, Tensor

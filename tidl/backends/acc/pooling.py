@@ -9,11 +9,11 @@ import numpy as np
 
 from tidl._core.kernel import Kernel
 from tidl._core.pooling import PackedAverage, PackedPool, PlanarHalving
-from tidl.backends.acc.convolution import image_order
+from tidl.backends.acc.conv.lowering import image_order
 from tidl.backends.acc.geometry import geometry
 from tidl.backends.acc.stage import require_int32_sums
-from tidl.backends.builder import Declined, PlanBuilder
-from tidl.backends.views import unsigned_flip, unsigned_zero
+from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.views import unsigned_flip, unsigned_zero
 from tidl.graph.ops import AveragePool, Averaging, MaxPool, Pool, Window
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.window import image_shape

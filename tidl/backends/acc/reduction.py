@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from tidl._core.reduction import ArgMax, Softmax, Sum
 from tidl.backends.acc.stage import pack_stage, require_int32_sums
-from tidl.backends.builder import Declined, PlanBuilder
-from tidl.backends.views import Order, View, model_order, unsigned_zero
+from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.views import Order, View, model_order, unsigned_zero
 from tidl.graph import ops
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import INT8, Tensor

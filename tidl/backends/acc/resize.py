@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tidl._core.resize import Bilinear
-from tidl.backends.acc.convolution import image_order
+from tidl.backends.acc.conv.lowering import image_order
 from tidl.backends.acc.movement import take
-from tidl.backends.builder import PlanBuilder
-from tidl.backends.views import unsigned_flip
+from tidl.backends.plan.builder import PlanBuilder
+from tidl.backends.plan.views import unsigned_flip
 from tidl.graph.ops import ArgMax, Blending, Resize, Samples
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.window import image_axes, image_shape

@@ -8,8 +8,8 @@ import numpy as np
 
 from tidl._core.kernel import Kernel
 from tidl._core.ssd import Ssd
-from tidl.backends.builder import PlanBuilder
-from tidl.backends.views import model_order
+from tidl.backends.plan.builder import PlanBuilder
+from tidl.backends.plan.views import model_order
 from tidl.graph.ops.ssd import DetectionOutput
 from tidl.graph.tensor import Tensor
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tidl._core.isa import PackedStage
-from tidl.backends.builder import Declined
-from tidl.backends.views import unsigned_flip, unsigned_zero
+from tidl.backends.plan.builder import Declined
+from tidl.backends.plan.views import unsigned_flip, unsigned_zero
 from tidl.graph.fixed_point import OutputStage, Rounding
 from tidl.graph.tensor import Array, Tensor
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tidl._core.compiled_layer import CompiledKernel
 from tidl._core.kernel import Kernel, PythonKernel
-from tidl.backends.program import Program
+from tidl.backends.plan.program import Program
 from tidl.backends.udl.compiled import CompiledLayer, native_addresses
 from tidl.backends.udl.instance import Instance, create_instances, user_layers
 from tidl.backends.udl.interface import UDLBundle

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from tidl._core.kernel import Kernel
 from tidl.backends.acc.pointwise import convert
-from tidl.backends.builder import PlanBuilder
+from tidl.backends.plan.builder import PlanBuilder
+from tidl.backends.plan.steps import UserBinder
+from tidl.backends.plan.views import model_order
 from tidl.backends.reference import arena_arrays, emit_numpy
-from tidl.backends.steps import UserBinder
-from tidl.backends.views import model_order
 from tidl.graph.errors import TidlError
 from tidl.graph.network import Layer
 from tidl.graph.ops import UserDefined

@@ -1,0 +1,156 @@
+"""The planner: views, arena reuse, placement and what it tells the user."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.backends.layers import (
+    assert_exact,
+    byte_tensor,
+    network_of,
+    pick,
+    random_stage,
+    run_guarded,
+    values_for,
+)
+from tidl import TidlError, TidlWarning
+from tidl.backends.acc.linear_fit import fit_table
+from tidl.backends.plan.program import Program
+from tidl.backends.plan.views import View
+from tidl.backends.settings import Settings, instruction_sets
+from tidl.graph import ops
+from tidl.graph.evaluate import walk
+from tidl.graph.tensor import Tensor
+
+
+def random_graph(rng):
+    """Branches and joins on 6x6 images, so that lifetimes overlap and layouts change."""
+    tensors, steps = [byte_tensor(rng, "x", (1, 8, 6, 6))], []
+    for at in range(14):
+        source, kind = (
+            pick(rng, tensors[-4:]),
+            pick(rng, ("conv", "conv", "add", "table", "concat", "swap")),
+        )
+        output, inputs = byte_tensor(rng, f"t{at}", source.shape), [source]
+        if kind == "conv":
+            output = replace(output, shape=(1, pick(rng, (8, 16)), 6, 6))
+            shape = (output.shape[1], source.shape[1], 3, 3)
+            weights = rng.integers(-127, 128, shape) * (rng.random(shape) < pick(rng, (0.02, 1)))
+            op = ops.Convolution(
+                weights=weights.astype(np.int8),
+                bias=np.zeros(shape[0], np.int32),
+                stage=random_stage(rng, shape[0], 100 * np.linalg.norm(weights[0]) + 1000, output),
+                window=ops.Window((3, 3), pads=(1, 1, 1, 1)),
+            )
+        elif kind == "add":
+            inputs.append(pick(rng, [tensor for tensor in tensors if tensor.shape == source.shape]))
+            op = ops.Elementwise("add", (200, 300), random_stage(rng, 1, 60_000, output))
+        elif kind == "concat":
+            inputs.append(pick(rng, tensors))
+            op = ops.Concat(1)
+            output = replace(output, shape=(1, source.shape[1] + inputs[1].shape[1], 6, 6))
+        elif kind == "swap":
+            op, output = ops.Transpose((0, 1, 3, 2)), replace(source, name=output.name)
+        else:
+            op = ops.Pointwise("hard_swish")
+        steps.append((op, inputs, [output]))
+        tensors.append(output)
+    read = {tensor.name for _, inputs, _ in steps for tensor in inputs}
+    return network_of(*steps, outputs=tuple(t.name for t in tensors if t.name not in read))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_branching_graphs_share_the_arena_safely(seed):
+    rng = np.random.default_rng(seed)
+    assert_exact(random_graph(rng), rng, pick(rng, instruction_sets()))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_kept_tensors_are_the_references(seed):
+    rng = np.random.default_rng(seed)
+    network = random_graph(rng)
+    program, frame = (
+        Program(network, Settings(keep_tensors=True)),
+        values_for(rng, network.inputs[0]),
+    )
+    workspace = program.workspace()
+    workspace.run([frame, *(np.empty(tensor.shape, tensor.dtype) for tensor in network.outputs)])
+    for name, wanted in walk(network, [frame]):
+        np.testing.assert_array_equal(program.read(workspace, name), wanted, strict=True)
+
+
+def chain(length, size, dtype=np.uint8, function="tanh"):
+    tensors = [
+        Tensor(f"t{at}", (size,), dtype, 0.01 if dtype == np.uint8 else None)
+        for at in range(length + 1)
+    ]
+    return network_of(
+        *(
+            (ops.Pointwise(function), tensors[at : at + 1], tensors[at + 1 : at + 2])
+            for at in range(length)
+        )
+    )
+
+
+def test_the_arena_does_not_grow_with_depth():
+    assert Program(chain(50, 10_000), Settings()).arena_bytes < 11_000
+    assert Program(chain(50, 10_000), Settings(keep_tensors=True)).arena_bytes > 500_000
+
+
+def test_a_view_reshapes_exactly_when_numpy_needs_no_copy():
+    rng, outcomes = np.random.default_rng(0), set()
+    for _ in range(500):
+        shape, order = tuple(rng.choice((1, 2, 3, 4, 6), 4).tolist()), rng.permutation(4).tolist()
+        memory = np.arange(np.prod(shape), dtype=np.int32)
+        array = memory.reshape(shape).transpose(order)
+        wanted = tuple(rng.permutation([*shape[:2], shape[2] * shape[3]]).tolist())
+        view = View.dense(shape, 4, range(4)).transposed(order).reshaped(wanted)
+        assert (view is not None) == np.shares_memory(array.reshape(wanted), memory)
+        if view is not None:
+            seen = np.ndarray(wanted, np.int32, memory, 0, view.strides)
+            np.testing.assert_array_equal(seen, array.reshape(wanted))
+        outcomes.add(view is None)
+    assert outcomes == {True, False}
+
+
+def test_a_sum_is_fitted_only_if_every_entry_agrees():
+    a, b = np.ogrid[:256, :256]
+    table = np.floor(0.6180339 * a + 0.4142135 * b - 20.3 + 0.5).clip(0, 255).astype(np.uint8)
+    fit = fit_table(table, (0.6180339, 0.4142135), -20.3)
+    formula = (a * fit.first + b * fit.second + fit.constant) >> fit.shift
+    np.testing.assert_array_equal(formula.clip(fit.low, fit.high), table)
+    table[100, 100] += 1
+    assert fit_table(table, (0.6180339, 0.4142135), -20.3) is None
+
+
+def test_a_declined_layer_falls_back_with_its_reason():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        program = Program(chain(1, 4, np.float32, "sqrt"), Settings())
+    assert program.placement[0].backend == "CpuRef"
+    assert "no kernel for sqrt" in program.placement[0].reason
+    assert run_guarded(program, [np.array([0, 1, 4, 9], np.float32)])[0].tolist() == [0, 1, 2, 3]
+
+
+def test_a_costly_fallback_warns_unless_it_was_asked_for():
+    network = chain(2, 1_000_000, np.float32)
+    with pytest.warns(TidlWarning, match="2 of 2 layers fall back to CpuRef"):
+        Program(network, Settings())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        Program(network, Settings(backends=("CpuRef",)))
+
+
+def test_layers_that_nobody_accepts_are_named_together():
+    with pytest.raises(TidlError, match=r"(?s)add CpuRef.*'layer0'.*'layer1'"):
+        Program(chain(2, 4, np.float32), Settings(backends=("CpuAcc",)))
+
+
+def test_the_environment_names_the_instruction_set(monkeypatch):
+    monkeypatch.setenv("TIDL_INSTRUCTION_SET", " Portable ")
+    assert Program(chain(1, 4), Settings()).placement[0].kernel == "table (portable)"
+    monkeypatch.setenv("TIDL_INSTRUCTION_SET", "mmx")
+    with pytest.raises(TidlError, match=r"'mmx'.*portable"):
+        Settings()

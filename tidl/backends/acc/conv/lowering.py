@@ -1,0 +1,178 @@
+"""Lowers convolutions and dense layers, each by the method that the cost model finds cheapest."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tidl.backends.acc.conv.dense import dense_methods
+from tidl.backends.acc.conv.depthwise import depthwise_methods
+from tidl.backends.acc.conv.problem import Filter, Method, Problem
+from tidl.backends.acc.conv.sliding import sliding_methods
+from tidl.backends.acc.conv.sparse import sparse_methods
+from tidl.backends.acc.conv.winograd import winograd_methods
+from tidl.backends.acc.geometry import ceil_div
+from tidl.backends.acc.pointwise import held_tables
+from tidl.backends.acc.stage import for_channels, require_int32_sums
+from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.views import Order, model_order, unsigned_zero
+from tidl.graph.ops import Convolution, Dense, Weighted, Window
+from tidl.graph.ops.base import Tensors
+from tidl.graph.ops.window import image_axes, image_shape
+from tidl.graph.tensor import Tensor
+
+METHODS = (dense_methods, depthwise_methods, sliding_methods, winograd_methods, sparse_methods)
+_TRANSPOSING_CYCLES_PER_BYTE = 0.1
+# Keeps a band's offsets within 31 bits, however its pixels are spaced and widened.
+_LARGEST_BAND = 1 << 25
+
+
+def image_order(channels_last: bool, planar: bool) -> Order:
+    batch, channels, height, width = image_axes(channels_last)
+    return (batch, channels, height, width) if planar else (batch, height, width, channels)
+
+
+def lower_dense(builder: PlanBuilder, op: Dense, inputs: Tensors, outputs: Tensors) -> str:
+    (source,), (output,) = inputs, outputs
+    size = (source.size // op.weights.shape[1], 1)
+    problem = Problem(_filter(op, source, output), Window((1, 1)), 1, size, size)
+    _check(problem)
+    method = min(dense_methods(problem, builder.machine), key=lambda method: method.cycles)
+    views = (
+        [builder.read(source, model_order(source))],
+        [builder.write(output, model_order(output))],
+    )
+    builder.emit(method.build(problem.channels, problem.outputs), *views)
+    return f"{method.name} ({builder.machine.name})"
+
+
+def lower_convolution(
+    builder: PlanBuilder, op: Convolution, inputs: Tensors, outputs: Tensors
+) -> str:
+    (source,), (output,) = inputs, outputs
+    sizes = [image_shape(tensor, op.channels_last)[2:] for tensor in (source, output)]
+    problem = Problem(_filter(op, source, output), op.window, op.groups, *sizes)
+    if op.transposed:
+        return _lower_transposed(builder, problem, source, output, op.channels_last)
+    if _scales_channels(problem) and builder.has(source, image_order(op.channels_last, True)):
+        return _lower_to_tables(builder, problem, source, output, op.channels_last)
+    return _lower(builder, problem, source, output, op.channels_last)
+
+
+def _filter(op: Weighted, source: Tensor, output: Tensor) -> Filter:
+    if op.stage is None:
+        raise Declined("its weights are float32; tidl.quantize converts them")
+    weights = op.weights if op.weights.ndim == 4 else op.weights[:, :, None, None]
+    return Filter(weights, op.bias, op.stage, unsigned_zero(source), output)
+
+
+def _check(problem: Problem) -> None:
+    require_int32_sums(problem.filter.bounds)
+    window = problem.window
+    width = max(window.reach(1, problem.output_size[1]), problem.size[1])
+    rows = window.span(0) + window.strides[0]
+    if rows * width * max(problem.channels, window.kernel[1]) > _LARGEST_BAND:
+        raise Declined(f"one row of its windows covers over {_LARGEST_BAND:,} values")
+
+
+def _lower(
+    builder: PlanBuilder, problem: Problem, source: Tensor, output: Tensor, channels_last: bool
+) -> str:
+    _check(problem)
+    batch = source.shape[0]
+
+    def cycles(method: Method) -> float:
+        # Leaving the input's layout costs a transposition now, and most likely one back later.
+        stays = builder.has(source, image_order(channels_last, method.planar))
+        moved = 0 if stays else source.size + output.size * method.planar
+        return method.cycles * batch + moved * _TRANSPOSING_CYCLES_PER_BYTE
+
+    method = min((m for methods in METHODS for m in methods(problem, builder.machine)), key=cycles)
+    order, spaced = image_order(channels_last, method.planar), not method.planar
+    image = builder.read(source, order, spaced=spaced)
+    result = builder.write(output, order, spaced=spaced)
+    kernel = method.build(image.pixel_stride(order) or 1, result.pixel_stride(order) or 1)
+    for index in range(batch):
+        builder.emit(kernel, [image.sliced(0, index, 1)], [result.sliced(0, index, 1)])
+    return f"{method.name} ({builder.machine.name})"
+
+
+def _scales_channels(problem: Problem) -> bool:
+    """Whether each output depends on one input alone, in planes large enough for tables to pay."""
+    return problem.is_depthwise and problem.window == Window((1, 1)) and problem.pixels > 16
+
+
+def _lower_to_tables(
+    builder: PlanBuilder, problem: Problem, source: Tensor, output: Tensor, channels_last: bool
+) -> str:
+    own = problem.filter
+    steps = np.arange(256) - own.input_zero
+    results = own.stage.apply(own.totals[:, None] * steps + own.bias[:, None], output, axis=0)
+    order = image_order(channels_last, planar=True)
+    image = next(filter(lambda view: view.is_dense(order), builder.views(source)), None)
+    image = image or builder.read(source, order)
+    result = builder.write(output, order)
+    builder.look_up(image, result, held_tables(results, source, image, result), axis=order[1])
+    return f"table per channel ({builder.machine.name})"
+
+
+def _lower_transposed(
+    builder: PlanBuilder, problem: Problem, source: Tensor, output: Tensor, channels_last: bool
+) -> str:
+    """As a plain convolution with a channel for each position within the stride, then a shuffle."""
+    (down, across), channels = problem.window.strides, problem.outputs
+    phased = _by_phases(problem)
+    height, width = phased.output_size
+    batch, phases = source.shape[0], channels * down * across
+    shape = (batch, height, width, phases) if channels_last else (batch, phases, height, width)
+    apart = replace(output, name=builder.unused_name(f"{output.name} by phases"), shape=shape)
+    name = _lower(builder, phased, source, apart, channels_last)
+
+    (view,) = builder.views(apart)
+    order = image_order(
+        channels_last, planar=not view.pixel_stride(image_order(channels_last, False))
+    )
+    whole = (height * down, width * across)
+    shape = (batch, *whole, channels) if channels_last else (batch, channels, *whole)
+    result = builder.temporary(replace(output, shape=shape), order)
+    axes = image_axes(channels_last)
+    split = view.transposed(axes).reshaped((batch, channels, down, across, height, width))
+    joined = result.transposed(axes).reshaped((batch, channels, height, down, width, across))
+    assert split is not None and joined is not None
+    builder.copy(split.transposed((0, 1, 4, 2, 5, 3)), joined)
+    for axis, size in zip(axes[2:], problem.output_size, strict=True):
+        result = result.sliced(axis, 0, size)
+    builder.define(output, result)
+    return f"transposed {name}"
+
+
+def _by_phases(problem: Problem) -> Problem:
+    """Output `y * stride + phase` reads input `y + (phase + pad - tap * dilation) / stride`."""
+    own, window = problem.filter, problem.window
+    shifts, phases = [], []
+    for axis in (0, 1):
+        reach = np.arange(window.kernel[axis]) * window.dilations[axis] - window.pads[axis]
+        shifts.append(-(reach // window.strides[axis]))
+        phases.append(reach % window.strides[axis])
+    top, left = (max(-int(shift.min()), 0) for shift in shifts)
+    kernel = (int(shifts[0].max()) + top + 1, int(shifts[1].max()) + left + 1)
+    count = window.strides[0] * window.strides[1]
+    if own.weights[:, :, 0, 0].size * count * kernel[0] * kernel[1] > _LARGEST_BAND:
+        raise Declined("its stride and dilation spread its weights too far")
+    spread = np.zeros(
+        (problem.outputs, *window.strides, *kernel, own.weights.shape[1]), own.weights.dtype
+    )
+    places = (phases[0][:, None], phases[1], shifts[0][:, None] + top, shifts[1] + left)
+    spread[:, *places] = own.weights.transpose(0, 2, 3, 1)
+    weights = spread.reshape(-1, *spread.shape[3:]).transpose(0, 3, 1, 2)
+    channels = np.arange(problem.outputs).repeat(count)
+    height, width = map(ceil_div, problem.output_size, window.strides)
+    return replace(
+        problem,
+        filter=replace(
+            own, weights=weights, bias=own.bias[channels], stage=for_channels(own.stage, channels)
+        ),
+        window=Window(kernel, pads=(top, left, 0, 0)),
+        output_size=(height, width),
+    )

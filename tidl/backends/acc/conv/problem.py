@@ -1,0 +1,116 @@
+"""One image's convolution, as the kernels see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tidl._core.isa import PackedStage
+from tidl._core.kernel import Kernel
+from tidl.backends.acc.conv.byte_weights import terms_of
+from tidl.backends.acc.geometry import geometry
+from tidl.backends.acc.stage import for_channels, pack_stage
+from tidl.graph.fixed_point import OutputStage
+from tidl.graph.ops import Window
+from tidl.graph.tensor import Array, Tensor
+
+if TYPE_CHECKING:
+    from tidl._core.isa import Geometry
+
+# What the last cache delivers to a core, and what the vector output stage costs for one vector.
+FAR_BYTES_PER_CYCLE = 16
+FINISH_CYCLES = 2.0
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A convolution's numbers. Weights are (outputs, inputs per group, height, width)."""
+
+    weights: Array
+    bias: Array
+    stage: OutputStage
+    input_zero: int
+    output: Tensor
+
+    @cached_property
+    def totals(self) -> Array:
+        return np.asarray(self.weights.sum((1, 2, 3), np.int64))
+
+    @cached_property
+    def signed_totals(self) -> tuple[Array, Array]:
+        """Each output's positive weights added up, and the magnitude of its negative ones."""
+        unsigned = np.uint8 if self.weights.dtype == np.int8 else np.uint16
+        magnitudes = np.abs(self.weights).view(unsigned).sum((1, 2, 3), np.int64)
+        return (magnitudes + self.totals) // 2, (magnitudes - self.totals) // 2
+
+    @cached_property
+    def bounds(self) -> Array:
+        """The largest magnitude that any input can give each output's sum."""
+        (positive, negative), zero = self.signed_totals, self.input_zero
+        above = 255 - zero
+        highest, lowest = above * positive + zero * negative, above * negative + zero * positive
+        return np.asarray(np.maximum(highest, lowest))
+
+    @cached_property
+    def byte_terms(self) -> int:
+        """How many non-zero int8 weights it takes to add up to these."""
+        if self.weights.dtype == np.int8:
+            return int(np.count_nonzero(self.weights))
+        return int(terms_of(self.weights).sum())
+
+    def packed_stage(self, input_offset: int, channels: Array | None = None) -> PackedStage:
+        """For tiles that multiply by `activation - input_offset`, perhaps in another order."""
+        order = np.arange(len(self.bias)) if channels is None else channels % len(self.bias)
+        start = (input_offset - self.input_zero) * self.totals
+        per_channel = (values[order] for values in (start, self.bias, self.bounds))
+        return pack_stage(for_channels(self.stage, order), self.output, *per_channel)
+
+
+@dataclass(frozen=True)
+class Problem:
+    filter: Filter
+    window: Window
+    groups: int
+    size: tuple[int, int]
+    output_size: tuple[int, int]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.filter.weights)
+
+    @property
+    def channels(self) -> int:
+        return int(self.filter.weights.shape[1] * self.groups)
+
+    @property
+    def pixels(self) -> int:
+        return self.output_size[0] * self.output_size[1]
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.channels == self.outputs
+
+    def blank_pixels(self, count: int, pixel_stride: int) -> Array:
+        """Padding for a tile to read in the image's place."""
+        return np.full(count * pixel_stride + 128, self.filter.input_zero, np.uint8)
+
+    def geometry(self, pixel_stride: int, output_pixel_stride: int) -> Geometry:
+        strides = (pixel_stride, output_pixel_stride)
+        fill = self.filter.input_zero
+        return geometry(self.window, self.channels, self.size, self.output_size, strides, fill)
+
+
+@dataclass(frozen=True)
+class Method:
+    """One way to compute a problem."""
+
+    name: str
+    cycles: float
+    """An estimate, good only for comparing methods."""
+    build: Callable[[int, int], Kernel]
+    """Takes the input's and the output's pixel strides."""
+    planar: bool = False

@@ -1,0 +1,162 @@
+"""Any convolution of planes, visiting only its non-zero weights. See _core/sparse.pyx."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from tidl._core.kernel import Kernel
+from tidl._core.sparse import SparseConvolution
+from tidl.backends.acc.conv.byte_weights import pair_taps, split_taps
+from tidl.backends.acc.conv.problem import FINISH_CYCLES, Method, Problem
+from tidl.backends.acc.geometry import ceil_div
+from tidl.backends.plan.machine import Machine
+from tidl.graph.tensor import Array
+
+# A block of input channels may touch a little more than the first cache holds: few taps are used.
+_FIRST_CACHE_BYTES = 52 << 10
+_CHUNK_OUTPUTS = 64
+_BAND_TILES = 12
+# How far a flat copy may shift, given the arena's margins.
+_LARGEST_SHIFT = 64
+# Cycles for a quad's loads and zips on one vector, for its offsets, and to stage a vector.
+_ZIP_CYCLES, _OFFSET_CYCLES, _STAGING_CYCLES = 1.5, 2.5, 2.5
+
+
+def sparse_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
+    isa = machine.isa
+    vectors = ceil_div(problem.pixels, isa.vector_bytes)
+    quads = problem.filter.byte_terms / 4 + problem.outputs / 2
+    # Where a multiply-add takes three instructions, the eight zips find no idle port.
+    zipping = 8 / 3 * isa.byte_cycles if isa.clips_pairs else _ZIP_CYCLES
+    per_quad = 4 * isa.byte_cycles + zipping + _OFFSET_CYCLES / min(vectors, isa.pixel_vectors)
+    staging = problem.channels * problem.window.kernel[1] * 2 * _STAGING_CYCLES
+    cycles = vectors * (quads * per_quad + problem.outputs * 4 * FINISH_CYCLES + staging)
+    if not _is_flat(problem):
+        cycles += staging * 4 * problem.output_size[0]
+    yield Method("sparse", cycles, partial(_build, problem, machine, cycles), planar=True)
+
+
+def _is_flat(problem: Problem) -> bool:
+    """Whether a shifted copy of several rows is one run of the input."""
+    window = problem.window
+    return (
+        window.strides == (1, 1)
+        and problem.size[1] == problem.output_size[1]
+        and max(window.pads[1], window.span(1)) <= _LARGEST_SHIFT
+    )
+
+
+def _band_rows(problem: Problem, machine: Machine) -> int:
+    """The fewest rows that fill the tiles well, and are not mostly the window's overlap."""
+    height, width = problem.output_size
+    tile = machine.isa.vector_bytes * machine.isa.pixel_vectors
+    overlap = (problem.window.span(0) - 1) // problem.window.strides[0]
+
+    def cycles(rows: int) -> float:
+        bands = np.minimum(rows, height - np.arange(0, height, rows))
+        vectors = -(-bands * width // machine.isa.vector_bytes)
+        tiles = -(-vectors // machine.isa.pixel_vectors)
+        computing = (vectors + 0.6 * tiles) * problem.filter.byte_terms
+        staged = (bands + overlap) * width / machine.isa.vector_bytes
+        staging = staged * problem.channels * problem.window.kernel[1] * _STAGING_CYCLES
+        if len(bands) < machine.threads:
+            # Threads then divide the outputs, and each fetches all of the input from the others.
+            return float(computing.sum() / machine.threads + 2 * staging.sum())
+        shares = np.array_split(computing + staging, machine.threads)
+        return max(float(share.sum()) for share in shares)
+
+    most = min(height, max(_BAND_TILES * tile // width, overlap, 1))
+    return min(range(most, most // 8, -ceil_div(most, 32)), key=cycles)
+
+
+def _layout(problem: Problem, rows: int) -> tuple[Array, Array, Array, int]:
+    """The shifted copies, their masks, each tap's offset, and the bytes for one channel."""
+    window, width = problem.window, problem.output_size[1]
+    further, phases = np.divmod(
+        np.arange(window.kernel[0]) * window.dilations[0], window.strides[0]
+    )
+    plane = (rows + int(further.max())) * width
+    # Copies are written in whole vectors, from the start of a row.
+    spare = 64 * (width % 64 != 0)
+    masks = [np.zeros(plane + 64, np.uint8)]
+    copies = []
+    offsets = np.zeros(window.kernel, np.int64)
+    size = 0
+    for column in range(window.kernel[1]):
+        shift, mask = column * window.dilations[1] - window.pads[1], -1
+        if _is_flat(problem):
+            mask, x = len(masks) * len(masks[0]), np.arange(len(masks[0])) % width + shift
+            masks.append(np.where((x >= 0) & (x < width), 255, 0).astype(np.uint8))
+        for phase in np.unique(phases):
+            extra = int(further[phases == phase].max())
+            copies.append((phase - window.pads[0], shift, extra, size, mask))
+            offsets[phases == phase, column] = size + further[phases == phase] * width
+            size += ceil_div((rows + extra) * width, 64) * 64 + spare
+    # An odd number of cache lines spreads the channels over the cache's sets.
+    return np.array(copies, np.int64), np.concatenate(masks), offsets.ravel(), size | 64
+
+
+def _quads(
+    problem: Problem, machine: Machine, blocks: int, tap_offsets: Array, channel_bytes: int
+) -> tuple[Array, Array]:
+    """The quads in the kernel's order, and how many each (group, block, output) has."""
+    weights = problem.filter.weights
+    inputs, taps = weights.shape[1], len(tap_offsets)
+    per_block = ceil_div(inputs, blocks) * taps
+    padded = np.zeros((problem.outputs, blocks * per_block), weights.dtype)
+    padded[:, : inputs * taps] = weights.reshape(problem.outputs, -1)
+    ordered = padded.reshape(problem.groups, -1, blocks, per_block).swapaxes(1, 2).ravel()
+    found = np.flatnonzero(ordered != 0).astype(np.int32)
+    values = ordered[found]
+    if values.dtype != np.int8:
+        found, values = split_taps(found, values)
+    if machine.isa.clips_pairs:
+        found, values = pair_taps(found, values, per_block)
+    lists, within = np.divmod(found, np.int32(per_block))
+    lengths = np.bincount(lists, minlength=problem.outputs * blocks)
+    counts = (lengths + 3) // 4
+    gaps = np.cumsum(4 * counts - lengths) - (4 * counts - lengths)
+    slots = np.arange(len(found)) + gaps[lists]
+
+    positions = (
+        np.arange(blocks * per_block // taps)[:, None] * channel_bytes + tap_offsets
+    ).ravel()
+    firsts = np.arange(len(counts)) // (problem.outputs // problem.groups) % blocks * per_block
+    # A list's last quad is filled up with zero weights on a tap that is at hand anyway.
+    offsets = np.repeat(positions[np.minimum(firsts, inputs * taps - 1)], 4 * counts)
+    offsets[slots] = positions[firsts[lists] + within]
+    factors = np.zeros(len(offsets), np.int8)
+    factors[slots] = values
+    quads = machine.allocate(5 * int(counts.sum()), np.int32).reshape(-1, 5)
+    quads[:, :4], quads[:, 4] = offsets.reshape(-1, 4), factors.view(np.int32)
+    return quads, counts.astype(np.int32)
+
+
+def _build(problem: Problem, machine: Machine, cycles: float, *_: int) -> Kernel:
+    isa, (height, width) = machine.isa, problem.output_size
+    rows = _band_rows(problem, machine)
+    copies, masks, tap_offsets, channel_bytes = _layout(problem, rows)
+    tile = min(isa.vector_bytes * isa.pixel_vectors, rows * width)
+    touched = sum(min(extra * width + tile, (extra + 1) * tile) for extra in copies[:, 2].tolist())
+    inputs, outputs = problem.channels // problem.groups, problem.outputs // problem.groups
+    blocks = min(ceil_div(inputs * touched, _FIRST_CACHE_BYTES), inputs)
+    quads, counts = _quads(problem, machine, blocks, tap_offsets, channel_bytes)
+
+    stagings = ceil_div(height, rows) * problem.groups
+    wanted = ceil_div(machine.parts(cycles, stagings * outputs), stagings)
+    tiling = {
+        "groups": problem.groups,
+        "group_outputs": outputs,
+        "chunks": min(max(wanted, ceil_div(outputs, _CHUNK_OUTPUTS)), outputs),
+        "band_rows": rows,
+        "blocks": blocks,
+        "channel_bytes": channel_bytes,
+    }
+    starts = (np.cumsum(counts) - counts).astype(np.int32)
+    stage = problem.filter.packed_stage(isa.input_offset)
+    return SparseConvolution(
+        isa, problem.geometry(1, 1), stage, tiling, copies, masks, quads, counts, starts
+    )

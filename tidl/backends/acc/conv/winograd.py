@@ -1,0 +1,106 @@
+"""Exact integer Winograd F(4x4, 3x3): 36 multiplies of words in place of 144 of bytes.
+
+The weight transform is the usual one times 24, so a result is 576 = 9 * 64 times the true sum. Its
+last row is left at a quarter of that, to fit 16 bits, and the output transform makes up for it.
+Sums wrap at 32 bits. The tile multiplies by the inverse of 9 modulo 2^32 and shifts right by 6,
+which is exact while the true sum of raw bytes times weights stays below 2^25.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from tidl._core.kernel import Kernel
+from tidl._core.winograd import WinogradConvolution
+from tidl.backends.acc.conv.problem import FAR_BYTES_PER_CYCLE, Method, Problem
+from tidl.backends.acc.geometry import ceil_div
+from tidl.backends.plan.machine import Machine
+from tidl.graph.tensor import Array
+
+_ONE_AXIS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]])
+_TRANSFORM = np.kron(_ONE_AXIS, _ONE_AXIS).astype(np.float32)
+_LARGEST_WEIGHT = (2**15 - 1) // 144
+# Cycles for one tile's transform, per vector of words going in and of sums coming out.
+_INPUT_CYCLES, _OUTPUT_CYCLES = 110, 130
+_BATCH_TILES = 30
+# Weights past this come at a third of the speed.
+_LAST_CACHE_BYTES = 10 << 20
+
+
+def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
+    weights, window = problem.filter.weights, problem.window
+    if (window.kernel, window.strides, problem.groups) != ((3, 3), (1, 1), 1):
+        return
+    if max(int(weights.max()), -int(weights.min())) > _LARGEST_WEIGHT:
+        return
+    if 255 * max(totals.max() for totals in problem.filter.signed_totals) >= 2**25:
+        return
+    corners = _corners(problem)
+    tiles, vectors = len(corners), ceil_div(problem.outputs, machine.lanes)
+    packed_vectors = 36 * ceil_div(problem.channels, 2) * vectors
+    computing = packed_vectors * tiles * machine.isa.word_cycles * (1 + 0.25 / min(vectors, 4) ** 2)
+    packed_bytes = packed_vectors * machine.isa.vector_bytes
+    fetching = (packed_bytes + 2 * max(packed_bytes - _LAST_CACHE_BYTES, 0)) / FAR_BYTES_PER_CYCLE
+    inputs = ceil_div(problem.channels, 2 * machine.lanes)
+    transforming = tiles * (inputs * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES)
+    # Eight times the weights come from main memory, which prefetching did not hide when measured.
+    cycles = computing + fetching + transforming
+    yield Method("winograd", cycles, partial(_build, problem, machine, corners, cycles))
+
+
+def _corners(problem: Problem) -> Array:
+    """Each tile's first output. A dilated window tiles each of its interleaved grids apart."""
+    rows, columns = (
+        np.flatnonzero(np.arange(size) // dilation % 4 == 0)
+        for size, dilation in zip(problem.output_size, problem.window.dilations, strict=True)
+    )
+    return np.stack(np.meshgrid(rows, columns, indexing="ij"), -1).reshape(-1, 2).astype(np.int32)
+
+
+def _pack(weights: Array, machine: Machine) -> Array:
+    outputs, pairs = len(weights), ceil_div(weights.shape[1], 2)
+    packed = machine.allocate(
+        72 * pairs * ceil_div(outputs, machine.lanes) * machine.lanes, np.int16
+    )
+    for first in range(0, outputs, machine.block_channels):
+        block = weights[first : first + machine.block_channels]
+        width = ceil_div(len(block), machine.lanes) * machine.lanes
+        padded = np.zeros((width, 2 * pairs, 9), weights.dtype)
+        padded[: len(block), : block.shape[1]] = block.reshape(len(block), -1, 9)
+        taps = padded.reshape(width, pairs, 2, 9).transpose(3, 1, 0, 2).reshape(9, -1)
+        target = packed[72 * pairs * first :][: 72 * pairs * width].reshape(36, -1)
+        # In slices small enough that BLAS starts no threads of its own.
+        for at in range(0, taps.shape[1], 512):
+            target[:, at : at + 512] = _TRANSFORM @ taps[:, at : at + 512].astype(np.float32)
+    return packed
+
+
+def _build(
+    problem: Problem,
+    machine: Machine,
+    corners: Array,
+    cycles: float,
+    pixel_stride: int,
+    output_stride: int,
+) -> Kernel:
+    tiles, blocks = len(corners), ceil_div(problem.outputs, machine.block_channels)
+    batches, chunks = ceil_div(tiles, _BATCH_TILES), 1
+    parts = min(machine.parts(cycles, tiles * blocks), machine.threads)
+    if batches < parts:
+        chunks = min(blocks, ceil_div(parts, batches))
+    if batches % parts and chunks < parts:
+        batches = min(ceil_div(batches * chunks, parts) * ceil_div(parts, chunks), tiles)
+    return WinogradConvolution(
+        machine.isa,
+        problem.geometry(pixel_stride, output_stride),
+        problem.filter.packed_stage(0),
+        _pack(problem.filter.weights, machine),
+        corners,
+        problem.blank_pixels(1, pixel_stride),
+        problem.outputs,
+        batches,
+        chunks,
+    )

@@ -1,0 +1,1 @@
+"""The planner: a network as steps over views of one arena."""

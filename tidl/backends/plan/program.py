@@ -1,0 +1,112 @@
+"""A network compiled once, to be run by any number of workspaces."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tidl._core.buffer import Buffer
+from tidl._core.kernel import Kernel
+from tidl._core.workspace import Workspace
+from tidl.backends.acc.lowering import lower_to_kernels
+from tidl.backends.plan.builder import Declined, PlanBuilder, edge_view
+from tidl.backends.plan.machine import Machine
+from tidl.backends.plan.placement import Placement, refuse_unplaced, warn_of_slow_fallbacks
+from tidl.backends.plan.steps import UserBinder, plan_arena
+from tidl.backends.plan.views import View
+from tidl.backends.reference import arena_array, lower_to_numpy
+from tidl.backends.settings import CPU_ACC, CPU_REF, Settings
+from tidl.backends.udl.lowering import lower_user_layer
+from tidl.graph.network import Layer, Network
+from tidl.graph.ops import UserDefined
+from tidl.graph.passes.fast_math import use_cheapest_rounding
+from tidl.graph.tensor import Array
+
+_LOWERINGS = {CPU_ACC: lower_to_kernels, CPU_REF: lower_to_numpy}
+
+
+class Program:
+    """Raises TidlError, naming every such layer, if no listed backend accepts some layers."""
+
+    network: Network
+    """The network as compiled: with FastMathEnabled its rounding rules are the cheaper ones."""
+    placement: tuple[Placement, ...]
+    """One for each layer, in order."""
+    step_layers: tuple[str, ...]
+    """For each step, the layer that it works for. A layer has any number of steps."""
+    arena_bytes: int
+    scratch_bytes: int
+    """What each thread of a workspace needs beside the arena."""
+
+    def __init__(self, network: Network, settings: Settings) -> None:
+        self.network = network = use_cheapest_rounding(network) if settings.fast_math else network
+        self._threads = settings.threads
+        machine = Machine(settings.instruction_set, settings.threads)
+        in_place = settings.backends[0] == CPU_ACC and not settings.keep_tensors
+        builder = PlanBuilder(network, machine, joins_in_place=in_place)
+        builder.layer = network.layers[0].name if network.layers else ""
+        self._kept: dict[str, View] = {}
+        if settings.keep_tensors:
+            for tensor in network.inputs:
+                self._kept[tensor.name] = builder.read(tensor, builder.views(tensor)[0].order)
+
+        self.placement = tuple(
+            _place(builder, layer, settings.backends) for layer in network.layers
+        )
+        refuse_unplaced(self.placement, settings.backends)
+        for edge, tensor in enumerate(network.outputs, len(network.inputs)):
+            if tensor.name in network.producers:
+                builder.layer = network.producers[tensor.name].name
+            builder.copy(builder.views(tensor)[0], edge_view(tensor, edge))
+        if settings.keep_tensors:
+            for name in network.producers:
+                tensor = network.tensors[name]
+                self._kept[name] = builder.read(tensor, builder.views(tensor)[0].order)
+
+        self._steps = builder.steps
+        self.step_layers = tuple(step.layer for step in self._steps)
+        self.arena_bytes = plan_arena(self._steps, reuse=not settings.keep_tensors)
+        kernels = (step.kernel for step in self._steps if isinstance(step.kernel, Kernel))
+        self.scratch_bytes = max(kernel.scratch_bytes for kernel in kernels)
+        warn_of_slow_fallbacks(network, self.placement)
+
+    def workspace(self, bind: UserBinder | None = None) -> Workspace:
+        """A new arena and helper threads. `bind` is called for each user-defined layer in turn."""
+        arena = Buffer(self.arena_bytes)
+        steps = [
+            (
+                step.kernel
+                if isinstance(step.kernel, Kernel)
+                else step.kernel(memoryview(arena), bind),
+                [(v.block.edge, v.block.offset + v.offset) for v in (*step.inputs, *step.outputs)],
+            )
+            for step in self._steps
+        ]
+        sizes = [tensor.nbytes for tensor in (*self.network.inputs, *self.network.outputs)]
+        return Workspace(steps, arena, sizes, len(self.network.inputs), self._threads)
+
+    def read(self, workspace: Workspace, name: str) -> Array:
+        """A copy of any tensor of the workspace's last frame. Needs `keep_tensors`."""
+        if name in self.network.constants:
+            return self.network.constants[name].copy()
+        view = self._kept[name]
+        value = arena_array(memoryview(workspace.arena), view, self.network.tensors[name]).copy()
+        if view.flip:
+            value ^= np.int8(-128)
+        return value
+
+
+def _place(builder: PlanBuilder, layer: Layer, backends: tuple[str, ...]) -> Placement:
+    builder.layer = layer.name
+    if isinstance(layer.op, UserDefined):
+        return Placement(layer.name, backends[0], lower_user_layer(builder, layer, layer.op))
+    reasons: list[str] = []
+    for backend in backends:
+        try:
+            kernel = _LOWERINGS[backend](builder, layer)
+        except Declined as reason:
+            reasons.append(f"{backend}: {reason}")
+        else:
+            return Placement(layer.name, backend, kernel, "; ".join(reasons))
+    # Lowered all the same, so that later layers can be judged too.
+    lower_to_numpy(builder, layer)
+    return Placement(layer.name, "", "", "; ".join(reasons))

@@ -1,0 +1,1 @@
+"""TI's API: configurations, executors, pipelines and subgraphs."""

@@ -1,0 +1,156 @@
+"""What an ExecutionObject and a pipeline have in common: one frame at a time, through stages."""
+
+from __future__ import annotations
+
+import operator
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+from tidl._core.device_bytes import BytesJob
+from tidl.graph.errors import TidlError, require
+from tidl.runtime.devices import allocating
+from tidl.ti import timestamps, tracing
+from tidl.ti.buffers import ArgInfo
+from tidl.ti.layer_output import LayerDumps, LayerOutput, Values
+from tidl.ti.stage import Observation, Stage
+
+NANOSECONDS_PER_MS = 1e6
+
+
+class FrameProcessor(ABC):
+    _trace_name: str
+
+    def __init__(self, stages: Sequence[Stage], log_label: timestamps.StageLabel) -> None:
+        self._stages = tuple(stages)
+        self._log_label = log_label
+        with allocating(f"a frame on {self.get_device_name()}"):
+            route = [stage.pool.devices for stage in stages]
+            self._job = BytesJob(route, stages[-1].output_sizes())
+        self._buffers: tuple[ArgInfo, ArgInfo] | None = None
+        self._frame_index = 0
+        self._stamps: timestamps.FrameStamps | None = None
+
+    def get_input_buffer(self) -> ArgInfo:
+        return self._attached()[0]
+
+    def get_output_buffer(self) -> ArgInfo:
+        return self._attached()[1]
+
+    def get_input_buffer_size_in_bytes(self) -> int:
+        return self._job.input_size
+
+    def get_output_buffer_size_in_bytes(self) -> int:
+        return self._job.output_size
+
+    def set_input_output_buffer(self, input: ArgInfo, output: ArgInfo) -> None:
+        """A frame in flight still goes to the output buffer that it was started with."""
+        sides = (("input", input, self._job.input_size), ("output", output, self._job.output_size))
+        for side, buffer, needed in sides:
+            if not isinstance(buffer, ArgInfo):
+                raise TypeError(f"the {side} must be an ArgInfo, not {type(buffer).__name__}")
+            require(
+                buffer.size() >= needed,
+                f"the {side} buffer has {buffer.size()} bytes, "
+                f"but {self.get_device_name()} needs {needed}",
+            )
+        self._buffers = (input, output)
+
+    def set_frame_index(self, idx: int) -> None:
+        self._frame_index = operator.index(idx)
+
+    def get_frame_index(self) -> int:
+        return self._frame_index
+
+    def get_device_name(self) -> str:
+        return "+".join(stage.name for stage in self._stages)
+
+    def process_frame_start_async(self) -> bool:
+        """Copy the input and queue it. Blocks while the first device holds two frames."""
+        source, target = self._buffers or self._attached()
+        if self._job.outstanding:
+            raise self._busy()
+        if tracing.enabled or timestamps.log is not None:
+            self._start_and_record(source, target)
+        elif not self._job.start(source, target):
+            raise self._busy()
+        return True
+
+    def process_frame_wait(self) -> bool:
+        """Block until the output buffer is filled. False at once if no frame is outstanding."""
+        if tracing.enabled or self._stamps is not None:
+            return self._wait_and_record()
+        return self._job.wait()
+
+    def write_layer_outputs_to_file(
+        self, filename_prefix: str | os.PathLike[str] = "trace_dump_"
+    ) -> None:
+        """Write a .bin and an .info file for each layer's output, if layer dumps are enabled."""
+        prefix = os.fsdecode(filename_prefix)
+        for dumps, values in self._dumps():
+            dumps.write(values, prefix)
+
+    def get_output_from_layer(self, layer_index: int, output_index: int = 0) -> LayerOutput | None:
+        """None without layer dumps, for a data layer, or for a layer that runs elsewhere."""
+        found = (dumps.output(values, layer_index, output_index) for dumps, values in self._dumps())
+        return next(filter(None, found), None)
+
+    def get_outputs_from_all_layers(self) -> list[LayerOutput]:
+        return [output for dumps, values in self._dumps() for output in dumps.outputs(values)]
+
+    @abstractmethod
+    def _observations(self) -> Sequence[Observation | None]:
+        """For each stage, of the last frame that was waited for."""
+
+    @abstractmethod
+    def _stamp_stages(self, stamps: timestamps.FrameStamps) -> None:
+        """Add what happened to the last frame between the caller's start and wait."""
+
+    def _dumps(self) -> Iterator[tuple[LayerDumps, Values]]:
+        for stage, observation in zip(self._stages, self._observations(), strict=True):
+            if stage.dumps is None:
+                continue
+            if observation is None:
+                raise TidlError(
+                    f"{self.get_device_name()} has no layer outputs yet; start a frame and wait"
+                )
+            yield stage.dumps, observation.tensors
+
+    def _attached(self) -> tuple[ArgInfo, ArgInfo]:
+        if self._buffers is None:
+            raise TidlError(
+                f"{self.get_device_name()} has no buffers; "
+                "call allocate_memory or set_input_output_buffer first"
+            )
+        return self._buffers
+
+    def _busy(self) -> TidlError:
+        return TidlError(
+            f"{self.get_device_name()} already has a frame outstanding; "
+            "call process_frame_wait before starting another"
+        )
+
+    def _start_and_record(self, source: ArgInfo, target: ArgInfo) -> None:
+        began = time.monotonic_ns()
+        stamps = timestamps.log.stamps_for(self._frame_index) if timestamps.log else None
+        with tracing.traced(f"{self._trace_name}::ProcessFrameStartAsync()"):
+            tracing.trace(f"\tdispatch frame {self._frame_index} to {self.get_device_name()}")
+            if not self._job.start(source, target):
+                raise self._busy()
+        if stamps is not None:
+            name, device = self._log_label
+            stamps.add(f"{name}:PFSA", began, time.monotonic_ns(), device)
+        self._stamps = stamps
+
+    def _wait_and_record(self) -> bool:
+        if not self._job.outstanding:
+            return False
+        began = time.monotonic_ns()
+        with tracing.traced(f"{self._trace_name}::ProcessFrameWait()"):
+            tracing.trace(f"\twait for frame {self._frame_index} on {self.get_device_name()}")
+            landed = self._job.wait()
+        if self._stamps is not None:
+            self._stamps.add(f"{self._log_label[0]}:PFW", began, time.monotonic_ns())
+            self._stamp_stages(self._stamps)
+        return landed

@@ -1,0 +1,1 @@
+"""Measures and reports: inspection, benchmarks, evaluation and timelines."""
