@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= auto
 FUZZ_CASES ?= 100000
-CORE := setup.py $(wildcard tidl/_core/*.pyx tidl/_core/*.pxd tidl/_core/micro/* tidl/include/*)
+CORE := setup.py $(shell find tidl -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 PLANNER_TESTS := $(wildcard tests/backends/acc/test_kernels*.py) tests/backends/plan
 THREADED_TESTS := tests/backends/udl tests/runtime \
 	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
@@ -28,7 +28,7 @@ lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint tidl/_core/*.pyx tidl/_core/*.pxd
+	$(BIN)/cython-lint tidl/_core/*/*.pyx tidl/_core/*/*.pxd
 	$(BIN)/mypy
 	$(BIN)/stubtest --concise --mypy-config-file pyproject.toml --ignore-disjoint-bases \
 		--allowlist .ci/stubtest-allowlist.txt tidl._core
@@ -67,7 +67,7 @@ dist: $(VENV)/dist.stamp
 	$(BIN)/python -m build
 
 clean:
-	rm -rf build dist tidl/_core/*.so $(VENV)/*.stamp
+	rm -rf build dist tidl/_core/*/*.so $(VENV)/*.stamp
 
 # Dependency groups need pip 25.1.
 $(BIN)/pip:

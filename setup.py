@@ -17,9 +17,9 @@ FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hid
 def extension(source: Path) -> Extension:
     holds_tiles = source.stem == "isa"
     return Extension(
-        f"tidl._core.{source.stem}",
-        [str(path) for path in (source, *(sorted(MICRO.glob("*.c")) if holds_tiles else ()))],
-        depends=[str(path) for path in MICRO.glob("*.h" if holds_tiles else "tiles.h")],
+        ".".join(source.with_suffix("").parts),
+        [str(path) for path in (source, *(sorted(MICRO.rglob("*.c")) if holds_tiles else ()))],
+        depends=[str(path) for path in MICRO.rglob("*.h" if holds_tiles else "tiles.h")],
         include_dirs=[str(MICRO), "tidl/include"],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=True,
@@ -43,7 +43,7 @@ class BuildInParallel(build_ext):
 setup(
     cmdclass={"build_ext": BuildInParallel},
     ext_modules=cythonize(
-        [extension(source) for source in sorted(CORE.glob("*.pyx"))],
+        [extension(source) for source in sorted(CORE.rglob("*.pyx"))],
         build_dir="build/cython",
         compiler_directives={
             "language_level": 3,

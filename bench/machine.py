@@ -15,7 +15,7 @@ from tidl.backends.settings import default_instruction_set
 
 def peak(instruction_set: str | None = None) -> float:
     """One core's multiply-accumulates per second, measured now."""
-    from tidl._core.isa import InstructionSet
+    from tidl._core.kernels.isa import InstructionSet
 
     chosen = InstructionSet(instruction_set or default_instruction_set())
     return max(chosen.peak_macs_per_second() for _ in range(3))

@@ -82,4 +82,4 @@ def test_the_public_names_need_only_numpy():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     packages = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
     assert {name for name in packages if not name.startswith("_sysconfig")} == {"numpy", "tidl"}
-    assert "tidl._core.workspace" in loaded
+    assert "tidl._core.exec.workspace" in loaded

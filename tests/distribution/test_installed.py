@@ -55,7 +55,7 @@ def test_the_header_is_where_the_package_says(installed):
 
 
 def test_clang_compiled_it(from_git_by_clang):
-    (tiles,) = from_git_by_clang.folder.glob("lib/*/site-packages/tidl/_core/isa.*so")
+    (tiles,) = from_git_by_clang.folder.glob("lib/*/site-packages/tidl/_core/kernels/isa.*so")
     assert b"clang version" in tiles.read_bytes()
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tidl._core.kernel import Kernel, PythonKernel
+from tidl._core.exec.kernel import Kernel, PythonKernel
 from tidl.backends.plan.builder import PlanBuilder
 from tidl.backends.plan.steps import UserBinder
 from tidl.backends.plan.views import View, model_order

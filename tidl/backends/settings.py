@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
-from tidl._core.isa import usable_names
+from tidl._core.kernels.isa import usable_names
 from tidl.graph.errors import require
 
 CPU_ACC = "CpuAcc"

@@ -8,8 +8,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from tidl._core.device import Devices, on_device_thread
-from tidl._core.device_job import release_finished_jobs
+from tidl._core.exec.device import Devices, on_device_thread
+from tidl._core.exec.device_job import release_finished_jobs
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.graph.errors import TidlError
 

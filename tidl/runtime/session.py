@@ -11,7 +11,7 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from tidl._core.device_arrays import Ports, Runner
+from tidl._core.exec.device_arrays import Ports, Runner
 from tidl.backends.options import BackendId, BackendOptions, resolve_settings
 from tidl.backends.plan.placement import Placement
 from tidl.backends.plan.program import Program

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from time import monotonic_ns
 
-from tidl._core.device_arrays import ArraysJob, Ports
+from tidl._core.exec.device_arrays import ArraysJob, Ports
 from tidl.graph.tensor import Array
 from tidl.runtime.devices import DevicePool, allocating
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from tidl._core.buffer import Buffer
-from tidl._core.device_bytes import Span
+from tidl._core.exec.buffer import Buffer
+from tidl._core.exec.device_bytes import Span
 from tidl.graph.errors import require
 from tidl.runtime.devices import allocating
 

@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from tidl._core.device_bytes import BytesJob
+from tidl._core.exec.device_bytes import BytesJob
 from tidl.graph.errors import TidlError, require
 from tidl.runtime.devices import allocating
 from tidl.ti import timestamps, tracing

@@ -15,7 +15,7 @@ from tidl.ti.stage import Observation, Stage
 from tidl.ti.timestamps import FrameStamps
 
 if TYPE_CHECKING:
-    from tidl._core.device import Times
+    from tidl._core.exec.device import Times
 
 
 class ExecutionObjectPipeline(FrameProcessor):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from tidl._core.workspace import Workspace
+from tidl._core.exec.workspace import Workspace
 from tidl.backends.plan.program import Program
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.backends.udl.interface import UDLBundle

@@ -15,7 +15,7 @@ from tidl.formats.files import atomic_write
 from tidl.graph.errors import TidlError, require
 
 if TYPE_CHECKING:
-    from tidl._core.device import Times
+    from tidl._core.exec.device import Times
 
 _SPANS = ("EOP:PFSA", "EOP:PFW", "EOP:RAN", "EO1:PFSA", "EO1:PFW", "EO2:PFSA", "EO2:PFW")
 

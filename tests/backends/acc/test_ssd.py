@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tidl._core.buffer import Buffer
-from tidl._core.workspace import Workspace
+from tidl._core.exec.buffer import Buffer
+from tidl._core.exec.workspace import Workspace
 from tidl.backends.acc.ssd import ssd_kernel
 from tidl.graph.ops.ssd import DetectionOutput, Head
 from tidl.graph.tensor import Tensor

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl._core.elementwise import FittedSum, Fold, Pair, PairTable
-from tidl._core.kernel import Kernel
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.elementwise import FittedSum, Fold, Pair, PairTable
 from tidl.backends.acc.linear_fit import LinearFit, fit_table
 from tidl.backends.acc.stage import pack_stage, scalar_stage
 from tidl.backends.plan.builder import Declined, PlanBuilder

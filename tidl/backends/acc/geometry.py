@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from tidl.graph.ops import Window
 
 if TYPE_CHECKING:
-    from tidl._core.isa import Geometry
+    from tidl._core.kernels.isa import Geometry
 
 
 def geometry(

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl._core.movement import Constant, Take
+from tidl._core.kernels.movement import Constant, Take
 from tidl.backends.acc.pointwise import held_tables, is_identity
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.views import View, model_order

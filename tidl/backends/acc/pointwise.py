@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tidl._core.movement import Conversion
+from tidl._core.kernels.movement import Conversion
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.views import View, unsigned_flip, unsigned_zero
 from tidl.graph.ops import Pointwise

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from tidl._core.kernel import Kernel
-from tidl._core.pooling import PackedAverage, PackedPool, PlanarHalving
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.pooling import PackedAverage, PackedPool, PlanarHalving
 from tidl.backends.acc.conv.lowering import image_order
 from tidl.backends.acc.geometry import geometry
 from tidl.backends.acc.stage import require_int32_sums

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tidl._core.reduction import ArgMax, Softmax, Sum
+from tidl._core.kernels.reduction import ArgMax, Softmax, Sum
 from tidl.backends.acc.stage import pack_stage, require_int32_sums
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.views import Order, View, model_order, unsigned_zero

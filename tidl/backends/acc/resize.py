@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tidl._core.resize import Bilinear
+from tidl._core.kernels.resize import Bilinear
 from tidl.backends.acc.conv.lowering import image_order
 from tidl.backends.acc.movement import take
 from tidl.backends.plan.builder import PlanBuilder
@@ -14,7 +14,7 @@ from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.window import image_axes, image_shape
 from tidl.graph.tensor import Array
 
-# Sample of _core/resize.pyx.
+# Sample of _core/kernels/resize.pyx.
 _SAMPLE = np.dtype([("first", "i4"), ("second", "i4"), ("share", "i4"), ("fraction", "f4")])
 _CYCLES_PER_OUTPUT = 0.3
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tidl._core.kernel import Kernel
-from tidl._core.ssd import Ssd
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.ssd import Ssd
 from tidl.backends.plan.builder import PlanBuilder
 from tidl.backends.plan.views import model_order
 from tidl.graph.ops.ssd import DetectionOutput

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl._core.kernel import Kernel
-from tidl._core.movement import Constant
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.movement import Constant
 from tidl.backends.plan.copies import copy_kernel, is_transposing
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.steps import KernelMaker, Step

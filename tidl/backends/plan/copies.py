@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidl._core.movement import Copy
+from tidl._core.kernels.movement import Copy
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import View
 from tidl.graph.tensor import Array

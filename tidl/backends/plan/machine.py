@@ -7,8 +7,8 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tidl._core.buffer import Buffer
-from tidl._core.isa import InstructionSet
+from tidl._core.exec.buffer import Buffer
+from tidl._core.kernels.isa import InstructionSet
 from tidl.graph.tensor import Array
 
 # Handing a part to another core costs about as much as this many cycles of work.

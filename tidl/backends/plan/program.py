@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tidl._core.buffer import Buffer
-from tidl._core.kernel import Kernel
-from tidl._core.workspace import Workspace
+from tidl._core.exec.buffer import Buffer
+from tidl._core.exec.kernel import Kernel
+from tidl._core.exec.workspace import Workspace
 from tidl.backends.acc.lowering import lower_to_kernels
 from tidl.backends.plan.builder import Declined, PlanBuilder, edge_view
 from tidl.backends.plan.machine import Machine

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tidl._core.kernel import Kernel
+from tidl._core.exec.kernel import Kernel
 from tidl.backends.plan.views import ARENA, Block, View
 from tidl.graph.network import Layer
 from tidl.graph.tensor import Array

@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from tidl._core.compiled_layer import CompiledKernel
-from tidl._core.kernel import Kernel, PythonKernel
+from tidl._core.exec.kernel import Kernel, PythonKernel
+from tidl._core.kernels.compiled_layer import CompiledKernel
 from tidl.backends.plan.program import Program
 from tidl.backends.udl.compiled import CompiledLayer, native_addresses
 from tidl.backends.udl.instance import Instance, create_instances, user_layers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tidl._core.kernel import Kernel
+from tidl._core.exec.kernel import Kernel
 from tidl.backends.acc.pointwise import convert
 from tidl.backends.plan.builder import PlanBuilder
 from tidl.backends.plan.steps import UserBinder

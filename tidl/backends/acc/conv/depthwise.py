@@ -12,8 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from tidl._core.convolution import DepthwiseConvolution
-from tidl._core.kernel import Kernel
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.convolution import DepthwiseConvolution
 from tidl.backends.acc.conv.byte_weights import repeats_of_steps
 from tidl.backends.acc.conv.pass_table import PassTable
 from tidl.backends.acc.conv.problem import FINISH_CYCLES, Method, Problem

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tidl._core.isa import PackedStage
-from tidl._core.kernel import Kernel
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.isa import PackedStage
 from tidl.backends.acc.conv.byte_weights import terms_of
 from tidl.backends.acc.geometry import geometry
 from tidl.backends.acc.stage import for_channels, pack_stage
@@ -19,7 +19,7 @@ from tidl.graph.ops import Window
 from tidl.graph.tensor import Array, Tensor
 
 if TYPE_CHECKING:
-    from tidl._core.isa import Geometry
+    from tidl._core.kernels.isa import Geometry
 
 # What the last cache delivers to a core, and what the vector output stage costs for one vector.
 FAR_BYTES_PER_CYCLE = 16

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from tidl._core.isa import PackedStage
-from tidl._core.kernel import Kernel
-from tidl._core.sliding import SlidingConvolution
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.isa import PackedStage
+from tidl._core.kernels.sliding import SlidingConvolution
 from tidl.backends.acc.conv.problem import FINISH_CYCLES, Method, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine

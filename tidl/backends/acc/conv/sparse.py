@@ -1,4 +1,4 @@
-"""Any convolution of planes, visiting only its non-zero weights. See _core/sparse.pyx."""
+"""Any convolution of planes, visiting only its non-zero weights. See `sparse.pyx`."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from tidl._core.kernel import Kernel
-from tidl._core.sparse import SparseConvolution
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.sparse import SparseConvolution
 from tidl.backends.acc.conv.byte_weights import pair_taps, split_taps
 from tidl.backends.acc.conv.problem import FINISH_CYCLES, Method, Problem
 from tidl.backends.acc.geometry import ceil_div

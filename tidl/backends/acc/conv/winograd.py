@@ -13,8 +13,8 @@ from functools import partial
 
 import numpy as np
 
-from tidl._core.kernel import Kernel
-from tidl._core.winograd import WinogradConvolution
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.winograd import WinogradConvolution
 from tidl.backends.acc.conv.problem import FAR_BYTES_PER_CYCLE, Method, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine

@@ -1,4 +1,0 @@
-from tidl._core.kernel import Kernel
-
-class CompiledKernel(Kernel):
-    def __init__(self, calls: int, layer: int, cookie: int, instance: object) -> None: ...

@@ -1,0 +1,1 @@
+"""Buffers, threads and devices: what runs a plan."""

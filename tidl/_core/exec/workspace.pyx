@@ -1,0 +1,92 @@
+"""Runs a plan's steps in order."""
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport int64_t, uint8_t
+
+from tidl._core.exec.buffer cimport Buffer
+from tidl._core.exec.kernel cimport Kernel
+from tidl._core.exec.sync cimport nanoseconds
+from tidl._core.exec.team cimport Step, Team
+
+
+cdef class Workspace:
+    """Each step is a kernel and its operands as (edge, offset); edge -1 is the arena."""
+
+    def __init__(self, steps, Buffer arena not None, edge_sizes, int input_count, int threads):
+        self.arena = arena
+        self.edge_sizes = tuple(edge_sizes)
+        self.input_count = input_count
+        self.kernels = [<Kernel?>kernel for kernel, _ in steps]
+        self.step_count = len(steps)
+        self.team = Team(threads, max([0] + [kernel.scratch_bytes for kernel in self.kernels]))
+
+        cdef Py_ssize_t operand_count = sum([len(operands) for _, operands in steps])
+        self.tables = Buffer(
+            (self.step_count + 1) * (sizeof(Step) + sizeof(int64_t))
+            + operand_count * (sizeof(EdgeOperand) + sizeof(uint8_t*))
+        )
+        self.steps = <Step*>self.tables.data
+        self.stamps = <int64_t*>(self.steps + self.step_count)
+        self.edge_operands = <EdgeOperand*>(self.stamps + self.step_count + 1)
+        cdef uint8_t** operand = <uint8_t**>(self.edge_operands + operand_count)
+        for index, (kernel, operands) in enumerate(steps):
+            self.steps[index] = Step(<void*>kernel, operand)
+            for edge, offset in operands:
+                if edge < 0:
+                    operand[0] = arena.data + <Py_ssize_t>offset
+                else:
+                    self.edge_operands[self.edge_operand_count] = EdgeOperand(operand, edge, offset)
+                    self.edge_operand_count += 1
+                operand += 1
+
+    cdef int execute(self, uint8_t** edges) noexcept nogil:
+        cdef EdgeOperand* moved
+        cdef int index
+        for index in range(self.edge_operand_count):
+            moved = &self.edge_operands[index]
+            moved.operand[0] = edges[moved.edge] + moved.offset
+        if self.timed:
+            self.stamps[0] = nanoseconds()
+        for index in range(self.step_count):
+            if self.team.run(self.steps[index]):
+                self.failed_step = index
+                return 1
+            if self.timed:
+                self.stamps[index + 1] = nanoseconds()
+        return 0
+
+    def take_error(self):
+        return self.kernels[self.failed_step].take_error()
+
+    def run(self, edges):
+        """`execute` on a sequence of buffers, without the GIL."""
+        cdef int count = len(self.edge_sizes), taken = 0, failed
+        if len(edges) != count:
+            raise ValueError(f"the plan has {count} inputs and outputs, not {len(edges)}")
+        cdef Buffer memory = Buffer(count * (sizeof(Py_buffer) + sizeof(uint8_t*)))
+        cdef Py_buffer* views = <Py_buffer*>memory.data
+        cdef uint8_t** pointers = <uint8_t**>(views + count)
+        try:
+            for edge, size in zip(edges, self.edge_sizes):
+                flags = PyBUF_SIMPLE if taken < self.input_count else PyBUF_WRITABLE
+                PyObject_GetBuffer(edge, &views[taken], flags)
+                pointers[taken] = <uint8_t*>views[taken].buf
+                taken += 1
+                if views[taken - 1].len != size:
+                    raise ValueError(f"buffer {taken - 1} must hold {size} bytes")
+            with nogil:
+                failed = self.execute(pointers)
+        finally:
+            while taken:
+                taken -= 1
+                PyBuffer_Release(&views[taken])
+        if failed:
+            raise self.take_error()
+
+    def step_stamps(self):
+        """The monotonic clock, in ns, at the last timed frame's start and after each step."""
+        return [self.stamps[index] for index in range(self.step_count + 1)]
+
+    def close(self):
+        """Join the helper threads. No frame may be running."""
+        self.team.close()

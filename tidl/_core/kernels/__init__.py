@@ -1,0 +1,1 @@
+"""The steps of a plan. Each owns its loops, and calls microkernels."""

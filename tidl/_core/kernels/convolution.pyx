@@ -1,0 +1,213 @@
+"""Dense and depthwise convolution of packed pixels, a band of output rows at a time.
+
+Operands: the input image, then the output image. backends/acc packs the weights and the passes.
+"""
+
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t
+from libc.string cimport memcpy, memset
+
+from tidl._core.kernels.isa cimport (
+    Geometry, InstructionSet, PackedStage, Span, TiledKernel, share_of
+)
+from tidl._core.exec.kernel cimport Scratch
+from tidl._core.kernels.tiles cimport MAX_VECTOR_BYTES, ChannelBlock, Rows
+
+
+cdef struct Pass:
+    # One block of channels over a band's pixels. The three lists are positions in `offsets`.
+    int64_t weights, step_offsets, steps, vectors, channel, channels
+    int64_t input_offsets, output_offsets, pixels, last_band_pixels
+
+
+cdef class BandedConvolution(TiledKernel):
+    # A part is one band and one of `chunks` runs of passes.
+    cdef Geometry shape
+    cdef const Pass* passes
+    cdef const uint8_t* weights
+    cdef const int32_t* offsets
+    cdef int pass_count, band_rows, bands, chunks
+    cdef Py_ssize_t padded_width
+    cdef bint words
+
+    def __init__(
+        self, InstructionSet isa, Geometry shape, PackedStage stage, weights, offsets, passes,
+        int band_rows, int chunks, Py_ssize_t padded_width, bint words,
+    ):
+        self.shape, self.band_rows, self.chunks = shape, band_rows, chunks
+        self.padded_width, self.words = padded_width, words
+        self.bands = (shape.output_height + band_rows - 1) // band_rows
+        self.weights = <uint8_t*>self.hold(weights)
+        self.offsets = <int32_t*>self.hold(offsets)
+        self.passes, self.pass_count = <Pass*>self.hold(passes), len(passes)
+        self.use(isa, self.bands * chunks, stage)
+
+    cdef inline void describe(
+        self, ChannelBlock* block, const Pass* own, int band, uint8_t* output
+    ) noexcept nogil:
+        cdef Py_ssize_t row_bytes = self.shape.output_width * self.shape.output_pixel_stride
+        block.weights = self.weights + own.weights
+        block.step_offsets, block.steps = self.offsets + own.step_offsets, own.steps
+        block.input_offsets = self.offsets + own.input_offsets
+        block.output_offsets = self.offsets + own.output_offsets
+        block.output = output + band * self.band_rows * row_bytes + own.channel
+        block.pixels = own.last_band_pixels if band == self.bands - 1 else own.pixels
+        block.vectors, block.channel, block.channels = own.vectors, own.channel, own.channels
+        block.stage = self.stage
+
+
+cdef class DenseConvolution(BandedConvolution):
+    """A `padded_width` of 0 says that no window leaves the image, so nothing need be copied."""
+
+    cdef Py_ssize_t staged_bytes
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        cdef Py_ssize_t pixels = self.rows_read(self.band_rows) * (
+            self.padded_width or self.shape.width
+        )
+        self.staged_bytes = (pixels * self.shape.pixel_stride + 127) // 64 * 64
+        self.scratch_bytes = self.staged_bytes * ((self.padded_width > 0) + 2 * self.words)
+
+    cdef inline Py_ssize_t rows_read(self, Py_ssize_t rows) noexcept nogil:
+        cdef Geometry* shape = &self.shape
+        return (
+            (rows - 1) * shape.stride_height + (shape.kernel_height - 1) * shape.dilation_height + 1
+        )
+
+    cdef void pad(
+        self, const uint8_t* image, Py_ssize_t first, Py_ssize_t rows, uint8_t* target
+    ) noexcept nogil:
+        cdef Geometry* shape = &self.shape
+        cdef Py_ssize_t row_bytes = self.padded_width * shape.pixel_stride
+        cdef Py_ssize_t columns = min(shape.width, self.padded_width - shape.left)
+        cdef Py_ssize_t length = (columns - 1) * shape.pixel_stride + shape.channels
+        cdef uint8_t* filled = target
+        cdef uint8_t* start
+        cdef Py_ssize_t y
+        if columns > 0:
+            for y in range(max(first, 0), min(first + rows, shape.height)):
+                start = target + (y - first) * row_bytes + shape.left * shape.pixel_stride
+                memset(filled, shape.fill, start - filled)
+                memcpy(start, image + y * shape.width * shape.pixel_stride, length)
+                filled = start + length
+        memset(filled, shape.fill, target + rows * row_bytes - filled)
+
+    cdef const uint8_t* stage_band(
+        self, const uint8_t* image, int band, Scratch* scratch
+    ) noexcept nogil:
+        cdef Geometry* shape = &self.shape
+        cdef Py_ssize_t y = band * self.band_rows
+        cdef Py_ssize_t first = y * shape.stride_height - shape.top
+        cdef Py_ssize_t rows = self.rows_read(min(self.band_rows, shape.output_height - y))
+        cdef Py_ssize_t pixels = rows * (self.padded_width or shape.width)
+        cdef uint8_t* padded = scratch.data + 2 * self.words * self.staged_bytes
+        cdef const uint8_t* source = padded
+        cdef bint is_new = scratch.holds != band
+        scratch.holds = band
+        if self.padded_width == 0:
+            source = image + first * shape.width * shape.pixel_stride
+        elif is_new:
+            self.pad(image, first, rows, padded)
+        if not self.words:
+            return source
+        if is_new:
+            self.tiles.widen(
+                source, <int16_t*>scratch.data, (pixels - 1) * shape.pixel_stride + shape.channels
+            )
+        return scratch.data
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        cdef int band = part // self.chunks
+        cdef Span passes = share_of(self.pass_count, part % self.chunks, self.chunks)
+        cdef ChannelBlock block
+        cdef Py_ssize_t index
+        block.prefetches = True
+        block.input = self.stage_band(operands[0], band, scratch)
+        for index in range(passes.first, passes.end):
+            self.describe(&block, &self.passes[index], band, operands[1])
+            if self.words:
+                self.tiles.dense_words(&block)
+            else:
+                self.tiles.dense_bytes(&block)
+        return 0
+
+
+cdef class DepthwiseConvolution(BandedConvolution):
+    """Interleaves rows, so that a lane's four bytes (or two words) are a column of its window.
+
+    Stack i starts at the band's padded row `origins[i]`. Stacks are made for a slab of channels at
+    a time, each with an equal share of the passes. A `slab_channels` that spans the whole pixel
+    keeps pixels adjacent, so that a pass can treat several narrow ones as one.
+    """
+
+    cdef const int32_t* origins
+    cdef const uint8_t* blank_row
+    cdef int stacks, slabs, slab_channels
+
+    def __init__(self, *arguments, origins, blank_row, int slab_channels):
+        super().__init__(*arguments)
+        self.origins, self.stacks = <int32_t*>self.hold(origins), len(origins)
+        self.blank_row = <uint8_t*>self.hold(blank_row)
+        self.slab_channels = slab_channels
+        self.slabs = (self.shape.channels + slab_channels - 1) // slab_channels
+        cdef Py_ssize_t lanes = self.stacks * self.padded_width * slab_channels
+        self.scratch_bytes = 4 * (lanes + MAX_VECTOR_BYTES)
+
+    cdef void stage_slab(
+        self, const uint8_t* image, int band, int slab, Scratch* scratch
+    ) noexcept nogil:
+        cdef Geometry* shape = &self.shape
+        cdef Py_ssize_t lanes = self.padded_width * self.slab_channels
+        cdef Py_ssize_t left = min(shape.left, self.padded_width)
+        cdef Py_ssize_t columns = min(shape.width, self.padded_width - left)
+        cdef Py_ssize_t channel = slab * self.slab_channels
+        cdef Rows runs = Rows(
+            NULL, NULL, shape.pixel_stride, 4 * self.slab_channels, columns,
+            min(self.slab_channels, shape.channels - channel),
+        )
+        if self.slab_channels == shape.pixel_stride == shape.channels:
+            runs.rows, runs.length = 1, columns * shape.channels
+        # The pads outlast a part, unless whole vectors have run over them.
+        cdef bint pads = scratch.holds < 0 or (
+            runs.rows == 1 and runs.length % (self.tiles.vector_bytes // 4) != 0
+        )
+        cdef uint32_t fill = <uint32_t>shape.fill * (0x00010001u if self.words else 0x01010101u)
+        cdef const uint8_t* rows[4]
+        cdef uint32_t* stack = <uint32_t*>scratch.data
+        cdef Py_ssize_t index, y, at
+        for index in range(self.stacks):
+            y = band * self.band_rows * shape.stride_height - shape.top + self.origins[index]
+            for at in range(4):
+                rows[at] = self.blank_row
+                if 0 <= y < shape.height:
+                    rows[at] = image + y * shape.width * shape.pixel_stride + channel
+                y += shape.dilation_height
+            runs.target = <uint8_t*>(stack + left * self.slab_channels)
+            if self.words:
+                self.tiles.interleave_words(rows, &runs)
+            else:
+                self.tiles.interleave_bytes(rows, &runs)
+            if pads:
+                for at in range(left * self.slab_channels):
+                    stack[at] = fill
+                for at in range((left + columns) * self.slab_channels, lanes):
+                    stack[at] = fill
+            stack += lanes
+        scratch.holds = 0
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        cdef int band = part // self.chunks, each = self.pass_count // self.slabs
+        cdef Span slabs = share_of(self.slabs, part % self.chunks, self.chunks)
+        cdef ChannelBlock block
+        cdef Py_ssize_t slab, index
+        block.prefetches = False
+        block.input = scratch.data
+        for slab in range(slabs.first, slabs.end):
+            self.stage_slab(operands[0], band, slab, scratch)
+            for index in range(slab * each, (slab + 1) * each):
+                self.describe(&block, &self.passes[index], band, operands[1])
+                if self.words:
+                    self.tiles.depthwise_words(&block)
+                else:
+                    self.tiles.depthwise_bytes(&block)
+        return 0

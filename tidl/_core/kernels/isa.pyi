@@ -1,0 +1,68 @@
+from typing import Any, TypedDict, type_check_only
+
+from numpy.typing import NDArray
+
+from tidl._core.exec.kernel import Kernel
+
+@type_check_only
+class Geometry(TypedDict):
+    channels: int
+    height: int
+    width: int
+    pixel_stride: int
+    output_height: int
+    output_width: int
+    output_pixel_stride: int
+    kernel_height: int
+    stride_height: int
+    stride_width: int
+    dilation_height: int
+    dilation_width: int
+    top: int
+    left: int
+    fill: int
+
+def usable_names() -> list[str]: ...
+
+class InstructionSet:
+    def __init__(self, name: str) -> None: ...
+    @property
+    def vector_bytes(self) -> int: ...
+    @property
+    def block_vectors(self) -> int: ...
+    @property
+    def pixel_vectors(self) -> int: ...
+    @property
+    def input_offset(self) -> int: ...
+    @property
+    def clips_pairs(self) -> bool: ...
+    @property
+    def byte_cycles(self) -> float: ...
+    @property
+    def word_cycles(self) -> float: ...
+    def peak_macs_per_second(self) -> float: ...
+
+class PackedStage(Kernel):
+    def __init__(
+        self,
+        method: int,
+        zero_point: int,
+        low: int,
+        high: int,
+        initial: NDArray[Any],
+        *,
+        scales: NDArray[Any] | None = None,
+        offset: float = 0,
+        multipliers: NDArray[Any] | None = None,
+        shifts: NDArray[Any] | None = None,
+        even_nudges: NDArray[Any] | None = None,
+        odd_nudges: NDArray[Any] | None = None,
+        channels: NDArray[Any] | None = None,
+        rounding: int = 0,
+        minimum: int = 0,
+        maximum: int = 0,
+    ) -> None: ...
+    @property
+    def is_scalar(self) -> bool: ...
+
+class TiledKernel(Kernel): ...

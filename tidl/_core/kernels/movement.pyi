@@ -1,0 +1,44 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.isa import InstructionSet, TiledKernel
+
+class Copy(TiledKernel):
+    def __init__(
+        self,
+        isa: InstructionSet,
+        axes: NDArray[Any],
+        tables: NDArray[Any] | None,
+        flip: int,
+        divided: int,
+        parts: int,
+    ) -> None: ...
+
+class Constant(Kernel):
+    def __init__(self, array: NDArray[Any]) -> None: ...
+
+class Conversion(TiledKernel):
+    def __init__(
+        self,
+        isa: InstructionSet,
+        count: int,
+        scale: float,
+        zero_point: int,
+        quantizes: bool,
+        ties_away: bool,
+        parts: int,
+    ) -> None: ...
+
+class Take(TiledKernel):
+    def __init__(
+        self,
+        isa: InstructionSet,
+        rows: int,
+        size: int,
+        item_bytes: int,
+        indices: NDArray[Any],
+        pieces: NDArray[Any] | None,
+        parts: int,
+    ) -> None: ...

@@ -1,0 +1,29 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tidl._core.kernels.isa import Geometry, InstructionSet, TiledKernel
+
+class PackedPool(TiledKernel):
+    def __init__(
+        self, isa: InstructionSet, shape: Geometry, columns: NDArray[Any], parts: int
+    ) -> None: ...
+
+class PackedAverage(PackedPool):
+    def __init__(
+        self,
+        isa: InstructionSet,
+        shape: Geometry,
+        columns: NDArray[Any],
+        parts: int,
+        /,
+        *,
+        divisors: NDArray[Any],
+        input_zero: int,
+        output_zero: int,
+        gain: float,
+        ties: str,
+    ) -> None: ...
+
+class PlanarHalving(TiledKernel):
+    def __init__(self, isa: InstructionSet, shape: Geometry, parts: int) -> None: ...

@@ -1,0 +1,152 @@
+"""Kernels along the middle axis of dense (outer, count, inner) bytes."""
+
+from libc.math cimport floor, rint
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memset
+
+from tidl._core.kernels.isa cimport (
+    InstructionSet, PackedStage, Span, TiledKernel, lines_of, share_of
+)
+from tidl._core.exec.kernel cimport Scratch
+from tidl._core.kernels.tiles cimport MAX_VECTOR_BYTES, Rows
+
+
+cdef enum:
+    COLUMNS_AT_ONCE = 2048
+
+
+cdef class Reduction(TiledKernel):
+    # Parts divide the outer axis, or the inner one where there is no outer.
+    cdef Py_ssize_t outer, count, inner
+
+    def __init__(self, InstructionSet isa, sizes, int parts, PackedStage stage=None):
+        self.use(isa, parts, stage)
+        self.outer, self.count, self.inner = sizes
+
+    cdef void reduce(
+        self, Rows* rows, uint8_t* output, Py_ssize_t outer, Py_ssize_t column, uint8_t* scratch
+    ) noexcept nogil:
+        pass
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        cdef Span outers = Span(0, 1), columns = Span(0, self.inner)
+        cdef Rows rows = Rows(NULL, NULL, self.inner, 0, self.count, 0)
+        cdef Py_ssize_t outer, column
+        if self.outer > 1:
+            outers = share_of(self.outer, part, self.parts)
+        else:
+            columns = lines_of(self.inner, part, self.parts)
+        for outer in range(outers.first, outers.end):
+            column = columns.first
+            while column < columns.end:
+                rows.source = operands[0] + outer * self.count * self.inner + column
+                rows.length = min(<Py_ssize_t>COLUMNS_AT_ONCE, columns.end - column)
+                self.reduce(&rows, operands[1], outer, column, scratch.data)
+                column += rows.length
+        return 0
+
+
+cdef class Sum(Reduction):
+    """The stage of `gain` times the sum."""
+
+    cdef int gain
+
+    def __init__(self, *arguments, int gain):
+        super().__init__(*arguments)
+        self.gain = gain
+        self.scratch_bytes = 4 * (COLUMNS_AT_ONCE + MAX_VECTOR_BYTES)
+
+    cdef void reduce(
+        self, Rows* rows, uint8_t* output, Py_ssize_t outer, Py_ssize_t column, uint8_t* scratch
+    ) noexcept nogil:
+        cdef int32_t* sums = <int32_t*>scratch
+        cdef Py_ssize_t at
+        cdef int gain = self.gain
+        memset(sums, 0, 4 * rows.length)
+        self.tiles.add_rows(rows, sums)
+        if gain != 1:
+            for at in range(rows.length):
+                sums[at] *= gain
+        self.tiles.finish(sums, output + outer * self.inner + column, rows.length, self.stage)
+
+
+cdef class ArgMax(Reduction):
+    """The first largest byte's index, as an integer of 1, 4 or 8 bytes."""
+
+    cdef int index_bytes
+
+    def __init__(self, *arguments, int index_bytes):
+        super().__init__(*arguments)
+        self.index_bytes = index_bytes
+        self.scratch_bytes = COLUMNS_AT_ONCE
+
+    cdef void reduce(
+        self, Rows* rows, uint8_t* output, Py_ssize_t outer, Py_ssize_t column, uint8_t* scratch
+    ) noexcept nogil:
+        cdef Py_ssize_t at, row, best, length = rows.length
+        cdef int index_bytes = self.index_bytes
+        output += (outer * self.inner + column) * index_bytes
+        if self.count <= 256:
+            rows.target = output if index_bytes == 1 else scratch
+            self.tiles.argmax(rows)
+            if index_bytes == 4:
+                for at in range(length):
+                    (<int32_t*>output)[at] = scratch[at]
+            elif index_bytes == 8:
+                for at in range(length):
+                    (<int64_t*>output)[at] = scratch[at]
+            return
+        for at in range(length):
+            best = 0
+            for row in range(self.count):
+                if rows.source[row * self.inner + at] > rows.source[best * self.inner + at]:
+                    best = row
+            if index_bytes == 4:
+                (<int32_t*>output)[at] = best
+            else:
+                (<int64_t*>output)[at] = best
+
+
+cdef class Softmax(Reduction):
+    cdef const double* exponentials
+    cdef double steps_per_unit
+    cdef int zero_point
+    cdef bint rounds_down
+
+    def __init__(
+        self, *arguments, exponentials, double steps_per_unit, int zero_point, bint rounds_down
+    ):
+        super().__init__(*arguments)
+        self.exponentials = <double*>self.hold(exponentials)
+        self.steps_per_unit, self.zero_point = steps_per_unit, zero_point
+        self.rounds_down = rounds_down
+
+    cdef inline uint8_t probability(self, int below, double total) noexcept nogil:
+        cdef double steps = self.exponentials[below] / total * self.steps_per_unit
+        steps = floor(steps) if self.rounds_down else rint(steps)
+        return <uint8_t>min(steps + self.zero_point, 255.0)
+
+    cdef void reduce(
+        self, Rows* rows, uint8_t* output, Py_ssize_t outer, Py_ssize_t column, uint8_t* scratch
+    ) noexcept nogil:
+        cdef Py_ssize_t at, row, inner = self.inner, end = self.count * inner
+        cdef const uint8_t* source
+        cdef uint8_t* target
+        cdef uint8_t results[256]
+        cdef int largest, below
+        cdef double total
+        for at in range(rows.length):
+            source, target = rows.source + at, output + outer * end + column + at
+            largest, total = 0, 0
+            for row in range(self.count):
+                largest = max(largest, source[row * inner])
+            for row in range(self.count):
+                total += self.exponentials[largest - source[row * inner]]
+            if self.count <= 256:
+                for row in range(self.count):
+                    target[row * inner] = self.probability(largest - source[row * inner], total)
+                continue
+            for below in range(largest + 1):
+                results[largest - below] = self.probability(below, total)
+            for row in range(self.count):
+                target[row * inner] = results[source[row * inner]]

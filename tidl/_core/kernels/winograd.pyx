@@ -1,0 +1,116 @@
+"""3x3 convolution of packed pixels by exact Winograd F(4x4, 3x3).
+
+Operands: the input image, then the output image. A part is a batch of tiles and one of `chunks`
+runs of channel blocks. Weights are [block][36 positions][pair of inputs][channel][2] words.
+"""
+
+from libc.stdint cimport int32_t, uint8_t
+
+from tidl._core.kernels.isa cimport (
+    Geometry, InstructionSet, PackedStage, Span, TiledKernel, share_of
+)
+from tidl._core.exec.kernel cimport Scratch
+from tidl._core.kernels.tiles cimport ChannelBlock
+
+import numpy as np
+
+
+cdef class WinogradConvolution(TiledKernel):
+    cdef Geometry shape
+    cdef const uint8_t* weights
+    cdef const uint8_t* blank_pixel
+    cdef const int32_t* corners
+    cdef ChannelBlock products
+    cdef int tile_count, batches, chunks, blocks, outputs, block_bytes
+    cdef Py_ssize_t tile_bytes, position_bytes, sums_bytes
+
+    def __init__(
+        self, InstructionSet isa, Geometry shape, PackedStage stage, weights, corners, blank_pixel,
+        int outputs, int batches, int chunks,
+    ):
+        self.use(isa, batches * chunks, stage)
+        self.shape, self.outputs, self.batches, self.chunks = shape, outputs, batches, chunks
+        self.weights = <uint8_t*>self.hold(weights)
+        self.blank_pixel = <uint8_t*>self.hold(blank_pixel)
+        self.corners, self.tile_count = <int32_t*>self.hold(corners), len(corners)
+        self.block_bytes = self.tiles.block_vectors * self.tiles.vector_bytes
+        self.blocks = (4 * outputs + self.block_bytes - 1) // self.block_bytes
+
+        # Odd numbers of cache lines keep strided accesses out of each other's sets.
+        cdef int batch = (self.tile_count + batches - 1) // batches
+        self.tile_bytes = (2 * shape.channels + 63) // 64 * 64
+        self.position_bytes = batch * self.tile_bytes | 64
+        self.sums_bytes = 36 * self.block_bytes + 64
+        self.scratch_bytes = 36 * self.position_bytes + batch * self.sums_bytes
+        self.products.steps = (shape.channels + 1) // 2
+        self.products.step_offsets = self.multiples(self.products.steps, 4)
+        self.products.input_offsets = self.multiples(batch, self.tile_bytes)
+        self.products.output_offsets = self.multiples(batch, self.sums_bytes)
+        self.products.prefetches = True
+
+    cdef const int32_t* multiples(self, int count, int step) except NULL:
+        return <int32_t*>self.hold(np.arange(count, dtype=np.int32) * step)
+
+    cdef void transform_inputs(
+        self, const uint8_t* image, Span tiles, uint8_t* target
+    ) noexcept nogil:
+        cdef Geometry* shape = &self.shape
+        cdef const uint8_t* pixels[36]
+        cdef Py_ssize_t row_bytes = shape.width * shape.pixel_stride
+        cdef Py_ssize_t tile, y, x
+        cdef int row, column
+        for tile in range(tiles.first, tiles.end):
+            for row in range(6):
+                y = self.corners[2 * tile] + row * shape.dilation_height - shape.top
+                for column in range(6):
+                    x = self.corners[2 * tile + 1] + column * shape.dilation_width - shape.left
+                    if <size_t>y < <size_t>shape.height and <size_t>x < <size_t>shape.width:
+                        pixels[6 * row + column] = image + y * row_bytes + x * shape.pixel_stride
+                    else:
+                        pixels[6 * row + column] = self.blank_pixel
+            self.tiles.winograd_input(pixels, shape.channels, target, self.position_bytes)
+            target += self.tile_bytes
+
+    cdef void transform_outputs(self, ChannelBlock block, Span tiles) noexcept nogil:
+        cdef Geometry* shape = &self.shape
+        cdef int32_t offsets[16]
+        cdef Py_ssize_t tile, y, x
+        cdef int row, column
+        block.output_offsets = offsets
+        for tile in range(tiles.first, tiles.end):
+            for row in range(4):
+                y = self.corners[2 * tile] + row * shape.dilation_height
+                for column in range(4):
+                    x = self.corners[2 * tile + 1] + column * shape.dilation_width
+                    offsets[4 * row + column] = (
+                        (y * shape.output_width + x) * shape.output_pixel_stride
+                        if y < shape.output_height and x < shape.output_width else -1
+                    )
+            self.tiles.winograd_output(&block)
+            block.input += self.sums_bytes
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        cdef int batch = part // self.chunks, lanes = self.tiles.vector_bytes // 4
+        cdef Span tiles = share_of(self.tile_count, batch, self.batches)
+        cdef Span blocks = share_of(self.blocks, part % self.chunks, self.chunks)
+        cdef uint8_t* sums = scratch.data + 36 * self.position_bytes
+        cdef ChannelBlock block
+        cdef Py_ssize_t index, position
+        if scratch.holds != batch:
+            self.transform_inputs(operands[0], tiles, scratch.data)
+            scratch.holds = batch
+        for index in range(blocks.first, blocks.end):
+            block = self.products
+            block.pixels = tiles.end - tiles.first
+            block.channel = index * self.block_bytes // 4
+            block.channels = min(self.block_bytes // 4, self.outputs - block.channel)
+            block.vectors = (block.channels + lanes - 1) // lanes
+            block.weights = self.weights + index * 36 * block.steps * self.block_bytes
+            for position in range(36):
+                block.input = scratch.data + position * self.position_bytes
+                block.output = sums + position * self.block_bytes
+                self.tiles.dense_words(&block)
+                block.weights += <Py_ssize_t>block.steps * block.vectors * self.tiles.vector_bytes
+            block.input, block.output, block.stage = sums, operands[1] + block.channel, self.stage
+            self.transform_outputs(block, tiles)
+        return 0
