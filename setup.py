@@ -19,8 +19,8 @@ def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(path) for path in (source, *(sorted(MICRO.rglob("*.c")) if holds_tiles else ()))],
-        depends=[str(path) for path in MICRO.rglob("*.h" if holds_tiles else "tiles.h")],
-        include_dirs=[str(MICRO), "tidl/include"],
+        depends=[str(path) for path in CORE.rglob("*.h" if holds_tiles else "tiles.h")],
+        include_dirs=[str(CORE), str(MICRO), "tidl/include"],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=True,
         extra_compile_args=FLAGS,

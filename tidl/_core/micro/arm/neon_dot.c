@@ -5,9 +5,6 @@
 #define TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
 #endif
 #include <arm_neon.h>
-#if defined(__linux__)
-#include <sys/auxv.h>
-#endif
 
 #define VECTOR_BYTES 16
 #include "vector.h"
@@ -78,16 +75,9 @@ INLINE Bytes16 pick16(const uint8_t *address, const uint8_t *picks) {
 }
 
 #include "all_tiles.h"
+#include "platform.h"
 
-static int is_usable(void) {
-#if defined(__linux__)
-    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#elif defined(__ARM_FEATURE_DOTPROD)
-    return 1;
-#else
-    return 0;
-#endif
-}
+static int is_usable(void) { return cpu_features() & CPU_NEON_DOT; }
 
 const Tiles tidl_neon_dot = {
     .name = "neon_dot", .input_offset = 128, .byte_cycles = 0.6, .word_cycles = 2.0, ALL_TILES};

@@ -7,8 +7,9 @@ BINARY(multiply_bytes, _mm256_maddubs_epi16)
 #include "paired_products.h"
 
 #include "all_tiles.h"
+#include "platform.h"
 
-static int is_usable(void) { return has_avx2(); }
+static int is_usable(void) { return cpu_features() & CPU_AVX2; }
 
 const Tiles tidl_avx2 = {.name = "avx2", .byte_cycles = 0.9, .word_cycles = 0.6, ALL_TILES};
 #endif

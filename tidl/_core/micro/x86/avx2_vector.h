@@ -58,7 +58,3 @@ INLINE Ints look_up_bytes(Ints value, const uint8_t *table) {
 INLINE Bytes16 pick16(const uint8_t *address, const uint8_t *picks) {
     return (Bytes16)_mm_shuffle_epi8(load16(address), load16(picks));
 }
-
-static int has_avx2(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}

@@ -7,8 +7,9 @@ BINARY(multiply_bytes, _mm512_maddubs_epi16)
 #include "paired_products.h"
 
 #include "all_tiles.h"
+#include "platform.h"
 
-static int is_usable(void) { return has_avx512(); }
+static int is_usable(void) { return cpu_features() & CPU_AVX512; }
 
 const Tiles tidl_avx512 = {.name = "avx512", .byte_cycles = 1.5, .word_cycles = 1.0, ALL_TILES};
 #endif

@@ -84,8 +84,3 @@ INLINE Ints look_up_bytes(Ints value, const uint8_t *table) {
 INLINE Bytes16 pick16(const uint8_t *address, const uint8_t *picks) {
     return (Bytes16)_mm_shuffle_epi8(_mm_loadu_epi8(address), _mm_loadu_epi8(picks));
 }
-
-static int has_avx512(void) {
-    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("bmi2");
-}

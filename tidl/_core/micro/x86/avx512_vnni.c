@@ -11,8 +11,9 @@ INLINE Ints dot_words(Ints sum, Ints a, Ints b) {
 }
 
 #include "all_tiles.h"
+#include "platform.h"
 
-static int is_usable(void) { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
+static int is_usable(void) { return cpu_features() & CPU_AVX512_VNNI; }
 
 const Tiles tidl_avx512_vnni = {
     .name = "avx512_vnni", .byte_cycles = 0.5, .word_cycles = 0.5, ALL_TILES};

@@ -1,6 +1,4 @@
 #if defined(__x86_64__)
-#include <cpuid.h>
-
 #define TARGET __attribute__((target("avx2,fma,avxvnni")))
 #include "avx2_vector.h"
 
@@ -13,12 +11,9 @@ INLINE Ints dot_words(Ints sum, Ints a, Ints b) {
 }
 
 #include "all_tiles.h"
+#include "platform.h"
 
-static int is_usable(void) {
-    unsigned features, unused;
-    return has_avx2() && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) &&
-           (features & bit_AVXVNNI);
-}
+static int is_usable(void) { return cpu_features() & CPU_AVX_VNNI; }
 
 const Tiles tidl_avx_vnni = {.name = "avx_vnni", .byte_cycles = 0.5, .word_cycles = 0.5, ALL_TILES};
 #endif
