@@ -15,11 +15,11 @@ FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hid
 
 
 def extension(source: Path) -> Extension:
-    holds_tiles = source.stem == "isa"
+    holds_micro = source.stem == "isa"
     return Extension(
         ".".join(source.with_suffix("").parts),
-        [str(path) for path in (source, *(sorted(MICRO.rglob("*.c")) if holds_tiles else ()))],
-        depends=[str(path) for path in CORE.rglob("*.h" if holds_tiles else "tiles.h")],
+        [str(path) for path in (source, *(sorted(MICRO.rglob("*.c")) if holds_micro else ()))],
+        depends=[str(path) for path in CORE.rglob("*.h" if holds_micro else "microkernels.h")],
         include_dirs=[str(CORE), str(MICRO), "tidl/include"],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=True,
@@ -29,7 +29,7 @@ def extension(source: Path) -> Extension:
 
 
 class BuildInParallel(build_ext):
-    """Compiles the sources of one extension side by side, since the tiles are most of the work."""
+    """Compiles the sources of one extension side by side, since the microkernels are most work."""
 
     def build_extensions(self) -> None:
         compile_in_turn = self.compiler.compile

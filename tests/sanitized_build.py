@@ -36,7 +36,7 @@ def build(sanitizer):
     flags = f"-fsanitize={SANITIZERS[sanitizer][0]} -fno-sanitize-recover=undefined"
     # Setting CFLAGS drops Python's own -fwrapv, which would hide signed overflow.
     variables = {"CFLAGS": f"{flags} -fno-omit-frame-pointer -DUNROLL=", "LDFLAGS": flags}
-    # Instrumented tiles take minutes to compile if unrolled or at -O3. Only the last -O counts.
+    # Instrumented microkernels take minutes to compile if unrolled or at -O3. The last -O counts.
     variables["CC"] = f"""sh -c 'exec {COMPILER} "$@" -O1' {COMPILER}"""
     command = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
     subprocess.run(command, cwd=folder, env=os.environ | variables, check=True)

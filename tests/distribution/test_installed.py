@@ -55,8 +55,8 @@ def test_the_header_is_where_the_package_says(installed):
 
 
 def test_clang_compiled_it(from_git_by_clang):
-    (tiles,) = from_git_by_clang.folder.glob("lib/*/site-packages/tidl/_core/kernels/isa.*so")
-    assert b"clang version" in tiles.read_bytes()
+    (library,) = from_git_by_clang.folder.glob("lib/*/site-packages/tidl/_core/kernels/isa.*so")
+    assert b"clang version" in library.read_bytes()
 
 
 # The Opteron has no AVX2, yet meets NumPy's baseline. Haswell has no AVX-512.

@@ -231,7 +231,7 @@ def test_pairs_around_the_16_bit_limit_are_exact_to_the_unit(isa, force, method,
     force(method)
     groups = 4 if method.startswith("depthwise") else 1
     weights = np.zeros((4, 4 // groups, 3, 3), np.int8)
-    # Depthwise tiles pair rows, and the others pair channels.
+    # Depthwise microkernels pair rows, and the others pair channels.
     (weights[:, 0, :2, 0] if groups > 1 else weights[:, :2, 0, 0])[:] = pair
     op = ops.Convolution(
         weights=weights,

@@ -2,21 +2,21 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tidl._core.kernels.isa import Geometry, InstructionSet, PackedStage, TiledKernel
+from tidl._core.kernels.isa import Geometry, InstructionSet, PackedRequantization, VectorKernel
 
-class BandedConvolution(TiledKernel):
+class BandedConvolution(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
         shape: Geometry,
-        stage: PackedStage,
+        requant: PackedRequantization,
         weights: NDArray[Any],
         offsets: NDArray[Any],
         passes: NDArray[Any],
         band_rows: int,
         chunks: int,
         padded_width: int,
-        words: bool,
+        int16: bool,
     ) -> None: ...
 
 class DenseConvolution(BandedConvolution): ...
@@ -26,14 +26,14 @@ class DepthwiseConvolution(BandedConvolution):
         self,
         isa: InstructionSet,
         shape: Geometry,
-        stage: PackedStage,
+        requant: PackedRequantization,
         weights: NDArray[Any],
         offsets: NDArray[Any],
         passes: NDArray[Any],
         band_rows: int,
         chunks: int,
         padded_width: int,
-        words: bool,
+        int16: bool,
         /,
         *,
         origins: NDArray[Any],

@@ -7,10 +7,10 @@ from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from tidl._core.kernels.isa cimport (
-    Geometry, InstructionSet, PackedStage, Span, TiledKernel, share_of
+    Geometry, InstructionSet, PackedRequantization, Span, VectorKernel, share_of
 )
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.tiles cimport MAX_VECTOR_BYTES, ChannelBlock, Rows
+from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, ChannelBlock, Rows
 
 
 cdef struct Pass:
@@ -19,7 +19,7 @@ cdef struct Pass:
     int64_t input_offsets, output_offsets, pixels, last_band_pixels
 
 
-cdef class BandedConvolution(TiledKernel):
+cdef class BandedConvolution(VectorKernel):
     # A part is one band and one of `chunks` runs of passes.
     cdef Geometry shape
     cdef const Pass* passes
@@ -27,19 +27,19 @@ cdef class BandedConvolution(TiledKernel):
     cdef const int32_t* offsets
     cdef int pass_count, band_rows, bands, chunks
     cdef Py_ssize_t padded_width
-    cdef bint words
+    cdef bint int16
 
     def __init__(
-        self, InstructionSet isa, Geometry shape, PackedStage stage, weights, offsets, passes,
-        int band_rows, int chunks, Py_ssize_t padded_width, bint words,
+        self, InstructionSet isa, Geometry shape, PackedRequantization requant, weights, offsets,
+        passes, int band_rows, int chunks, Py_ssize_t padded_width, bint int16,
     ):
         self.shape, self.band_rows, self.chunks = shape, band_rows, chunks
-        self.padded_width, self.words = padded_width, words
+        self.padded_width, self.int16 = padded_width, int16
         self.bands = (shape.output_height + band_rows - 1) // band_rows
         self.weights = <uint8_t*>self.hold(weights)
         self.offsets = <int32_t*>self.hold(offsets)
         self.passes, self.pass_count = <Pass*>self.hold(passes), len(passes)
-        self.use(isa, self.bands * chunks, stage)
+        self.use(isa, self.bands * chunks, requant)
 
     cdef inline void describe(
         self, ChannelBlock* block, const Pass* own, int band, uint8_t* output
@@ -52,21 +52,21 @@ cdef class BandedConvolution(TiledKernel):
         block.output = output + band * self.band_rows * row_bytes + own.channel
         block.pixels = own.last_band_pixels if band == self.bands - 1 else own.pixels
         block.vectors, block.channel, block.channels = own.vectors, own.channel, own.channels
-        block.stage = self.stage
+        block.requant = self.requant
 
 
 cdef class DenseConvolution(BandedConvolution):
     """A `padded_width` of 0 says that no window leaves the image, so nothing need be copied."""
 
-    cdef Py_ssize_t staged_bytes
+    cdef Py_ssize_t packed_bytes
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
         cdef Py_ssize_t pixels = self.rows_read(self.band_rows) * (
             self.padded_width or self.shape.width
         )
-        self.staged_bytes = (pixels * self.shape.pixel_stride + 127) // 64 * 64
-        self.scratch_bytes = self.staged_bytes * ((self.padded_width > 0) + 2 * self.words)
+        self.packed_bytes = (pixels * self.shape.pixel_stride + 127) // 64 * 64
+        self.scratch_bytes = self.packed_bytes * ((self.padded_width > 0) + 2 * self.int16)
 
     cdef inline Py_ssize_t rows_read(self, Py_ssize_t rows) noexcept nogil:
         cdef Geometry* shape = &self.shape
@@ -92,7 +92,7 @@ cdef class DenseConvolution(BandedConvolution):
                 filled = start + length
         memset(filled, shape.fill, target + rows * row_bytes - filled)
 
-    cdef const uint8_t* stage_band(
+    cdef const uint8_t* pack_band(
         self, const uint8_t* image, int band, Scratch* scratch
     ) noexcept nogil:
         cdef Geometry* shape = &self.shape
@@ -100,7 +100,7 @@ cdef class DenseConvolution(BandedConvolution):
         cdef Py_ssize_t first = y * shape.stride_height - shape.top
         cdef Py_ssize_t rows = self.rows_read(min(self.band_rows, shape.output_height - y))
         cdef Py_ssize_t pixels = rows * (self.padded_width or shape.width)
-        cdef uint8_t* padded = scratch.data + 2 * self.words * self.staged_bytes
+        cdef uint8_t* padded = scratch.data + 2 * self.int16 * self.packed_bytes
         cdef const uint8_t* source = padded
         cdef bint is_new = scratch.holds != band
         scratch.holds = band
@@ -108,10 +108,10 @@ cdef class DenseConvolution(BandedConvolution):
             source = image + first * shape.width * shape.pixel_stride
         elif is_new:
             self.pad(image, first, rows, padded)
-        if not self.words:
+        if not self.int16:
             return source
         if is_new:
-            self.tiles.widen(
+            self.isa.widen(
                 source, <int16_t*>scratch.data, (pixels - 1) * shape.pixel_stride + shape.channels
             )
         return scratch.data
@@ -122,18 +122,18 @@ cdef class DenseConvolution(BandedConvolution):
         cdef ChannelBlock block
         cdef Py_ssize_t index
         block.prefetches = True
-        block.input = self.stage_band(operands[0], band, scratch)
+        block.input = self.pack_band(operands[0], band, scratch)
         for index in range(passes.first, passes.end):
             self.describe(&block, &self.passes[index], band, operands[1])
-            if self.words:
-                self.tiles.dense_words(&block)
+            if self.int16:
+                self.isa.dense_int16(&block)
             else:
-                self.tiles.dense_bytes(&block)
+                self.isa.dense_bytes(&block)
         return 0
 
 
 cdef class DepthwiseConvolution(BandedConvolution):
-    """Interleaves rows, so that a lane's four bytes (or two words) are a column of its window.
+    """Interleaves rows, so that a lane's four bytes (or two int16) are a column of its window.
 
     Stack i starts at the band's padded row `origins[i]`. Stacks are made for a slab of channels at
     a time, each with an equal share of the passes. A `slab_channels` that spans the whole pixel
@@ -153,7 +153,7 @@ cdef class DepthwiseConvolution(BandedConvolution):
         cdef Py_ssize_t lanes = self.stacks * self.padded_width * slab_channels
         self.scratch_bytes = 4 * (lanes + MAX_VECTOR_BYTES)
 
-    cdef void stage_slab(
+    cdef void pack_slab(
         self, const uint8_t* image, int band, int slab, Scratch* scratch
     ) noexcept nogil:
         cdef Geometry* shape = &self.shape
@@ -169,9 +169,9 @@ cdef class DepthwiseConvolution(BandedConvolution):
             runs.rows, runs.length = 1, columns * shape.channels
         # The pads outlast a part, unless whole vectors have run over them.
         cdef bint pads = scratch.holds < 0 or (
-            runs.rows == 1 and runs.length % (self.tiles.vector_bytes // 4) != 0
+            runs.rows == 1 and runs.length % (self.isa.vector_bytes // 4) != 0
         )
-        cdef uint32_t fill = <uint32_t>shape.fill * (0x00010001u if self.words else 0x01010101u)
+        cdef uint32_t fill = <uint32_t>shape.fill * (0x00010001u if self.int16 else 0x01010101u)
         cdef const uint8_t* rows[4]
         cdef uint32_t* stack = <uint32_t*>scratch.data
         cdef Py_ssize_t index, y, at
@@ -183,10 +183,10 @@ cdef class DepthwiseConvolution(BandedConvolution):
                     rows[at] = image + y * shape.width * shape.pixel_stride + channel
                 y += shape.dilation_height
             runs.target = <uint8_t*>(stack + left * self.slab_channels)
-            if self.words:
-                self.tiles.interleave_words(rows, &runs)
+            if self.int16:
+                self.isa.interleave_int16(rows, &runs)
             else:
-                self.tiles.interleave_bytes(rows, &runs)
+                self.isa.interleave_bytes(rows, &runs)
             if pads:
                 for at in range(left * self.slab_channels):
                     stack[at] = fill
@@ -203,11 +203,11 @@ cdef class DepthwiseConvolution(BandedConvolution):
         block.prefetches = False
         block.input = scratch.data
         for slab in range(slabs.first, slabs.end):
-            self.stage_slab(operands[0], band, slab, scratch)
+            self.pack_slab(operands[0], band, slab, scratch)
             for index in range(slab * each, (slab + 1) * each):
                 self.describe(&block, &self.passes[index], band, operands[1])
-                if self.words:
-                    self.tiles.depthwise_words(&block)
+                if self.int16:
+                    self.isa.depthwise_int16(&block)
                 else:
-                    self.tiles.depthwise_bytes(&block)
+                    self.isa.depthwise_bytes(&block)
         return 0

@@ -2,13 +2,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tidl._core.kernels.isa import InstructionSet, PackedStage, TiledKernel
+from tidl._core.kernels.isa import InstructionSet, PackedRequantization, VectorKernel
 
-class Pair(TiledKernel):
+class Pair(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
-        stage: PackedStage,
+        requant: PackedRequantization,
         count: int,
         first: int,
         second: int,
@@ -16,21 +16,21 @@ class Pair(TiledKernel):
         parts: int,
     ) -> None: ...
 
-class FittedSum(TiledKernel):
+class FittedSum(VectorKernel):
     def __init__(
         self, isa: InstructionSet, fit: dict[str, int], count: int, parts: int
     ) -> None: ...
 
-class PairTable(TiledKernel):
+class PairTable(VectorKernel):
     def __init__(
         self, isa: InstructionSet, table: NDArray[Any], count: int, parts: int
     ) -> None: ...
 
-class Fold(TiledKernel):
+class Fold(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
-        stage: PackedStage,
+        requant: PackedRequantization,
         function: str,
         terms: NDArray[Any],
         count: int,

@@ -2,23 +2,25 @@
 
 from libc.stdint cimport int64_t, uint8_t
 
-from tidl._core.kernels.isa cimport InstructionSet, PackedStage, Span, TiledKernel, lines_of
+from tidl._core.kernels.isa cimport (
+    InstructionSet, PackedRequantization, Span, VectorKernel, lines_of
+)
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.tiles cimport LinearFit, finish_scalar
+from tidl._core.kernels.microkernels cimport LinearFit, requantize_scalar
 
 
-cdef class Pair(TiledKernel):
-    """The stage of `a * first + b * second`, or of `(a - first) * (b - second)`."""
+cdef class Pair(VectorKernel):
+    """Requantizes `a * first + b * second`, or `(a - first) * (b - second)`."""
 
     cdef Py_ssize_t count
     cdef int first, second
     cdef bint multiplies
 
     def __init__(
-        self, InstructionSet isa, PackedStage stage, Py_ssize_t count, int first, int second,
-        bint multiplies, int parts,
+        self, InstructionSet isa, PackedRequantization requant, Py_ssize_t count, int first,
+        int second, bint multiplies, int parts,
     ):
-        self.use(isa, parts, stage)
+        self.use(isa, parts, requant)
         self.count, self.first, self.second, self.multiplies = count, first, second, multiplies
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
@@ -28,13 +30,13 @@ cdef class Pair(TiledKernel):
         cdef uint8_t* target = operands[2] + own.first
         cdef Py_ssize_t count = own.end - own.first
         if self.multiplies:
-            self.tiles.multiply(a, b, target, count, self.first, self.second, self.stage)
+            self.isa.multiply(a, b, target, count, self.first, self.second, self.requant)
         else:
-            self.tiles.add(a, b, target, count, self.first, self.second, self.stage)
+            self.isa.add(a, b, target, count, self.first, self.second, self.requant)
         return 0
 
 
-cdef class FittedSum(TiledKernel):
+cdef class FittedSum(VectorKernel):
     cdef Py_ssize_t count
     cdef LinearFit fit
 
@@ -44,14 +46,14 @@ cdef class FittedSum(TiledKernel):
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Span own = lines_of(self.count, part, self.parts)
-        self.tiles.add_fitted(
+        self.isa.add_fitted(
             operands[0] + own.first, operands[1] + own.first, operands[2] + own.first,
             own.end - own.first, &self.fit,
         )
         return 0
 
 
-cdef class PairTable(TiledKernel):
+cdef class PairTable(VectorKernel):
     cdef Py_ssize_t count
     cdef const uint8_t* table
 
@@ -78,7 +80,7 @@ cdef enum Folding:
 cdef tuple FOLDINGS = ("add", "subtract", "multiply", "maximum", "minimum")
 
 
-cdef class Fold(TiledKernel):
+cdef class Fold(VectorKernel):
     """Any number of inputs, in 64 bits. `terms` holds each input's term for each of its bytes."""
 
     cdef Py_ssize_t count
@@ -87,10 +89,10 @@ cdef class Fold(TiledKernel):
     cdef Folding folding
 
     def __init__(
-        self, InstructionSet isa, PackedStage stage, str function, terms, Py_ssize_t count,
-        int parts,
+        self, InstructionSet isa, PackedRequantization requant, str function, terms,
+        Py_ssize_t count, int parts,
     ):
-        self.use(isa, parts, stage)
+        self.use(isa, parts, requant)
         self.folding = <Folding><int>FOLDINGS.index(function)
         self.terms, self.inputs, self.count = <int64_t*>self.hold(terms), len(terms), count
 
@@ -110,5 +112,5 @@ cdef class Fold(TiledKernel):
                     total *= term
                 else:
                     total = max(total, term) if self.folding == MAXIMUM else min(total, term)
-            operands[self.inputs][at] = finish_scalar(self.stage, total, 0)
+            operands[self.inputs][at] = requantize_scalar(self.requant, total, 0)
         return 0

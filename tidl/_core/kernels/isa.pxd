@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from tidl._core.exec.kernel cimport Kernel
-from tidl._core.kernels.tiles cimport Stage, Tiles
+from tidl._core.kernels.microkernels cimport IsaDescriptor, Requantization
 
 
 cdef struct Geometry:
@@ -18,18 +18,18 @@ cdef struct Span:
 
 
 cdef class InstructionSet:
-    cdef const Tiles* tiles
+    cdef const IsaDescriptor* descriptor
 
 
-cdef class PackedStage(Kernel):
-    cdef Stage stage
+cdef class PackedRequantization(Kernel):
+    cdef Requantization requant
 
 
-cdef class TiledKernel(Kernel):
-    cdef const Tiles* tiles
-    cdef const Stage* stage
+cdef class VectorKernel(Kernel):
+    cdef const IsaDescriptor* isa
+    cdef const Requantization* requant
 
-    cdef int use(self, InstructionSet isa, int parts, PackedStage stage=*) except -1
+    cdef int use(self, InstructionSet isa, int parts, PackedRequantization requant=*) except -1
 
 
 cdef inline Span share_of(Py_ssize_t count, int part, int parts) noexcept nogil:

@@ -3,9 +3,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tidl._core.exec.kernel import Kernel
-from tidl._core.kernels.isa import InstructionSet, TiledKernel
+from tidl._core.kernels.isa import InstructionSet, VectorKernel
 
-class Copy(TiledKernel):
+class Copy(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
@@ -19,7 +19,7 @@ class Copy(TiledKernel):
 class Constant(Kernel):
     def __init__(self, array: NDArray[Any]) -> None: ...
 
-class Conversion(TiledKernel):
+class Conversion(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
@@ -31,7 +31,7 @@ class Conversion(TiledKernel):
         parts: int,
     ) -> None: ...
 
-class Take(TiledKernel):
+class Take(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,

@@ -3,9 +3,9 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from tidl._core.kernels.isa cimport InstructionSet, Span, TiledKernel, lines_of, share_of
+from tidl._core.kernels.isa cimport InstructionSet, Span, VectorKernel, lines_of, share_of
 from tidl._core.exec.kernel cimport Kernel, Scratch
-from tidl._core.kernels.tiles cimport Piece, Rows
+from tidl._core.kernels.microkernels cimport Piece, Rows
 
 
 cdef struct Axis:
@@ -16,7 +16,7 @@ cdef enum:
     MOST_AXES = 12
 
 
-cdef class Copy(TiledKernel):
+cdef class Copy(VectorKernel):
     """Any strided copy of bytes, through tables or XORed with `flip`. Touches no other byte.
 
     There are at least two axes, innermost last. Parts divide the axis at `divided`.
@@ -42,16 +42,16 @@ cdef class Copy(TiledKernel):
         cdef uint8_t value
         if inner.source == inner.target == 1 and inner.table == 0:
             if table == NULL:
-                self.tiles.copy(&rows, self.flip)
+                self.isa.copy(&rows, self.flip)
                 return
             if outer.table:
                 rows.rows = 1
             for row in range(outer.count // rows.rows):
                 rows.source, rows.target = source + row * outer.source, target + row * outer.target
-                self.tiles.look_up(&rows, table + row * outer.table)
+                self.isa.look_up(&rows, table + row * outer.table)
         elif outer.source == inner.target == 1 and table == NULL:
             rows = Rows(source, target, inner.source, outer.target, inner.count, outer.count)
-            self.tiles.transpose(&rows, self.flip)
+            self.isa.transpose(&rows, self.flip)
         elif inner.source == 0 and inner.target == 1 and table == NULL:
             for row in range(outer.count):
                 value = source[row * outer.source] ^ self.flip
@@ -103,7 +103,7 @@ cdef class Constant(Kernel):
         return 0
 
 
-cdef class Conversion(TiledKernel):
+cdef class Conversion(VectorKernel):
     """Flat float32 values to bytes, or back. Touches no other byte."""
 
     cdef Py_ssize_t count
@@ -122,19 +122,19 @@ cdef class Conversion(TiledKernel):
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Span own = lines_of(self.count, part, self.parts)
         if self.quantizes:
-            self.tiles.quantize(
+            self.isa.quantize(
                 operands[0] + 4 * own.first, operands[1] + own.first, own.end - own.first,
                 self.scale, self.zero_point, self.ties_away,
             )
         else:
-            self.tiles.dequantize(
+            self.isa.dequantize(
                 operands[0] + own.first, operands[1] + 4 * own.first, own.end - own.first,
                 self.scale, self.zero_point,
             )
         return 0
 
 
-cdef class Take(TiledKernel):
+cdef class Take(VectorKernel):
     """From each of `rows` rows of `size` items, those at `indices`. `pieces` does it for bytes."""
 
     cdef const int32_t* indices
@@ -160,7 +160,7 @@ cdef class Take(TiledKernel):
             self.size * item, self.count * item, own.end - own.first, 0,
         )
         if self.pieces:
-            self.tiles.permute(&rows, self.pieces, self.piece_count)
+            self.isa.permute(&rows, self.pieces, self.piece_count)
             return 0
         for row in range(rows.rows):
             for at in range(self.count):

@@ -2,9 +2,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tidl._core.kernels.isa import Geometry, InstructionSet, TiledKernel
+from tidl._core.kernels.isa import Geometry, InstructionSet, VectorKernel
 
-class PackedPool(TiledKernel):
+class PackedPool(VectorKernel):
     def __init__(
         self, isa: InstructionSet, shape: Geometry, columns: NDArray[Any], parts: int
     ) -> None: ...
@@ -25,5 +25,5 @@ class PackedAverage(PackedPool):
         ties: str,
     ) -> None: ...
 
-class PlanarHalving(TiledKernel):
+class PlanarHalving(VectorKernel):
     def __init__(self, isa: InstructionSet, shape: Geometry, parts: int) -> None: ...

@@ -5,13 +5,13 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from tidl._core.kernels.isa cimport (
-    Geometry, InstructionSet, Span, TiledKernel, share_of, taps_inside
+    Geometry, InstructionSet, Span, VectorKernel, share_of, taps_inside
 )
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.tiles cimport MAX_VECTOR_BYTES, PoolRow, Rows
+from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, PoolRow, Rows
 
 
-cdef class PackedPool(TiledKernel):
+cdef class PackedPool(VectorKernel):
     """`columns` holds each output column's first tap inside the image, in bytes, and its taps."""
 
     cdef Geometry shape
@@ -22,7 +22,7 @@ cdef class PackedPool(TiledKernel):
         self.shape, self.columns = shape, <int32_t*>self.hold(columns)
 
     cdef void pool_row(self, const PoolRow* row, Py_ssize_t y, uint8_t* scratch) noexcept nogil:
-        self.tiles.max_pool(row)
+        self.isa.max_pool(row)
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Geometry* shape = &self.shape
@@ -75,7 +75,7 @@ cdef class PackedAverage(PackedPool):
             taps.rows = row.columns[2 * x + 1]
             for tap in range(row.rows):
                 taps.source = row.input + row.columns[2 * x] + tap * row.row_step
-                self.tiles.add_rows(&taps, sums)
+                self.isa.add_rows(&taps, sums)
             zeros = row.rows * taps.rows * self.input_zero
             divisor = self.divisors[y * row.outputs + x]
             for channel in range(row.channels):
@@ -91,7 +91,7 @@ cdef class PackedAverage(PackedPool):
                 )
 
 
-cdef class PlanarHalving(TiledKernel):
+cdef class PlanarHalving(VectorKernel):
     """A 2x2 maximum with stride 2 and no pads, over planes."""
 
     cdef Geometry shape
@@ -110,10 +110,10 @@ cdef class PlanarHalving(TiledKernel):
             rows.source = operands[0] + (channel * shape.height + 2 * own.first) * shape.width
             rows.target = operands[1] + (channel * shape.output_height + own.first) * width
             rows.rows = paired
-            self.tiles.max_pool_halving(&rows, shape.width)
+            self.isa.max_pool_halving(&rows, shape.width)
             if own.first + paired < own.end:
                 rows.source += paired * rows.source_stride
                 rows.target += paired * rows.target_stride
                 rows.rows = 1
-                self.tiles.max_pool_halving(&rows, 0)
+                self.isa.max_pool_halving(&rows, 0)
         return 0

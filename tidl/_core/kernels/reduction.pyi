@@ -2,15 +2,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tidl._core.kernels.isa import InstructionSet, PackedStage, TiledKernel
+from tidl._core.kernels.isa import InstructionSet, PackedRequantization, VectorKernel
 
-class Reduction(TiledKernel):
+class Reduction(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
         sizes: tuple[int, int, int],
         parts: int,
-        stage: PackedStage | None = None,
+        requant: PackedRequantization | None = None,
     ) -> None: ...
 
 class Sum(Reduction):
@@ -19,7 +19,7 @@ class Sum(Reduction):
         isa: InstructionSet,
         sizes: tuple[int, int, int],
         parts: int,
-        stage: PackedStage,
+        requant: PackedRequantization,
         /,
         *,
         gain: int,

@@ -5,22 +5,22 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from tidl._core.kernels.isa cimport (
-    InstructionSet, PackedStage, Span, TiledKernel, lines_of, share_of
+    InstructionSet, PackedRequantization, Span, VectorKernel, lines_of, share_of
 )
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.tiles cimport MAX_VECTOR_BYTES, Rows
+from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, Rows
 
 
 cdef enum:
     COLUMNS_AT_ONCE = 2048
 
 
-cdef class Reduction(TiledKernel):
+cdef class Reduction(VectorKernel):
     # Parts divide the outer axis, or the inner one where there is no outer.
     cdef Py_ssize_t outer, count, inner
 
-    def __init__(self, InstructionSet isa, sizes, int parts, PackedStage stage=None):
-        self.use(isa, parts, stage)
+    def __init__(self, InstructionSet isa, sizes, int parts, PackedRequantization requant=None):
+        self.use(isa, parts, requant)
         self.outer, self.count, self.inner = sizes
 
     cdef void reduce(
@@ -47,7 +47,7 @@ cdef class Reduction(TiledKernel):
 
 
 cdef class Sum(Reduction):
-    """The stage of `gain` times the sum."""
+    """Requantizes `gain` times the sum."""
 
     cdef int gain
 
@@ -63,11 +63,11 @@ cdef class Sum(Reduction):
         cdef Py_ssize_t at
         cdef int gain = self.gain
         memset(sums, 0, 4 * rows.length)
-        self.tiles.add_rows(rows, sums)
+        self.isa.add_rows(rows, sums)
         if gain != 1:
             for at in range(rows.length):
                 sums[at] *= gain
-        self.tiles.finish(sums, output + outer * self.inner + column, rows.length, self.stage)
+        self.isa.requantize(sums, output + outer * self.inner + column, rows.length, self.requant)
 
 
 cdef class ArgMax(Reduction):
@@ -88,7 +88,7 @@ cdef class ArgMax(Reduction):
         output += (outer * self.inner + column) * index_bytes
         if self.count <= 256:
             rows.target = output if index_bytes == 1 else scratch
-            self.tiles.argmax(rows)
+            self.isa.argmax(rows)
             if index_bytes == 4:
                 for at in range(length):
                     (<int32_t*>output)[at] = scratch[at]

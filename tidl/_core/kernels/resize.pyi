@@ -2,9 +2,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tidl._core.kernels.isa import InstructionSet, TiledKernel
+from tidl._core.kernels.isa import InstructionSet, VectorKernel
 
-class Bilinear(TiledKernel):
+class Bilinear(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,

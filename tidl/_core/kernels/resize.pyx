@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int32_t, uint8_t
 
-from tidl._core.kernels.isa cimport InstructionSet, Span, TiledKernel, share_of
+from tidl._core.kernels.isa cimport InstructionSet, Span, VectorKernel, share_of
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.tiles cimport MAX_VECTOR_BYTES
+from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES
 
 
 cdef struct Sample:
@@ -18,7 +18,7 @@ cdef inline int32_t mix(int first, int second, int share) noexcept nogil:
     return 1024 * first + (second - first) * share
 
 
-cdef class Bilinear(TiledKernel):
+cdef class Bilinear(VectorKernel):
     """`zero` is the byte that stands for a stored 0: ties round away from it."""
 
     cdef const Sample* rows
@@ -100,5 +100,5 @@ cdef class Bilinear(TiledKernel):
                 if sample.second != bottom_row:
                     bottom_row = sample.second
                     self.stretch(image + bottom_row * row_bytes, bottom)
-                self.tiles.blend(top, bottom, sample.share, self.zero, target, length)
+                self.isa.blend(top, bottom, sample.share, self.zero, target, length)
         return 0

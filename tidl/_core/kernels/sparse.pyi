@@ -2,14 +2,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tidl._core.kernels.isa import Geometry, InstructionSet, PackedStage, TiledKernel
+from tidl._core.kernels.isa import Geometry, InstructionSet, PackedRequantization, VectorKernel
 
-class SparseConvolution(TiledKernel):
+class SparseConvolution(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
         shape: Geometry,
-        stage: PackedStage,
+        requant: PackedRequantization,
         tiling: dict[str, int],
         copies: NDArray[Any],
         masks: NDArray[Any],

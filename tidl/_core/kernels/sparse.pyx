@@ -8,10 +8,10 @@ a flat run of pixels, which is aligned whenever the width is.
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from tidl._core.kernels.isa cimport (
-    Geometry, InstructionSet, PackedStage, Span, TiledKernel, share_of, taps_inside
+    Geometry, InstructionSet, PackedRequantization, Span, VectorKernel, share_of, taps_inside
 )
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.tiles cimport MAX_VECTOR_BYTES, PixelBlock, Quad, Rows
+from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, PixelBlock, Quad, Rows
 
 
 cdef struct Shifted:
@@ -29,7 +29,7 @@ cdef struct Tiling:
     Py_ssize_t channel_bytes
 
 
-cdef class SparseConvolution(TiledKernel):
+cdef class SparseConvolution(VectorKernel):
     """`counts` and `starts` index quads by [group][block][output]. `masks` starts with zeros."""
 
     cdef Geometry shape
@@ -40,23 +40,23 @@ cdef class SparseConvolution(TiledKernel):
     cdef const int32_t* counts
     cdef const int32_t* starts
     cdef int copy_count
-    cdef Py_ssize_t group_inputs, staged_bytes
+    cdef Py_ssize_t group_inputs, packed_bytes
 
     def __init__(
-        self, InstructionSet isa, Geometry shape, PackedStage stage, Tiling tiling, copies, masks,
-        quads, counts, starts,
+        self, InstructionSet isa, Geometry shape, PackedRequantization requant, Tiling tiling,
+        copies, masks, quads, counts, starts,
     ):
         cdef int bands = (shape.output_height + tiling.band_rows - 1) // tiling.band_rows
-        self.use(isa, bands * tiling.groups * tiling.chunks, stage)
+        self.use(isa, bands * tiling.groups * tiling.chunks, requant)
         self.shape, self.tiling = shape, tiling
         self.copies, self.copy_count = <Shifted*>self.hold(copies), len(copies)
         self.masks, self.quads = <uint8_t*>self.hold(masks), <Quad*>self.hold(quads)
         self.counts, self.starts = <int32_t*>self.hold(counts), <int32_t*>self.hold(starts)
         self.group_inputs = shape.channels // tiling.groups
-        self.staged_bytes = self.group_inputs * tiling.channel_bytes + MAX_VECTOR_BYTES
-        self.scratch_bytes = self.staged_bytes + (
+        self.packed_bytes = self.group_inputs * tiling.channel_bytes + MAX_VECTOR_BYTES
+        self.scratch_bytes = self.packed_bytes + (
             (tiling.group_outputs // tiling.chunks + 1)
-            * 4 * self.tiles.pixel_vectors * self.tiles.vector_bytes
+            * 4 * self.isa.pixel_vectors * self.isa.vector_bytes
         )
 
     cdef inline void fill(self, uint8_t* target, Py_ssize_t length) noexcept nogil:
@@ -64,9 +64,9 @@ cdef class SparseConvolution(TiledKernel):
             self.masks, target, 0, self.tiling.channel_bytes, self.group_inputs, length
         )
         if length:
-            self.tiles.copy_or_fill(&planes, self.masks, self.shape.fill)
+            self.isa.copy_or_fill(&planes, self.masks, self.shape.fill)
 
-    cdef void stage_copy(
+    cdef void pack_copy(
         self, const uint8_t* planes, const Shifted* copy, Span band, uint8_t* target, bint is_first
     ) noexcept nogil:
         cdef Geometry* shape = &self.shape
@@ -81,7 +81,7 @@ cdef class SparseConvolution(TiledKernel):
             inside.source_stride, inside.target_stride = plane_bytes, self.tiling.channel_bytes
             inside.rows, inside.length = self.group_inputs, (rows.end - rows.first) * width
             self.fill(target, rows.first * width)
-            self.tiles.copy_or_fill(&inside, self.masks + copy.mask, shape.fill)
+            self.isa.copy_or_fill(&inside, self.masks + copy.mask, shape.fill)
             self.fill(target + rows.end * width, (height - rows.end) * width)
             return
         cdef Span columns = taps_inside(copy.column, shape.stride_width, width, shape.width)
@@ -94,29 +94,29 @@ cdef class SparseConvolution(TiledKernel):
             self.fill(target, (self.tiling.band_rows + copy.extra_rows) * width)
         cdef Py_ssize_t _channel
         for _channel in range(self.group_inputs):
-            self.tiles.decimate(&inside, shape.stride_width)
+            self.isa.decimate(&inside, shape.stride_width)
             inside.source += plane_bytes
             inside.target += self.tiling.channel_bytes
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Geometry* shape = &self.shape
         cdef Tiling* tiling = &self.tiling
-        cdef int staging = part // tiling.chunks, group = staging % tiling.groups, index
+        cdef int packing = part // tiling.chunks, group = packing % tiling.groups, index
         cdef Span band
-        band.first = staging // tiling.groups * tiling.band_rows
+        band.first = packing // tiling.groups * tiling.band_rows
         band.end = min(band.first + tiling.band_rows, shape.output_height)
-        if scratch.holds != staging:
+        if scratch.holds != packing:
             for index in range(self.copy_count):
-                self.stage_copy(
+                self.pack_copy(
                     operands[0] + group * self.group_inputs * shape.height * shape.width,
                     &self.copies[index], band, scratch.data + self.copies[index].offset,
                     scratch.holds < 0,
                 )
-            scratch.holds = staging
+            scratch.holds = packing
 
         cdef Span outputs = share_of(tiling.group_outputs, part % tiling.chunks, tiling.chunks)
         cdef PixelBlock block
-        block.stage, block.partial = self.stage, scratch.data + self.staged_bytes
+        block.requant, block.partial = self.requant, scratch.data + self.packed_bytes
         block.channel = group * tiling.group_outputs + outputs.first
         block.channels = outputs.end - outputs.first
         block.output_stride = shape.output_height * shape.output_width
@@ -124,9 +124,9 @@ cdef class SparseConvolution(TiledKernel):
             operands[1] + block.channel * block.output_stride + band.first * shape.output_width
         )
         cdef Py_ssize_t pixels = (band.end - band.first) * shape.output_width, first, entry
-        cdef int width = self.tiles.vector_bytes, tile
+        cdef int width = self.isa.vector_bytes, tile
         cdef int vectors = (pixels + width - 1) // width
-        cdef int tiles = (vectors + self.tiles.pixel_vectors - 1) // self.tiles.pixel_vectors
+        cdef int tiles = (vectors + self.isa.pixel_vectors - 1) // self.isa.pixel_vectors
         cdef Span own
         for tile in range(tiles):
             own = share_of(vectors, tile, tiles)
@@ -137,5 +137,5 @@ cdef class SparseConvolution(TiledKernel):
                 entry = (group * tiling.blocks + index) * tiling.group_outputs + outputs.first
                 block.quads, block.counts = self.quads + self.starts[entry], self.counts + entry
                 block.resumes, block.finishes = index > 0, index == tiling.blocks - 1
-                self.tiles.sparse(&block)
+                self.isa.sparse(&block)
         return 0

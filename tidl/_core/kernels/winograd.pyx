@@ -1,21 +1,21 @@
 """3x3 convolution of packed pixels by exact Winograd F(4x4, 3x3).
 
 Operands: the input image, then the output image. A part is a batch of tiles and one of `chunks`
-runs of channel blocks. Weights are [block][36 positions][pair of inputs][channel][2] words.
+runs of channel blocks. Weights are [block][36 positions][pair of inputs][channel][2] int16.
 """
 
 from libc.stdint cimport int32_t, uint8_t
 
 from tidl._core.kernels.isa cimport (
-    Geometry, InstructionSet, PackedStage, Span, TiledKernel, share_of
+    Geometry, InstructionSet, PackedRequantization, Span, VectorKernel, share_of
 )
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.tiles cimport ChannelBlock
+from tidl._core.kernels.microkernels cimport ChannelBlock
 
 import numpy as np
 
 
-cdef class WinogradConvolution(TiledKernel):
+cdef class WinogradConvolution(VectorKernel):
     cdef Geometry shape
     cdef const uint8_t* weights
     cdef const uint8_t* blank_pixel
@@ -25,15 +25,15 @@ cdef class WinogradConvolution(TiledKernel):
     cdef Py_ssize_t tile_bytes, position_bytes, sums_bytes
 
     def __init__(
-        self, InstructionSet isa, Geometry shape, PackedStage stage, weights, corners, blank_pixel,
-        int outputs, int batches, int chunks,
+        self, InstructionSet isa, Geometry shape, PackedRequantization requant, weights, corners,
+        blank_pixel, int outputs, int batches, int chunks,
     ):
-        self.use(isa, batches * chunks, stage)
+        self.use(isa, batches * chunks, requant)
         self.shape, self.outputs, self.batches, self.chunks = shape, outputs, batches, chunks
         self.weights = <uint8_t*>self.hold(weights)
         self.blank_pixel = <uint8_t*>self.hold(blank_pixel)
         self.corners, self.tile_count = <int32_t*>self.hold(corners), len(corners)
-        self.block_bytes = self.tiles.block_vectors * self.tiles.vector_bytes
+        self.block_bytes = self.isa.block_vectors * self.isa.vector_bytes
         self.blocks = (4 * outputs + self.block_bytes - 1) // self.block_bytes
 
         # Odd numbers of cache lines keep strided accesses out of each other's sets.
@@ -68,7 +68,7 @@ cdef class WinogradConvolution(TiledKernel):
                         pixels[6 * row + column] = image + y * row_bytes + x * shape.pixel_stride
                     else:
                         pixels[6 * row + column] = self.blank_pixel
-            self.tiles.winograd_input(pixels, shape.channels, target, self.position_bytes)
+            self.isa.winograd_input(pixels, shape.channels, target, self.position_bytes)
             target += self.tile_bytes
 
     cdef void transform_outputs(self, ChannelBlock block, Span tiles) noexcept nogil:
@@ -86,11 +86,11 @@ cdef class WinogradConvolution(TiledKernel):
                         (y * shape.output_width + x) * shape.output_pixel_stride
                         if y < shape.output_height and x < shape.output_width else -1
                     )
-            self.tiles.winograd_output(&block)
+            self.isa.winograd_output(&block)
             block.input += self.sums_bytes
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
-        cdef int batch = part // self.chunks, lanes = self.tiles.vector_bytes // 4
+        cdef int batch = part // self.chunks, lanes = self.isa.vector_bytes // 4
         cdef Span tiles = share_of(self.tile_count, batch, self.batches)
         cdef Span blocks = share_of(self.blocks, part % self.chunks, self.chunks)
         cdef uint8_t* sums = scratch.data + 36 * self.position_bytes
@@ -109,8 +109,9 @@ cdef class WinogradConvolution(TiledKernel):
             for position in range(36):
                 block.input = scratch.data + position * self.position_bytes
                 block.output = sums + position * self.block_bytes
-                self.tiles.dense_words(&block)
-                block.weights += <Py_ssize_t>block.steps * block.vectors * self.tiles.vector_bytes
-            block.input, block.output, block.stage = sums, operands[1] + block.channel, self.stage
+                self.isa.dense_int16(&block)
+                block.weights += <Py_ssize_t>block.steps * block.vectors * self.isa.vector_bytes
+            block.input, block.output = sums, operands[1] + block.channel
+            block.requant = self.requant
             self.transform_outputs(block, tiles)
         return 0

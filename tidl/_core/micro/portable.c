@@ -23,8 +23,8 @@ INLINE Ints zip_high8(Ints a, Ints b) {
     return SHUFFLE(Bytes, a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
 }
 
-INLINE Ints zip_low16(Ints a, Ints b) { return SHUFFLE(Words, a, b, 0, 8, 1, 9, 2, 10, 3, 11); }
-INLINE Ints zip_high16(Ints a, Ints b) { return SHUFFLE(Words, a, b, 4, 12, 5, 13, 6, 14, 7, 15); }
+INLINE Ints zip_low16(Ints a, Ints b) { return SHUFFLE(Int16s, a, b, 0, 8, 1, 9, 2, 10, 3, 11); }
+INLINE Ints zip_high16(Ints a, Ints b) { return SHUFFLE(Int16s, a, b, 4, 12, 5, 13, 6, 14, 7, 15); }
 INLINE Ints min_bytes(Ints a, Ints b) { return choose((Ints)((Bytes)a < (Bytes)b), a, b); }
 INLINE Ints max_bytes(Ints a, Ints b) { return choose((Ints)((Bytes)a > (Bytes)b), a, b); }
 INLINE Ints high_halves(Longs even, Longs odd) { return SHUFFLE(Ints, even, odd, 1, 5, 3, 7); }
@@ -38,42 +38,43 @@ INLINE Ints widen_half(const uint8_t *address) {
     return zip_low8((Ints)(Longs){half, 0}, splat(0));
 }
 
-INLINE Ints low_word(Ints pair) { return (Ints)((Wrapping)pair << 16) >> 16; }
+INLINE Ints low_int16(Ints pair) { return (Ints)((Wrapping)pair << 16) >> 16; }
 
 /* Any byte product fits 16 bits, where multiplies are cheap. */
 INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
-    UnsignedWords pairs = (UnsignedWords)activations;
-    Ints even = (Ints)((Words)(pairs & 255) * ((Words)((UnsignedWords)weights << 8) >> 8));
-    Ints odd = (Ints)((Words)(pairs >> 8) * ((Words)weights >> 8));
-    Ints products = low_word(even) + (even >> 16) + low_word(odd) + (odd >> 16);
+    Uint16s pairs = (Uint16s)activations;
+    Ints even = (Ints)((Int16s)(pairs & 255) * ((Int16s)((Uint16s)weights << 8) >> 8));
+    Ints odd = (Ints)((Int16s)(pairs >> 8) * ((Int16s)weights >> 8));
+    Ints products = low_int16(even) + (even >> 16) + low_int16(odd) + (odd >> 16);
     return (Ints)((Wrapping)sum + (Wrapping)products);
 }
 
-INLINE Ints dot_words(Ints sum, Ints a, Ints b) {
-    Wrapping even = (Wrapping)(low_word(a) * low_word(b)), odd = (Wrapping)((a >> 16) * (b >> 16));
+INLINE Ints dot_int16(Ints sum, Ints a, Ints b) {
+    Wrapping even = (Wrapping)(low_int16(a) * low_int16(b));
+    Wrapping odd = (Wrapping)((a >> 16) * (b >> 16));
     return (Ints)((Wrapping)sum + even + odd);
 }
 
-INLINE Ints clamp_to_words(Ints value) {
+INLINE Ints clamp_to_int16(Ints value) {
     value = choose(value < INT16_MIN, splat(INT16_MIN), value);
     return choose(value > INT16_MAX, splat(INT16_MAX), value);
 }
 
-INLINE Ints pack_words(Ints a, Ints b) {
-    return SHUFFLE(Words, clamp_to_words(a), clamp_to_words(b), 0, 2, 4, 6, 8, 10, 12, 14);
+INLINE Ints pack_int16(Ints a, Ints b) {
+    return SHUFFLE(Int16s, clamp_to_int16(a), clamp_to_int16(b), 0, 2, 4, 6, 8, 10, 12, 14);
 }
 
-INLINE Words clamp_to_bytes(Words value) { return (value & (value > 0)) | (value > 255); }
+INLINE Int16s clamp_to_bytes(Int16s value) { return (value & (value > 0)) | (value > 255); }
 
 INLINE Ints pack_bytes(Ints a, Ints b) {
-    return SHUFFLE(Bytes, clamp_to_bytes((Words)a), clamp_to_bytes((Words)b), 0, 2, 4, 6, 8, 10, 12,
-                   14, 16, 18, 20, 22, 24, 26, 28, 30);
+    return SHUFFLE(Bytes, clamp_to_bytes((Int16s)a), clamp_to_bytes((Int16s)b), 0, 2, 4, 6, 8, 10,
+                   12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
 }
 
 /* `b` is never negative here. */
 INLINE Ints add_saturated16(Ints a, Ints b) {
-    Words room = INT16_MAX - (Words)b;
-    return (Ints)((Words)choose((Ints)((Words)a > room), (Ints)room, a) + (Words)b);
+    Int16s room = INT16_MAX - (Int16s)b;
+    return (Ints)((Int16s)choose((Ints)((Int16s)a > room), (Ints)room, a) + (Int16s)b);
 }
 
 INLINE Ints multiply_even(Ints a, Ints b) {
@@ -99,8 +100,9 @@ INLINE Bytes16 pick16(const uint8_t *address, const uint8_t *picks) {
     return (Bytes16)load(bytes);
 }
 
-#include "all_tiles.h"
+#include "all_microkernels.h"
 
 static int is_usable(void) { return 1; }
 
-const Tiles tidl_portable = {.name = "portable", .byte_cycles = 4.0, .word_cycles = 5.0, ALL_TILES};
+const IsaDescriptor tidl_portable = {
+    .name = "portable", .byte_cycles = 4.0, .int16_cycles = 5.0, ALL_MICROKERNELS};

@@ -1,9 +1,9 @@
-#include "tiles.h"
+#include "microkernels.h"
 
-extern const Tiles tidl_avx512_vnni, tidl_avx_vnni, tidl_avx512, tidl_avx2, tidl_neon_dot,
+extern const IsaDescriptor tidl_avx512_vnni, tidl_avx_vnni, tidl_avx512, tidl_avx2, tidl_neon_dot,
     tidl_portable;
 
-const Tiles *const tidl_instruction_sets[] = {
+const IsaDescriptor *const tidl_instruction_sets[] = {
 #if defined(__x86_64__)
     &tidl_avx512_vnni,
     &tidl_avx_vnni,

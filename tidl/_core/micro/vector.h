@@ -1,13 +1,13 @@
 /* Vector types for one instruction set, whose file defines VECTOR_BYTES and TARGET first.
  *
  * That file then supplies the tile shapes that its registers hold (BLOCK_VECTORS, BLOCK_PIXELS and
- * PIXEL_VECTORS) and the operations below, and includes all_tiles.h, which is written in them.
+ * PIXEL_VECTORS) and the operations below, and includes all_microkernels.h, written in them.
  * "Per lane" means within each 16 bytes, as x86 shuffles work.
  *
  *   dot_bytes(sum, activations, weights)   four unsigned x signed bytes into each int32
- *   dot_words(sum, a, b)                   two int16 products into each int32
+ *   dot_int16(sum, a, b)                   two int16 products into each int32
  *   zip_low8/high8/low16/high16(a, b)      interleave halves, per lane
- *   pack_words(a, b), pack_bytes(a, b)     saturate to int16, and to uint8, per lane
+ *   pack_int16(a, b), pack_bytes(a, b)     saturate to int16, and to uint8, per lane
  *   gather_quads(v), scatter_quads(v)      restore the order after two packs, or before two zips
  *   add_saturated16, min_bytes, max_bytes, widen_half(address)
  *   scale_and_round(sum, scale, offset)    ties to even; results stay below 2^22
@@ -18,10 +18,10 @@
  */
 #include <string.h>
 
-#include "tiles.h"
+#include "microkernels.h"
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
-#define TILE static __attribute__((noinline)) TARGET
+#define MICROKERNEL static __attribute__((noinline)) TARGET
 #ifndef UNROLL
 #define UNROLL _Pragma("GCC unroll 36")
 #endif
@@ -31,8 +31,8 @@ enum { LANES = VECTOR_BYTES / 4 };
 /* Sums have 32-bit lanes in their type: GCC 12 spills __m512i accumulators, at half the speed. */
 typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t Wrapping __attribute__((vector_size(VECTOR_BYTES)));
-typedef int16_t Words __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint16_t UnsignedWords __attribute__((vector_size(VECTOR_BYTES)));
+typedef int16_t Int16s __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t Uint16s __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t Bytes __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t Longs __attribute__((vector_size(VECTOR_BYTES)));
 typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
@@ -43,7 +43,7 @@ INLINE Ints load(const void *address) { return *(const Unaligned *)address; }
 INLINE void store(void *address, Ints value) { *(Unaligned *)address = value; }
 INLINE Ints splat(int32_t value) { return (Ints){0} + value; }
 INLINE Ints splat8(int value) { return (Ints)((Bytes){0} + (uint8_t)value); }
-INLINE Ints splat16(int value) { return (Ints)((Words){0} + (int16_t)value); }
+INLINE Ints splat16(int value) { return (Ints)((Int16s){0} + (int16_t)value); }
 INLINE Floats splat_float(float value) { return value - (Floats){0}; }
 INLINE Ints choose(Ints mask, Ints a, Ints b) { return (mask & a) | (~mask & b); }
 INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }

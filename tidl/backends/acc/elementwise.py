@@ -9,7 +9,7 @@ import numpy as np
 from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.elementwise import FittedSum, Fold, Pair, PairTable
 from tidl.backends.acc.linear_fit import LinearFit, fit_table
-from tidl.backends.acc.stage import pack_stage, scalar_stage
+from tidl.backends.acc.requantization import pack_requantization, scalar_requantization
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, View, model_order, unsigned_flip, unsigned_zero
@@ -53,11 +53,11 @@ def _kernel(
         first, second = op.gains[0], -op.gains[1] if op.function == "subtract" else op.gains[1]
         if op.function in ("add", "subtract") and max(abs(first), abs(second)) < 2**15:
             start, bound = -first * zeros[0] - second * zeros[1], 255 * (abs(first) + abs(second))
-            stage = pack_stage(op.stage, output, start, 0, bound)
-            return f"add ({machine.name})", Pair(isa, stage, count, first, second, False, parts)
+            requant = pack_requantization(op.stage, output, start, 0, bound)
+            return f"add ({machine.name})", Pair(isa, requant, count, first, second, False, parts)
         if op.function == "multiply" and op.gains == (1, 1):
-            stage = pack_stage(op.stage, output, 0, 0, 255 * 255)
-            kernel = Pair(isa, stage, count, zeros[0], zeros[1], True, parts)
+            requant = pack_requantization(op.stage, output, 0, 0, 255 * 255)
+            kernel = Pair(isa, requant, count, zeros[0], zeros[1], True, parts)
             return f"multiply ({machine.name})", kernel
 
     scalar_parts = machine.parts(count * _SCALAR_CYCLES, count)
@@ -77,7 +77,7 @@ def _kernel(
         raise Declined(f"its {op.function} of {len(inputs)} inputs has no integer rule")
     terms = (np.arange(256) - np.array(zeros)[:, None]) * np.array(op.gains, np.int64)[:, None]
     return "fold", Fold(
-        isa, scalar_stage(op.stage, output), op.function, terms, count, scalar_parts
+        isa, scalar_requantization(op.stage, output), op.function, terms, count, scalar_parts
     )
 
 

@@ -15,7 +15,7 @@ from tidl.graph import ops
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import Array, Tensor
 
-# Piece of micro/tiles.h.
+# Piece of micro/microkernels.h.
 _PIECE = np.dtype([("picks", "u1", 16), ("source", "i4"), ("completes", "i4")])
 _TAKING_CYCLES = 0.3
 _LONGEST_PERMUTATION = 1 << 14

@@ -11,7 +11,7 @@ from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.pooling import PackedAverage, PackedPool, PlanarHalving
 from tidl.backends.acc.conv.lowering import image_order
 from tidl.backends.acc.geometry import geometry
-from tidl.backends.acc.stage import require_int32_sums
+from tidl.backends.acc.requantization import require_int32_sums
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.views import unsigned_flip, unsigned_zero
 from tidl.graph.ops import AveragePool, Averaging, MaxPool, Pool, Window

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tidl._core.kernels.reduction import ArgMax, Softmax, Sum
-from tidl.backends.acc.stage import pack_stage, require_int32_sums
+from tidl.backends.acc.requantization import pack_requantization, require_int32_sums
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.views import Order, View, model_order, unsigned_zero
 from tidl.graph import ops
@@ -22,10 +22,12 @@ def lower_reduce(builder: PlanBuilder, op: ops.Reduce, inputs: Tensors, outputs:
         raise Declined(f"its {op.function} has no integer rule")
     weight = op.count(source) * op.gain
     require_int32_sums(255 * weight)
-    stage = pack_stage(op.stage, output, -unsigned_zero(source) * weight, 0, 255 * weight)
+    requant = pack_requantization(
+        op.stage, output, -unsigned_zero(source) * weight, 0, 255 * weight
+    )
     held, sizes, result = _reduced_views(builder, source, output, op.axes)
     parts = machine.parts(source.size * _VECTOR_CYCLES, max(sizes[0], sizes[2] // 64))
-    builder.emit(Sum(machine.isa, sizes, parts, stage, gain=op.gain), [held], [result])
+    builder.emit(Sum(machine.isa, sizes, parts, requant, gain=op.gain), [held], [result])
     return f"sum ({machine.name})"
 
 

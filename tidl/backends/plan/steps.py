@@ -20,7 +20,7 @@ model's axis order. The kernel's operands point at the same memory.
 KernelMaker = Callable[[memoryview, UserBinder | None], Kernel]
 """Makes a kernel for one workspace, given its arena."""
 
-# Tiles may read this far on either side of a tensor.
+# Microkernels may read this far on either side of a tensor.
 _MARGIN = 128
 
 

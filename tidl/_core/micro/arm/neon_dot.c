@@ -30,13 +30,13 @@ INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
                            (int8x16_t)weights);
 }
 
-INLINE Ints dot_words(Ints sum, Ints a, Ints b) {
+INLINE Ints dot_int16(Ints sum, Ints a, Ints b) {
     int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
     int32x4_t high = vmull_high_s16((int16x8_t)a, (int16x8_t)b);
     return (Ints)((Wrapping)sum + (Wrapping)vpaddq_s32(low, high));
 }
 
-INLINE Ints pack_words(Ints a, Ints b) {
+INLINE Ints pack_int16(Ints a, Ints b) {
     return (Ints)vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b);
 }
 
@@ -74,11 +74,12 @@ INLINE Bytes16 pick16(const uint8_t *address, const uint8_t *picks) {
     return (Bytes16)vqtbl1q_u8(vld1q_u8(address), vld1q_u8(picks));
 }
 
-#include "all_tiles.h"
+#include "all_microkernels.h"
 #include "platform.h"
 
 static int is_usable(void) { return cpu_features() & CPU_NEON_DOT; }
 
-const Tiles tidl_neon_dot = {
-    .name = "neon_dot", .input_offset = 128, .byte_cycles = 0.6, .word_cycles = 2.0, ALL_TILES};
+const IsaDescriptor tidl_neon_dot = {
+    .name = "neon_dot", .input_offset = 128, .byte_cycles = 0.6, .int16_cycles = 2.0,
+    ALL_MICROKERNELS};
 #endif

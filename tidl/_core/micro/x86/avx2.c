@@ -2,14 +2,15 @@
 #define TARGET __attribute__((target("avx2,fma")))
 #include "avx2_vector.h"
 
-BINARY(multiply_words, _mm256_madd_epi16)
+BINARY(multiply_int16, _mm256_madd_epi16)
 BINARY(multiply_bytes, _mm256_maddubs_epi16)
 #include "paired_products.h"
 
-#include "all_tiles.h"
+#include "all_microkernels.h"
 #include "platform.h"
 
 static int is_usable(void) { return cpu_features() & CPU_AVX2; }
 
-const Tiles tidl_avx2 = {.name = "avx2", .byte_cycles = 0.9, .word_cycles = 0.6, ALL_TILES};
+const IsaDescriptor tidl_avx2 = {
+    .name = "avx2", .byte_cycles = 0.9, .int16_cycles = 0.6, ALL_MICROKERNELS};
 #endif

@@ -14,7 +14,7 @@ BINARY(zip_low8, _mm512_unpacklo_epi8)
 BINARY(zip_high8, _mm512_unpackhi_epi8)
 BINARY(zip_low16, _mm512_unpacklo_epi16)
 BINARY(zip_high16, _mm512_unpackhi_epi16)
-BINARY(pack_words, _mm512_packs_epi32)
+BINARY(pack_int16, _mm512_packs_epi32)
 BINARY(pack_bytes, _mm512_packus_epi16)
 BINARY(add_saturated16, _mm512_adds_epi16)
 BINARY(min_bytes, _mm512_min_epu8)
@@ -63,19 +63,19 @@ INLINE void store_some(uint8_t *address, Ints value, int first, ptrdiff_t count)
     _mm512_mask_storeu_epi8(address - first, _bzhi_u64(~0ull, count) << first, (__m512i)value);
 }
 
-/* The word that holds the entry for each word's low byte. Byte permutes would need VBMI, which
+/* The int16 that holds the entry for each int16's low byte. Byte permutes would need VBMI, which
  * the first CPUs with VNNI lack. */
-INLINE UnsignedWords entry_pairs(UnsignedWords indices, const uint8_t *table) {
+INLINE Uint16s entry_pairs(Uint16s indices, const uint8_t *table) {
     __m512i pairs = (__m512i)(indices >> 1);
     __m512i low = _mm512_permutex2var_epi16((__m512i)load(table), pairs, (__m512i)load(table + 64));
     __m512i high =
         _mm512_permutex2var_epi16((__m512i)load(table + 128), pairs, (__m512i)load(table + 192));
     __mmask32 is_high = _mm512_test_epi16_mask((__m512i)indices, _mm512_set1_epi16(128));
-    return (UnsignedWords)_mm512_mask_blend_epi16(is_high, low, high);
+    return (Uint16s)_mm512_mask_blend_epi16(is_high, low, high);
 }
 
 INLINE Ints look_up_bytes(Ints value, const uint8_t *table) {
-    UnsignedWords even = (UnsignedWords)value, odd = even >> 8;
+    Uint16s even = (Uint16s)value, odd = even >> 8;
     even = entry_pairs(even, table) >> ((even & 1) << 3);
     odd = entry_pairs(odd, table) << ((~odd & 1) << 3);
     return choose(splat16(255), (Ints)even, (Ints)odd);

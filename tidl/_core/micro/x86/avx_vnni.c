@@ -6,14 +6,15 @@ INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
     return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)activations, (__m256i)weights);
 }
 
-INLINE Ints dot_words(Ints sum, Ints a, Ints b) {
+INLINE Ints dot_int16(Ints sum, Ints a, Ints b) {
     return (Ints)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
 }
 
-#include "all_tiles.h"
+#include "all_microkernels.h"
 #include "platform.h"
 
 static int is_usable(void) { return cpu_features() & CPU_AVX_VNNI; }
 
-const Tiles tidl_avx_vnni = {.name = "avx_vnni", .byte_cycles = 0.5, .word_cycles = 0.5, ALL_TILES};
+const IsaDescriptor tidl_avx_vnni = {
+    .name = "avx_vnni", .byte_cycles = 0.5, .int16_cycles = 0.5, ALL_MICROKERNELS};
 #endif

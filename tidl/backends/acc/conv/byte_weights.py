@@ -1,4 +1,4 @@
-"""Fits any weights to the byte tiles, exactly, by splitting those that are too large.
+"""Fits any weights to the byte microkernels, exactly, by splitting those that are too large.
 
 A weight must fit int8. Where the instruction set clips pairs, two neighbours must also add up to
 at most 128 either way, since 255 times that is the most that 16 bits hold.
@@ -34,7 +34,7 @@ def split_steps(weights: Array, step_offsets: Array, clips_pairs: bool) -> tuple
 
 
 def repeats_of_steps(weights: Array, block: int, clips_pairs: bool) -> float:
-    """About how many times a byte tile runs each step, with so many outputs to a block."""
+    """About how many times a byte microkernel runs each step, with so many outputs to a block."""
     if weights.dtype == np.int8 and not clips_pairs:
         return 1.0
     outputs, _, rows, columns = weights.shape

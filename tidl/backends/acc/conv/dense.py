@@ -12,7 +12,7 @@ from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.convolution import DenseConvolution
 from tidl.backends.acc.conv.byte_weights import repeats_of_steps
 from tidl.backends.acc.conv.pass_table import PassTable
-from tidl.backends.acc.conv.problem import FAR_BYTES_PER_CYCLE, FINISH_CYCLES, Method, Problem
+from tidl.backends.acc.conv.problem import FAR_BYTES_PER_CYCLE, REQUANT_CYCLES, Method, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 from tidl.graph.ops import Window
@@ -26,14 +26,14 @@ _TILE_PIXELS = 24
 
 def dense_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     isa = machine.isa
-    for words in (False, True):
+    for int16 in (False, True):
         # A narrower block spans fewer groups, and repeats fewer steps for a pair that would clip.
-        may_narrow = problem.groups > 1 or (isa.clips_pairs and not words)
+        may_narrow = problem.groups > 1 or (isa.clips_pairs and not int16)
         widths = range(isa.block_vectors, 0, -1) if may_narrow else [isa.block_vectors]
         for width in (vectors * machine.lanes for vectors in widths):
-            cycles = _cycles(problem, machine, width, words)
-            build = partial(_build, problem, machine, width, words, cycles)
-            yield Method("dense 16-bit" if words else "dense", cycles, build)
+            cycles = _cycles(problem, machine, width, int16)
+            build = partial(_build, problem, machine, width, int16, cycles)
+            yield Method("dense 16-bit" if int16 else "dense", cycles, build)
 
 
 def _blocks(problem: Problem, width: int) -> Iterator[tuple[range, range]]:
@@ -44,11 +44,11 @@ def _blocks(problem: Problem, width: int) -> Iterator[tuple[range, range]]:
         yield range(first, end), range(first // per_group, ceil_div(end, per_group))
 
 
-def _cycles(problem: Problem, machine: Machine, width: int, words: bool) -> float:
-    weights, isa, depth = problem.filter.weights, machine.isa, 2 if words else 4
+def _cycles(problem: Problem, machine: Machine, width: int, int16: bool) -> float:
+    weights, isa, depth = problem.filter.weights, machine.isa, 2 if int16 else 4
     _, inputs, rows, columns = weights.shape
     # Every pixel's broadcast is a load, which a narrow block hides only behind slow multiplies.
-    exposed = 0.1 if isa.clips_pairs and not words else 0.25
+    exposed = 0.1 if isa.clips_pairs and not int16 else 0.25
     packed_vectors = multiplies = 0.0
     for channels, groups in _blocks(problem, width):
         if problem.groups == 1 and problem.window.dilations[1] == 1:
@@ -58,56 +58,56 @@ def _cycles(problem: Problem, machine: Machine, width: int, words: bool) -> floa
         vectors = ceil_div(len(channels), machine.lanes)
         packed_vectors += steps * vectors
         multiplies += steps * (vectors + exposed / vectors)
-    repeats = 1.0 if words else repeats_of_steps(weights, width, isa.clips_pairs)
-    computing = multiplies * problem.pixels * (isa.word_cycles if words else isa.byte_cycles)
+    repeats = 1.0 if int16 else repeats_of_steps(weights, width, isa.clips_pairs)
+    computing = multiplies * problem.pixels * (isa.int16_cycles if int16 else isa.byte_cycles)
     fetching = packed_vectors * isa.vector_bytes / FAR_BYTES_PER_CYCLE
-    finishing = problem.pixels * ceil_div(problem.outputs, machine.lanes) * FINISH_CYCLES
-    return max(computing, fetching) * repeats + finishing
+    requantizing = problem.pixels * ceil_div(problem.outputs, machine.lanes) * REQUANT_CYCLES
+    return max(computing, fetching) * repeats + requantizing
 
 
 def _build(
     problem: Problem,
     machine: Machine,
     width: int,
-    words: bool,
+    int16: bool,
     cycles: float,
     pixel_stride: int,
     output_stride: int,
 ) -> Kernel:
     together = 1
     if (pixel_stride, output_stride) == (problem.channels, problem.outputs):
-        together = _pixels_together(problem, machine, width, words)
+        together = _pixels_together(problem, machine, width, int16)
     repeated = np.arange(together * problem.outputs)
-    stage = problem.filter.packed_stage(0 if words else machine.isa.input_offset, repeated)
+    requant = problem.filter.requantization(0 if int16 else machine.isa.input_offset, repeated)
     problem = _as_column(_widened(problem, together))
     window, (height, columns) = problem.window, problem.output_size
     output_stride *= together
     reach = [window.reach(axis, problem.output_size[axis]) for axis in (0, 1)]
     is_inside = not any(window.pads[:2]) and all(np.less_equal(reach, problem.size))
     padded_width = 0 if is_inside else reach[1]
-    step = pixel_stride * (1 + words)
+    step = pixel_stride * (1 + int16)
     row_step = (padded_width or problem.size[1]) * step
 
     blocks = list(_blocks(problem, width))
     row_bytes = window.strides[0] * row_step + columns * problem.outputs
     band_rows, chunks = _divide(problem, machine, row_bytes, len(blocks), cycles)
     y, x = np.ogrid[:band_rows, :columns]
-    table = PassTable(machine, words)
+    table = PassTable(machine, int16)
     pixels = table.add_pixels(
         y * window.strides[0] * row_step + x * window.strides[1] * step,
         (y * columns + x) * output_stride,
         (height - 1) % band_rows + 1,
     )
     for channels, groups in blocks:
-        weights, offsets = _steps(problem, channels, groups, row_step, step, words)
+        weights, offsets = _steps(problem, channels, groups, row_step, step, int16)
         table.add_pass(weights, offsets, channels.start, pixels)
     shape = problem.geometry(pixel_stride, output_stride)
     return DenseConvolution(
-        machine.isa, shape, stage, *table.arrays(), band_rows, chunks, padded_width, words
+        machine.isa, shape, requant, *table.arrays(), band_rows, chunks, padded_width, int16
     )
 
 
-def _pixels_together(problem: Problem, machine: Machine, width: int, words: bool) -> int:
+def _pixels_together(problem: Problem, machine: Machine, width: int, int16: bool) -> int:
     """How many adjacent pixels of few channels best fill the lanes as one."""
     if problem.groups > 1 or problem.window.dilations[1] > 1:
         return 1
@@ -116,7 +116,7 @@ def _pixels_together(problem: Problem, machine: Machine, width: int, words: bool
         for count in (1, 2, 4, 8, 16)
         if problem.output_size[1] % count == 0 and (count - 1) * problem.outputs < machine.lanes * 2
     ]
-    return min(counts, key=lambda n: _cycles(_widened(problem, n), machine, width, words))
+    return min(counts, key=lambda n: _cycles(_widened(problem, n), machine, width, int16))
 
 
 def _widened(problem: Problem, together: int) -> Problem:
@@ -171,12 +171,12 @@ def _divide(
 
 
 def _steps(
-    problem: Problem, channels: range, groups: range, row_step: int, step: int, words: bool
+    problem: Problem, channels: range, groups: range, row_step: int, step: int, int16: bool
 ) -> tuple[Array, Array]:
     """A block's weights as (channels, steps, 4 bytes), and where in a window each step reads."""
     weights = problem.filter.weights[channels.start : channels.stop].transpose(0, 2, 3, 1)
     count, rows, columns, inputs = weights.shape
-    item_bytes = 1 + words
+    item_bytes = 1 + int16
     if len(groups) > 1:
         spread = np.zeros((count, rows, columns, len(groups), inputs), weights.dtype)
         own = np.array(channels) // (problem.outputs // problem.groups) - groups.start

@@ -16,7 +16,7 @@ from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.convolution import DepthwiseConvolution
 from tidl.backends.acc.conv.byte_weights import repeats_of_steps
 from tidl.backends.acc.conv.pass_table import PassTable
-from tidl.backends.acc.conv.problem import FINISH_CYCLES, Method, Problem
+from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Method, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 
@@ -29,35 +29,35 @@ def depthwise_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
         return
     isa, window = machine.isa, problem.window
     weights, block = problem.filter.weights, machine.block_channels
-    for words in (False, True):
-        stacks, sharing = _stacking(problem, words)
-        repeats = 1.0 if words else repeats_of_steps(weights, block, isa.clips_pairs)
-        each = max(isa.word_cycles if words else isa.byte_cycles, 0.6) * repeats * window.kernel[1]
+    for int16 in (False, True):
+        stacks, sharing = _stacking(problem, int16)
+        repeats = 1.0 if int16 else repeats_of_steps(weights, block, isa.clips_pairs)
+        each = max(isa.int16_cycles if int16 else isa.byte_cycles, 0.6) * repeats * window.kernel[1]
         each += _STACKING_CYCLES * window.strides[1] / sharing
         vectors = problem.pixels * ceil_div(problem.channels, machine.lanes)
-        cycles = vectors * (stacks * each + FINISH_CYCLES)
-        build = partial(_build, problem, machine, words, cycles)
-        yield Method("depthwise 16-bit" if words else "depthwise", cycles, build)
+        cycles = vectors * (stacks * each + REQUANT_CYCLES)
+        build = partial(_build, problem, machine, int16, cycles)
+        yield Method("depthwise 16-bit" if int16 else "depthwise", cycles, build)
 
 
-def _stacking(problem: Problem, words: bool) -> tuple[int, int]:
+def _stacking(problem: Problem, int16: bool) -> tuple[int, int]:
     """Stacks to a window, and output rows that share them."""
-    depth, rows = 2 if words else 4, problem.window.kernel[0]
+    depth, rows = 2 if int16 else 4, problem.window.kernel[0]
     return ceil_div(rows, depth), 2 if problem.window.strides[0] == 1 and rows % depth else 1
 
 
 def _build(
     problem: Problem,
     machine: Machine,
-    words: bool,
+    int16: bool,
     cycles: float,
     pixel_stride: int,
     output_stride: int,
 ) -> Kernel:
     window, channels, (height, columns) = problem.window, problem.channels, problem.output_size
     depth, (stacks, sharing), down = (
-        2 if words else 4,
-        _stacking(problem, words),
+        2 if int16 else 4,
+        _stacking(problem, int16),
         window.dilations[0],
     )
     block = machine.block_channels
@@ -81,7 +81,7 @@ def _build(
     phases = y // down % sharing
     leaders = y[phases == 0]
     origins = (leaders[:, None] * window.strides[0] + np.arange(stacks) * depth * down).ravel()
-    table = PassTable(machine, words)
+    table = PassTable(machine, int16)
     x = np.arange(0, columns, together)
     pixel_lists = []
     for phase in range(sharing):
@@ -108,14 +108,14 @@ def _build(
     return DepthwiseConvolution(
         machine.isa,
         problem.geometry(pixel_stride, output_stride),
-        problem.filter.packed_stage(
-            0 if words else machine.isa.input_offset, np.arange(len(source))
+        problem.filter.requantization(
+            0 if int16 else machine.isa.input_offset, np.arange(len(source))
         ),
         *table.arrays(),
         rows,
         chunks,
         padded_width,
-        words,
+        int16,
         origins=origins.astype(np.int32),
         blank_row=problem.blank_pixels(problem.size[1], pixel_stride),
         slab_channels=slab,

@@ -8,13 +8,13 @@ import numpy as np
 
 from tidl.backends.acc.conv.dense import dense_methods
 from tidl.backends.acc.conv.depthwise import depthwise_methods
+from tidl.backends.acc.conv.depthwise_3x3 import depthwise_3x3_methods
 from tidl.backends.acc.conv.problem import Filter, Method, Problem
-from tidl.backends.acc.conv.sliding import sliding_methods
 from tidl.backends.acc.conv.sparse import sparse_methods
 from tidl.backends.acc.conv.winograd import winograd_methods
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.acc.pointwise import held_tables
-from tidl.backends.acc.stage import for_channels, require_int32_sums
+from tidl.backends.acc.requantization import for_channels, require_int32_sums
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.views import Order, model_order, unsigned_zero
 from tidl.graph.ops import Convolution, Dense, Weighted, Window
@@ -22,7 +22,13 @@ from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.window import image_axes, image_shape
 from tidl.graph.tensor import Tensor
 
-METHODS = (dense_methods, depthwise_methods, sliding_methods, winograd_methods, sparse_methods)
+METHODS = (
+    dense_methods,
+    depthwise_methods,
+    depthwise_3x3_methods,
+    winograd_methods,
+    sparse_methods,
+)
 _TRANSPOSING_CYCLES_PER_BYTE = 0.1
 # Keeps a band's offsets within 31 bits, however its pixels are spaced and widened.
 _LARGEST_BAND = 1 << 25

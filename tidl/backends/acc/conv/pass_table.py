@@ -22,8 +22,8 @@ class Pixels(NamedTuple):
 
 
 class PassTable:
-    def __init__(self, machine: Machine, words: bool) -> None:
-        self._machine, self._words = machine, words
+    def __init__(self, machine: Machine, int16: bool) -> None:
+        self._machine, self._int16 = machine, int16
         self._weights: list[Array] = []
         self._offsets: list[Array] = []
         self._passes: list[tuple[int, ...]] = []
@@ -40,13 +40,13 @@ class PassTable:
         return Pixels(self._keep(inputs), self._keep(outputs), inputs.size, last)
 
     def add_pass(self, weights: Array, step_offsets: Array, channel: int, pixels: Pixels) -> None:
-        """Weights are (channels, steps, 4), or (channels, steps, 2) for words."""
+        """Weights are (channels, steps, 4), or (channels, steps, 2) for int16."""
         weights = np.ascontiguousarray(weights)
-        if not self._words:
+        if not self._int16:
             weights, step_offsets = split_steps(
                 weights, step_offsets, self._machine.isa.clips_pairs
             )
-        lanes = weights.astype(np.int16 if self._words else np.int8, copy=False).view(np.int32)[
+        lanes = weights.astype(np.int16 if self._int16 else np.int8, copy=False).view(np.int32)[
             ..., 0
         ]
         used = np.asarray(lanes.any(axis=0))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
-from tidl._core.kernels.isa import PackedStage
+from tidl._core.kernels.isa import PackedRequantization
 from tidl.backends.acc.conv.byte_weights import terms_of
 from tidl.backends.acc.geometry import geometry
-from tidl.backends.acc.stage import for_channels, pack_stage
+from tidl.backends.acc.requantization import for_channels, pack_requantization
 from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops import Window
 from tidl.graph.tensor import Array, Tensor
@@ -21,9 +21,9 @@ from tidl.graph.tensor import Array, Tensor
 if TYPE_CHECKING:
     from tidl._core.kernels.isa import Geometry
 
-# What the last cache delivers to a core, and what the vector output stage costs for one vector.
+# What the last cache delivers to a core, and what requantizing costs for one vector.
 FAR_BYTES_PER_CYCLE = 16
-FINISH_CYCLES = 2.0
+REQUANT_CYCLES = 2.0
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,14 @@ class Filter:
             return int(np.count_nonzero(self.weights))
         return int(terms_of(self.weights).sum())
 
-    def packed_stage(self, input_offset: int, channels: Array | None = None) -> PackedStage:
-        """For tiles that multiply by `activation - input_offset`, perhaps in another order."""
+    def requantization(
+        self, input_offset: int, channels: Array | None = None
+    ) -> PackedRequantization:
+        """For microkernels that multiply by `activation - input_offset`, in any order."""
         order = np.arange(len(self.bias)) if channels is None else channels % len(self.bias)
         start = (input_offset - self.input_zero) * self.totals
         per_channel = (values[order] for values in (start, self.bias, self.bounds))
-        return pack_stage(for_channels(self.stage, order), self.output, *per_channel)
+        return pack_requantization(for_channels(self.stage, order), self.output, *per_channel)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Problem:
         return self.groups == self.channels == self.outputs
 
     def blank_pixels(self, count: int, pixel_stride: int) -> Array:
-        """Padding for a tile to read in the image's place."""
+        """Padding for a microkernel to read in the image's place."""
         return np.full(count * pixel_stride + 128, self.filter.input_zero, np.uint8)
 
     def geometry(self, pixel_stride: int, output_pixel_stride: int) -> Geometry:

@@ -10,7 +10,7 @@ import numpy as np
 from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.sparse import SparseConvolution
 from tidl.backends.acc.conv.byte_weights import pair_taps, split_taps
-from tidl.backends.acc.conv.problem import FINISH_CYCLES, Method, Problem
+from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Method, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 from tidl.graph.tensor import Array
@@ -21,8 +21,8 @@ _CHUNK_OUTPUTS = 64
 _BAND_TILES = 12
 # How far a flat copy may shift, given the arena's margins.
 _LARGEST_SHIFT = 64
-# Cycles for a quad's loads and zips on one vector, for its offsets, and to stage a vector.
-_ZIP_CYCLES, _OFFSET_CYCLES, _STAGING_CYCLES = 1.5, 2.5, 2.5
+# Cycles for a quad's loads and zips on one vector, for its offsets, and to pack a vector.
+_ZIP_CYCLES, _OFFSET_CYCLES, _PACKING_CYCLES = 1.5, 2.5, 2.5
 
 
 def sparse_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
@@ -32,10 +32,10 @@ def sparse_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     # Where a multiply-add takes three instructions, the eight zips find no idle port.
     zipping = 8 / 3 * isa.byte_cycles if isa.clips_pairs else _ZIP_CYCLES
     per_quad = 4 * isa.byte_cycles + zipping + _OFFSET_CYCLES / min(vectors, isa.pixel_vectors)
-    staging = problem.channels * problem.window.kernel[1] * 2 * _STAGING_CYCLES
-    cycles = vectors * (quads * per_quad + problem.outputs * 4 * FINISH_CYCLES + staging)
+    packing = problem.channels * problem.window.kernel[1] * 2 * _PACKING_CYCLES
+    cycles = vectors * (quads * per_quad + problem.outputs * 4 * REQUANT_CYCLES + packing)
     if not _is_flat(problem):
-        cycles += staging * 4 * problem.output_size[0]
+        cycles += packing * 4 * problem.output_size[0]
     yield Method("sparse", cycles, partial(_build, problem, machine, cycles), planar=True)
 
 
@@ -60,12 +60,12 @@ def _band_rows(problem: Problem, machine: Machine) -> int:
         vectors = -(-bands * width // machine.isa.vector_bytes)
         tiles = -(-vectors // machine.isa.pixel_vectors)
         computing = (vectors + 0.6 * tiles) * problem.filter.byte_terms
-        staged = (bands + overlap) * width / machine.isa.vector_bytes
-        staging = staged * problem.channels * problem.window.kernel[1] * _STAGING_CYCLES
+        packed = (bands + overlap) * width / machine.isa.vector_bytes
+        packing = packed * problem.channels * problem.window.kernel[1] * _PACKING_CYCLES
         if len(bands) < machine.threads:
             # Threads then divide the outputs, and each fetches all of the input from the others.
-            return float(computing.sum() / machine.threads + 2 * staging.sum())
-        shares = np.array_split(computing + staging, machine.threads)
+            return float(computing.sum() / machine.threads + 2 * packing.sum())
+        shares = np.array_split(computing + packing, machine.threads)
         return max(float(share.sum()) for share in shares)
 
     most = min(height, max(_BAND_TILES * tile // width, overlap, 1))
@@ -145,8 +145,8 @@ def _build(problem: Problem, machine: Machine, cycles: float, *_: int) -> Kernel
     blocks = min(ceil_div(inputs * touched, _FIRST_CACHE_BYTES), inputs)
     quads, counts = _quads(problem, machine, blocks, tap_offsets, channel_bytes)
 
-    stagings = ceil_div(height, rows) * problem.groups
-    wanted = ceil_div(machine.parts(cycles, stagings * outputs), stagings)
+    packings = ceil_div(height, rows) * problem.groups
+    wanted = ceil_div(machine.parts(cycles, packings * outputs), packings)
     tiling = {
         "groups": problem.groups,
         "group_outputs": outputs,
@@ -156,7 +156,7 @@ def _build(problem: Problem, machine: Machine, cycles: float, *_: int) -> Kernel
         "channel_bytes": channel_bytes,
     }
     starts = (np.cumsum(counts) - counts).astype(np.int32)
-    stage = problem.filter.packed_stage(isa.input_offset)
+    requant = problem.filter.requantization(isa.input_offset)
     return SparseConvolution(
-        isa, problem.geometry(1, 1), stage, tiling, copies, masks, quads, counts, starts
+        isa, problem.geometry(1, 1), requant, tiling, copies, masks, quads, counts, starts
     )

@@ -1,9 +1,9 @@
-"""Exact integer Winograd F(4x4, 3x3): 36 multiplies of words in place of 144 of bytes.
+"""Exact integer Winograd F(4x4, 3x3): 36 multiplies of int16 in place of 144 of bytes.
 
 The weight transform is the usual one times 24, so a result is 576 = 9 * 64 times the true sum. Its
 last row is left at a quarter of that, to fit 16 bits, and the output transform makes up for it.
-Sums wrap at 32 bits. The tile multiplies by the inverse of 9 modulo 2^32 and shifts right by 6,
-which is exact while the true sum of raw bytes times weights stays below 2^25.
+Sums wrap at 32 bits. The microkernel multiplies by the inverse of 9 modulo 2^32 and shifts right by
+6, which is exact while the true sum of raw bytes times weights stays below 2^25.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from tidl.graph.tensor import Array
 _ONE_AXIS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]])
 _TRANSFORM = np.kron(_ONE_AXIS, _ONE_AXIS).astype(np.float32)
 _LARGEST_WEIGHT = (2**15 - 1) // 144
-# Cycles for one tile's transform, per vector of words going in and of sums coming out.
+# Cycles for one tile's transform, per vector of int16 going in and of sums coming out.
 _INPUT_CYCLES, _OUTPUT_CYCLES = 110, 130
 _BATCH_TILES = 30
 # Weights past this come at a third of the speed.
@@ -41,7 +41,9 @@ def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     corners = _corners(problem)
     tiles, vectors = len(corners), ceil_div(problem.outputs, machine.lanes)
     packed_vectors = 36 * ceil_div(problem.channels, 2) * vectors
-    computing = packed_vectors * tiles * machine.isa.word_cycles * (1 + 0.25 / min(vectors, 4) ** 2)
+    computing = (
+        packed_vectors * tiles * machine.isa.int16_cycles * (1 + 0.25 / min(vectors, 4) ** 2)
+    )
     packed_bytes = packed_vectors * machine.isa.vector_bytes
     fetching = (packed_bytes + 2 * max(packed_bytes - _LAST_CACHE_BYTES, 0)) / FAR_BYTES_PER_CYCLE
     inputs = ceil_div(problem.channels, 2 * machine.lanes)
@@ -96,7 +98,7 @@ def _build(
     return WinogradConvolution(
         machine.isa,
         problem.geometry(pixel_stride, output_stride),
-        problem.filter.packed_stage(0),
+        problem.filter.requantization(0),
         _pack(problem.filter.weights, machine),
         corners,
         problem.blank_pixels(1, pixel_stride),

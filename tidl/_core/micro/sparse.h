@@ -1,23 +1,24 @@
-/* The sparse tile: pixels in lanes, and any four non-zero taps to a multiply-add.
+/* The sparse microkernel: pixels in lanes, and any four non-zero taps to a multiply-add.
  *
  * The zips leave pixels out of order, and the packs at the end put them back. */
 
-INLINE void finish_pixels(const PixelBlock *block, Ints (*sums)[4], int at, int vectors,
-                          int method) {
-    const Stage *stage = block->stage;
+INLINE void requantize_pixels(const PixelBlock *block, Ints (*sums)[4], int at, int vectors,
+                              int method) {
+    const Requantization *requant = block->requant;
     const int channel = block->channel + at, last = block->pixels - (vectors - 1) * VECTOR_BYTES;
     uint8_t *output = block->output + at * block->output_stride;
-    Saturation to = saturation_of(stage);
-    Scaling by = method == STAGE_SCALAR ? (Scaling){{0}} : scaling_of(stage, channel, method);
+    Saturation to = saturation_of(requant);
+    Scaling by = method == REQUANT_SCALAR ? (Scaling){{0}} : scaling_of(requant, channel, method);
     UNROLL for (int v = 0; v < vectors; v++) {
-        Ints bytes = finish_four(sums[v], stage, channel, method, &by, &to);
+        Ints bytes = requantize_four(sums[v], requant, channel, method, &by, &to);
         if (v < vectors - 1 || last == VECTOR_BYTES) store(output + v * VECTOR_BYTES, bytes);
         else store_some(output + v * VECTOR_BYTES, bytes, 0, last);
     }
 }
 
-TILE void finish_stored_pixels(const PixelBlock *block, Ints (*sums)[4], int at, int vectors) {
-    WITH_METHOD(block->stage, finish_pixels, block, sums, at, vectors)
+MICROKERNEL void requantize_stored_pixels(const PixelBlock *block, Ints (*sums)[4], int at,
+                                          int vectors) {
+    WITH_METHOD(block->requant, requantize_pixels, block, sums, at, vectors)
 }
 
 INLINE void sparse_tile(const PixelBlock *block, int vectors) {
@@ -29,7 +30,7 @@ INLINE void sparse_tile(const PixelBlock *block, int vectors) {
         if (block->resumes) {
             UNROLL for (int k = 0; k < 4 * vectors; k++) sums[k / 4][k % 4] = partial[k / 4][k % 4];
         } else {
-            Ints initial = splat(block->stage->initial[block->channel + at]);
+            Ints initial = splat(block->requant->initial[block->channel + at]);
             UNROLL for (int k = 0; k < 4 * vectors; k++) sums[k / 4][k % 4] = initial;
         }
         for (const Quad *end = quad + block->counts[at]; quad != end; quad++) {
@@ -45,16 +46,16 @@ INLINE void sparse_tile(const PixelBlock *block, int vectors) {
                     sums[v][k] = dot_bytes(sums[v][k], taps[k], weights);
             }
         }
-        if (block->finishes && block->stage->method == STAGE_FLOAT) {
-            finish_pixels(block, sums, at, vectors, STAGE_FLOAT);
+        if (block->finishes && block->requant->method == REQUANT_FLOAT) {
+            requantize_pixels(block, sums, at, vectors, REQUANT_FLOAT);
             continue;
         }
         UNROLL for (int k = 0; k < 4 * vectors; k++) partial[k / 4][k % 4] = sums[k / 4][k % 4];
-        if (block->finishes) finish_stored_pixels(block, partial, at, vectors);
+        if (block->finishes) requantize_stored_pixels(block, partial, at, vectors);
     }
 }
 
-TILE void sparse(const PixelBlock *block) {
+MICROKERNEL void sparse(const PixelBlock *block) {
     const int vectors = (block->pixels + VECTOR_BYTES - 1) / VECTOR_BYTES;
     UNROLL for (int count = 1; count <= PIXEL_VECTORS; count++)
         if (vectors == count) sparse_tile(block, count);

@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
-from tidl._core.kernels.isa import PackedStage
-from tidl._core.kernels.sliding import SlidingConvolution
-from tidl.backends.acc.conv.problem import FINISH_CYCLES, Method, Problem
+from tidl._core.kernels.depthwise_3x3 import Depthwise3x3Convolution
+from tidl._core.kernels.isa import PackedRequantization
+from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Method, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 from tidl.graph.tensor import Array
 
 
-def sliding_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
+def depthwise_3x3_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     window, isa = problem.window, machine.isa
     if not (
         problem.is_depthwise
@@ -29,20 +29,20 @@ def sliding_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     blocks = ceil_div(problem.channels, isa.vector_bytes)
     zipped = np.arange(blocks * isa.vector_bytes).reshape(blocks, -1, 4, 4).swapaxes(1, 2)
     channels = np.minimum(zipped.ravel(), problem.channels - 1)
-    stage = problem.filter.packed_stage(isa.input_offset, channels)
-    if not stage.is_scalar:
-        column = 2 * isa.word_cycles if isa.clips_pairs else isa.byte_cycles
-        each = 3 * column + (FINISH_CYCLES + window.strides[0] ** 2) / 2
+    requant = problem.filter.requantization(isa.input_offset, channels)
+    if not requant.is_scalar:
+        column = 2 * isa.int16_cycles if isa.clips_pairs else isa.byte_cycles
+        each = 3 * column + (REQUANT_CYCLES + window.strides[0] ** 2) / 2
         cycles = problem.pixels * 4 * blocks * each * 0.9
         yield Method(
-            "depthwise 3x3", cycles, partial(_build, problem, machine, stage, channels, cycles)
+            "depthwise 3x3", cycles, partial(_build, problem, machine, requant, channels, cycles)
         )
 
 
 def _build(
     problem: Problem,
     machine: Machine,
-    stage: PackedStage,
+    requant: PackedRequantization,
     channels: Array,
     cycles: float,
     pixel_stride: int,
@@ -58,10 +58,10 @@ def _build(
         weights = weights.reshape(-1, machine.lanes, 2, 2).transpose(0, 3, 1, 2)
     packed = machine.allocate(weights.size, np.int16 if machine.isa.clips_pairs else np.int8)
     packed[:] = weights.ravel()
-    return SlidingConvolution(
+    return Depthwise3x3Convolution(
         machine.isa,
         problem.geometry(pixel_stride, output_stride),
-        stage,
+        requant,
         packed,
         problem.blank_pixels(problem.size[1], pixel_stride),
         machine.parts(cycles, ceil_div(problem.output_size[0], phases)),

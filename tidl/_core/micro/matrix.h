@@ -1,45 +1,45 @@
-/* Dense and depthwise tiles: output channels in lanes, a few pixels at a time. */
+/* The matrix engine, dense and depthwise: output channels in lanes, a few pixels at a time. */
 
 enum { MOST_PIXELS = 8 };
-enum { WORDS = 1, DEPTHWISE = 2 };
+enum { INT16 = 1, DEPTHWISE = 2 };
 
 /* Products to a lane, in the densest multiply-add that is exact for any weights. */
 enum { DENSEST_DEPTH = CLIPS_PAIRS ? 2 : 4 };
 
-INLINE void finish_stored_by(const ChannelBlock *block, Ints (*sums)[4], const int32_t *offsets,
-                             int pixels, int method) {
-    const Stage *stage = block->stage;
+INLINE void requantize_stored_by(const ChannelBlock *block, Ints (*sums)[4], const int32_t *offsets,
+                                 int pixels, int method) {
+    const Requantization *requant = block->requant;
     const int vectors = block->vectors, channels = block->channels;
     uint8_t *output = block->output;
-    Saturation to = saturation_of(stage);
+    Saturation to = saturation_of(requant);
     Scaling by[BLOCK_VECTORS];
-    if (method != STAGE_SCALAR)
+    if (method != REQUANT_SCALAR)
         UNROLL for (int v = 0; v < BLOCK_VECTORS; v++)
-            by[v] = scaling_across(stage, block->channel + v * LANES, method);
+            by[v] = scaling_across(requant, block->channel + v * LANES, method);
     for (int pixel = 0; pixel < pixels; pixel++) {
         if (offsets[pixel] < 0) continue;
-        if (method == STAGE_SCALAR)
-            rescale_scalars(stage, (int32_t *)sums[pixel], channels, block->channel, 1);
+        if (method == REQUANT_SCALAR)
+            rescale_scalars(requant, (int32_t *)sums[pixel], channels, block->channel, 1);
         Ints steps[4] = {{0}};
         UNROLL for (int v = 0; v < BLOCK_VECTORS; v++)
             if (v < vectors)
-                steps[v] = method == STAGE_SCALAR ? load(&sums[pixel][v])
-                                                  : rescale(sums[pixel][v], &by[v], method);
+                steps[v] = method == REQUANT_SCALAR ? load(&sums[pixel][v])
+                                                    : rescale(sums[pixel][v], &by[v], method);
         Ints bytes = gather_quads(narrow(steps[0], steps[1], steps[2], steps[3], &to));
         store_some(output + offsets[pixel], bytes, 0, channels);
     }
 }
 
-/* The output stage for sums in memory: one copy of it serves all the rarer tile shapes. */
-TILE void finish_stored(const ChannelBlock *block, Ints (*sums)[4], const int32_t *offsets,
-                        int pixels) {
-    WITH_METHOD(block->stage, finish_stored_by, block, sums, offsets, pixels)
+/* Requantization of sums in memory: one copy of it serves all the rarer tile shapes. */
+MICROKERNEL void requantize_stored(const ChannelBlock *block, Ints (*sums)[4],
+                                   const int32_t *offsets, int pixels) {
+    WITH_METHOD(block->requant, requantize_stored_by, block, sums, offsets, pixels)
 }
 
 INLINE void rescale_held(const ChannelBlock *block, Ints (*sums)[4], int pixels, int vectors,
                          int method) {
     UNROLL for (int v = 0; v < vectors; v++) {
-        Scaling by = scaling_across(block->stage, (ptrdiff_t)block->channel + v * LANES, method);
+        Scaling by = scaling_across(block->requant, (ptrdiff_t)block->channel + v * LANES, method);
         UNROLL for (int pixel = 0; pixel < pixels; pixel++)
             sums[pixel][v] = rescale(sums[pixel][v], &by, method);
     }
@@ -50,7 +50,7 @@ INLINE void store_held(const ChannelBlock *block, Ints (*steps)[4], const int32_
                        int pixels, int vectors, int channels, int plain) {
     const int together = vectors == 3 ? 1 : 4 / vectors, width = 4 / together;
     uint8_t *output = block->output;
-    Saturation to = saturation_of(block->stage);
+    Saturation to = saturation_of(block->requant);
     UNROLL for (int first = 0; first < pixels; first += together) {
         Ints four[4];
         UNROLL for (int at = 0; at < 4; at++) four[at] = steps[first + at / width][at % vectors];
@@ -62,14 +62,14 @@ INLINE void store_held(const ChannelBlock *block, Ints (*steps)[4], const int32_
 
 INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, int vectors,
                          int kind, const uint8_t **upcoming, ptrdiff_t upcoming_step) {
-    const Stage *stage = block->stage;
+    const Requantization *requant = block->requant;
     const uint8_t *rows[MOST_PIXELS];
     Ints sums[MOST_PIXELS][4];
     UNROLL for (int pixel = 0; pixel < pixels; pixel++)
         rows[pixel] = block->input + block->input_offsets[first + pixel];
     UNROLL for (int v = 0; v < vectors; v++) {
-        int is_raw = kind == WORDS && !stage;
-        Ints initial = is_raw ? splat(0) : load(stage->initial + block->channel + v * LANES);
+        int is_raw = kind == INT16 && !requant;
+        Ints initial = is_raw ? splat(0) : load(requant->initial + block->channel + v * LANES);
         UNROLL for (int pixel = 0; pixel < pixels; pixel++) sums[pixel][v] = initial;
     }
 
@@ -82,14 +82,14 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
         packed += vectors * VECTOR_BYTES;
         if (!(kind & DEPTHWISE)) {
             __builtin_prefetch(ahead, 0, 2);
-            if (kind == WORDS && vectors * VECTOR_BYTES > 128) __builtin_prefetch(ahead + 64, 0, 2);
+            if (kind == INT16 && vectors * VECTOR_BYTES > 128) __builtin_prefetch(ahead + 64, 0, 2);
             ahead += upcoming_step;
         }
         UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
             const uint8_t *at = rows[pixel] + offset;
             UNROLL for (int v = 0; v < vectors; v++) {
                 Ints seen = kind & DEPTHWISE ? load(at + v * VECTOR_BYTES) : broadcast(at);
-                sums[pixel][v] = kind & WORDS ? dot_words(sums[pixel][v], seen, weights[v])
+                sums[pixel][v] = kind & INT16 ? dot_int16(sums[pixel][v], seen, weights[v])
                                               : dot_bytes(sums[pixel][v], seen, weights[v]);
             }
         }
@@ -98,27 +98,28 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
 
     const int32_t *offsets = block->output_offsets + first;
     const int is_common =
-        pixels == BLOCK_PIXELS(vectors) && (DENSEST_DEPTH == 2 || !(kind & WORDS));
-    if (kind == WORDS && !stage) {
+        pixels == BLOCK_PIXELS(vectors) && (DENSEST_DEPTH == 2 || !(kind & INT16));
+    if (kind == INT16 && !requant) {
         uint8_t *output = block->output;
         UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
             uint8_t *at = output + offsets[pixel];
             UNROLL for (int v = 0; v < vectors; v++) store(at + v * VECTOR_BYTES, sums[pixel][v]);
         }
-    } else if (is_common && stage->method != STAGE_SCALAR) {
-        if (stage->method == STAGE_FLOAT) rescale_held(block, sums, pixels, vectors, STAGE_FLOAT);
-        else if (stage->method == STAGE_FIXED)
-            rescale_held(block, sums, pixels, vectors, STAGE_FIXED);
-        else rescale_held(block, sums, pixels, vectors, STAGE_FIXED_SIGNED);
+    } else if (is_common && requant->method != REQUANT_SCALAR) {
+        if (requant->method == REQUANT_FLOAT)
+            rescale_held(block, sums, pixels, vectors, REQUANT_FLOAT);
+        else if (requant->method == REQUANT_FIXED)
+            rescale_held(block, sums, pixels, vectors, REQUANT_FIXED);
+        else rescale_held(block, sums, pixels, vectors, REQUANT_FIXED_SIGNED);
         const int channels = block->channels, whole = vectors * LANES;
         if (channels < whole) store_held(block, sums, offsets, pixels, vectors, channels, 0);
-        else if (is_plain(stage)) store_held(block, sums, offsets, pixels, vectors, whole, 1);
+        else if (is_plain(requant)) store_held(block, sums, offsets, pixels, vectors, whole, 1);
         else store_held(block, sums, offsets, pixels, vectors, whole, 0);
     } else {
         Ints stored[MOST_PIXELS][4];
         UNROLL for (int pixel = 0; pixel < pixels; pixel++)
             UNROLL for (int v = 0; v < vectors; v++) stored[pixel][v] = sums[pixel][v];
-        finish_stored(block, stored, offsets, pixels);
+        requantize_stored(block, stored, offsets, pixels);
     }
 }
 
@@ -130,7 +131,7 @@ INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
     if (block->prefetches) {
         upcoming += (ptrdiff_t)block->steps * vectors * VECTOR_BYTES;
         pace = (vectors * VECTOR_BYTES * most + pixels - 1) / pixels;
-        pace = least(pace, kind == WORDS ? 128 : 64);
+        pace = least(pace, kind == INT16 ? 128 : 64);
     }
     for (; first + most <= pixels; first += most)
         channel_tile(block, first, most, vectors, kind, &upcoming, pace);
@@ -152,12 +153,14 @@ INLINE void channel_block(const ChannelBlock *block, int kind) {
     else channel_tiles(block, 1, kind);
 }
 
-TILE void dense_bytes(const ChannelBlock *block) { channel_block(block, 0); }
-TILE void dense_words(const ChannelBlock *block) { channel_block(block, WORDS); }
-TILE void depthwise_bytes(const ChannelBlock *block) { channel_block(block, DEPTHWISE); }
-TILE void depthwise_words(const ChannelBlock *block) { channel_block(block, DEPTHWISE | WORDS); }
+MICROKERNEL void dense_bytes(const ChannelBlock *block) { channel_block(block, 0); }
+MICROKERNEL void dense_int16(const ChannelBlock *block) { channel_block(block, INT16); }
+MICROKERNEL void depthwise_bytes(const ChannelBlock *block) { channel_block(block, DEPTHWISE); }
+MICROKERNEL void depthwise_int16(const ChannelBlock *block) {
+    channel_block(block, DEPTHWISE | INT16);
+}
 
-TILE int64_t saturate_multipliers(int rounds) {
+MICROKERNEL int64_t saturate_multipliers(int rounds) {
     enum { ROWS = 6, COLUMNS = 2 };
     volatile Ints unknown[ROWS + COLUMNS] = {{0}};
     Ints sums[ROWS][COLUMNS] = {{{0}}};
@@ -166,7 +169,7 @@ TILE int64_t saturate_multipliers(int rounds) {
         UNROLL for (int row = 0; row < ROWS; row++) {
             Ints seen = unknown[row];
             UNROLL for (int v = 0; v < COLUMNS; v++)
-                sums[row][v] = DENSEST_DEPTH == 2 ? dot_words(sums[row][v], seen, weights[v])
+                sums[row][v] = DENSEST_DEPTH == 2 ? dot_int16(sums[row][v], seen, weights[v])
                                                   : dot_bytes(sums[row][v], seen, weights[v]);
         }
     }

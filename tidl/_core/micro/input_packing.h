@@ -1,7 +1,7 @@
-/* Tiles that lay a band of the input out for the multiplying tiles. */
+/* Packs a band of the input for the microkernels that multiply. */
 
-INLINE void interleave(const uint8_t *const *rows, const Rows *runs, int words) {
-    const uint8_t *a = rows[0], *b = rows[1], *c = words ? a : rows[2], *d = words ? a : rows[3];
+INLINE void interleave(const uint8_t *const *rows, const Rows *runs, int int16) {
+    const uint8_t *a = rows[0], *b = rows[1], *c = int16 ? a : rows[2], *d = int16 ? a : rows[3];
     const Rows own = *runs;
     for (ptrdiff_t run = 0; run < own.rows; run++) {
         uint8_t *target = own.target + run * own.target_stride;
@@ -9,7 +9,7 @@ INLINE void interleave(const uint8_t *const *rows, const Rows *runs, int words) 
             const ptrdiff_t from = run * own.source_stride + at;
             Ints first = scatter_quads(load(a + from)), second = scatter_quads(load(b + from));
             Ints quads[4];
-            if (words) zip_four(first, splat(0), second, splat(0), quads);
+            if (int16) zip_four(first, splat(0), second, splat(0), quads);
             else
                 zip_four(first, second, scatter_quads(load(c + from)),
                          scatter_quads(load(d + from)), quads);
@@ -20,18 +20,18 @@ INLINE void interleave(const uint8_t *const *rows, const Rows *runs, int words) 
     }
 }
 
-TILE void interleave_bytes(const uint8_t *const *rows, const Rows *runs) {
+MICROKERNEL void interleave_bytes(const uint8_t *const *rows, const Rows *runs) {
     interleave(rows, runs, 0);
 }
-TILE void interleave_words(const uint8_t *const *rows, const Rows *runs) {
+MICROKERNEL void interleave_int16(const uint8_t *const *rows, const Rows *runs) {
     interleave(rows, runs, 1);
 }
 
-TILE void widen(const uint8_t *restrict source, int16_t *restrict target, ptrdiff_t count) {
+MICROKERNEL void widen(const uint8_t *restrict source, int16_t *restrict target, ptrdiff_t count) {
     for (ptrdiff_t at = 0; at < count; at++) target[at] = source[at];
 }
 
-TILE void copy_or_fill(const Rows *rows, const uint8_t *keep, int fill) {
+MICROKERNEL void copy_or_fill(const Rows *rows, const uint8_t *keep, int fill) {
     const Rows own = *rows;
     const Ints filler = splat8(fill);
     for (ptrdiff_t row = 0; row < own.rows; row++) {
@@ -42,7 +42,7 @@ TILE void copy_or_fill(const Rows *rows, const uint8_t *keep, int fill) {
     }
 }
 
-TILE void decimate(const Rows *rows, int step) {
+MICROKERNEL void decimate(const Rows *rows, int step) {
     const Rows own = *rows;
     for (ptrdiff_t row = 0; row < own.rows; row++) {
         const uint8_t *source = own.source + row * own.source_stride;

@@ -1,12 +1,13 @@
-/* The contract between the Cython kernels and the register tiles.
+/* The contract between the Cython kernels and the microkernels.
  *
  * Activations are unsigned bytes: an int8 tensor is held as its value plus 128. Sums are int32 and
- * may wrap on the way; the planner proves that each final sum fits. Unless a tile is marked
- * "exact", it may read up to 128 bytes on either side of its input, which the arena and the scratch
- * areas leave room for. No tile writes outside its output.
+ * may wrap on the way; the planner proves that each final sum fits. Unless a microkernel is
+ * marked "exact", it may read up to 128 bytes on either side of its input, which the arena and the
+ * scratch areas leave room for. None writes outside its output. A tile is the block of outputs that
+ * a microkernel holds in registers.
  */
-#ifndef TIDL_TILES_H
-#define TIDL_TILES_H
+#ifndef TIDL_MICROKERNELS_H
+#define TIDL_MICROKERNELS_H
 
 #include <math.h>
 #include <stddef.h>
@@ -14,11 +15,11 @@
 
 enum { MAX_VECTOR_BYTES = 64 };
 
-/* How a stage is computed. The planner picks the cheapest way that gives the defined bytes. */
-enum { STAGE_FLOAT, STAGE_FIXED, STAGE_FIXED_SIGNED, STAGE_SCALAR };
+/* How sums are requantized. The planner picks the cheapest way that gives the defined bytes. */
+enum { REQUANT_FLOAT, REQUANT_FIXED, REQUANT_FIXED_SIGNED, REQUANT_SCALAR };
 enum { ROUND_HALF_UP, ROUND_TWICE, ROUND_FLOAT32, ROUND_FLOAT64 };
 
-/* One channel of a STAGE_SCALAR stage. */
+/* One channel of a REQUANT_SCALAR requantization. */
 typedef struct {
     int64_t bias, slope, multiplier, shift;
     double gain;
@@ -38,11 +39,11 @@ typedef struct {
     const int32_t *multipliers, *shifts;
     const int64_t *even_nudges, *odd_nudges;
 
-    /* SCALAR: any stage at all, in 64 bits. */
+    /* SCALAR: any rule at all, in 64 bits. */
     const ScalarChannel *channels;
     int rounding;
     int64_t minimum, maximum;
-} Stage;
+} Requantization;
 
 static inline int64_t clamp64(int64_t value, int64_t low, int64_t high) {
     return value < low ? low : value > high ? high : value;
@@ -60,56 +61,56 @@ static inline int64_t shift_half_up(int64_t value, int64_t shift) {
     return (value + ((INT64_C(1) << shift) >> 1)) >> shift;
 }
 
-static inline uint8_t finish_scalar(const Stage *stage, int64_t sum, int channel) {
-    const ScalarChannel *own = &stage->channels[channel];
+static inline uint8_t requantize_scalar(const Requantization *requant, int64_t sum, int channel) {
+    const ScalarChannel *own = &requant->channels[channel];
     sum += own->bias;
     if (own->slope != 256 && sum < 0) sum = saturating_product(sum, own->slope) >> 8;
-    sum = sum < stage->minimum ? stage->minimum : sum;
-    sum = sum > stage->maximum ? stage->maximum : sum;
+    sum = sum < requant->minimum ? requant->minimum : sum;
+    sum = sum > requant->maximum ? requant->maximum : sum;
     int64_t steps;
-    if (stage->rounding == ROUND_HALF_UP) {
+    if (requant->rounding == ROUND_HALF_UP) {
         steps = shift_half_up(saturating_product(sum, own->multiplier), own->shift);
-    } else if (stage->rounding == ROUND_TWICE) {
+    } else if (requant->rounding == ROUND_TWICE) {
         int64_t first = own->shift < 31 ? own->shift : 31;
         int64_t once = shift_half_up(saturating_product(sum, own->multiplier), first);
         steps = once < 0 ? -shift_half_up(-once, own->shift - first)
                          : shift_half_up(once, own->shift - first);
     } else {
-        double real = stage->rounding == ROUND_FLOAT32 ? (double)((float)sum * (float)own->gain)
-                                                       : (double)sum * own->gain;
+        double real = requant->rounding == ROUND_FLOAT32 ? (double)((float)sum * (float)own->gain)
+                                                         : (double)sum * own->gain;
         real = real < -512 ? -512 : real > 512 ? 512 : real;
         steps = (int64_t)real;
         double rest = real - (double)steps;
-        if (stage->rounding == ROUND_FLOAT32) steps = (int64_t)rint(real);
+        if (requant->rounding == ROUND_FLOAT32) steps = (int64_t)rint(real);
         else steps += (rest >= 0.5) - (rest <= -0.5);
     }
-    return (uint8_t)clamp64(steps + stage->zero_point, stage->low, stage->high);
+    return (uint8_t)clamp64(steps + requant->zero_point, requant->low, requant->high);
 }
 
 /* A block of output channels, in lanes, over a list of pixels. For each pixel and each step, 4
  * bytes at `input + input_offsets[pixel] + step_offsets[step]` meet `vectors` vectors of weights.
- * Those are four bytes, or two 16-bit words, to a lane. In the depthwise tiles each lane reads its
+ * Those are four bytes, or two int16, to a lane. In the depthwise microkernels each lane reads its
  * own 4 bytes, one lane after another from that address. */
 typedef struct {
     const uint8_t *input, *weights;
     const int32_t *input_offsets, *output_offsets, *step_offsets;
     uint8_t *output;
-    const Stage *stage; /* NULL stores whole vectors of raw sums */
+    const Requantization *requant; /* NULL stores whole vectors of raw sums */
     int pixels, steps, vectors, channel, channels;
     int prefetches; /* whether the next block's weights, which follow these, are still far away */
 } ChannelBlock;
 
 /* One output row of a 3x3 depthwise convolution at stride 2, or two at stride 1, the second `below`
  * bytes on. Weights are [vector of channels][output row][kernel column][channel][4 input rows].
- * With `clips_pairs`, each vector of those is two of words: the even rows', then the odd rows'.
- * The stage is not STAGE_SCALAR. */
+ * With `clips_pairs`, each vector of those is two of int16: the even rows', then the odd rows'.
+ * The method is not REQUANT_SCALAR. */
 typedef struct {
     const uint8_t *rows[4], *weights;
     uint8_t *output;
-    const Stage *stage;
+    const Requantization *requant;
     ptrdiff_t pixel_stride, output_stride, below;
     int width, outputs, channels, stride, left, fill;
-} SlidingRow;
+} DepthwiseRow;
 
 /* Four taps of one output channel: where each one's pixels start, and their weights. */
 typedef struct {
@@ -118,14 +119,14 @@ typedef struct {
 } Quad;
 
 /* Adjacent pixels, in lanes, for a run of output channels. `counts` says how many quads each has.
- * `partial` carries sums, in the tile's own order, between the blocks of input channels. */
+ * `partial` carries sums, in the microkernel's own order, between the blocks of input channels. */
 typedef struct {
     const uint8_t *input;
     const Quad *quads;
     const int32_t *counts;
     uint8_t *partial, *output;
     ptrdiff_t output_stride;
-    const Stage *stage;
+    const Requantization *requant;
     int pixels, channel, channels, resumes, finishes;
 } PixelBlock;
 
@@ -163,31 +164,31 @@ typedef struct {
     int vector_bytes;
     int block_vectors; /* the most in a ChannelBlock */
     int pixel_vectors; /* the most in a PixelBlock */
-    int input_offset;  /* the byte tiles multiply by `activation - input_offset` */
-    /* Whether the byte tiles clip the sum of a lane's first two products, and of its last two, to
-     * 16 bits. The planner then keeps each such pair of weights' sum within +-128. */
+    int input_offset;  /* byte microkernels multiply by `activation - input_offset` */
+    /* Whether byte microkernels clip the sum of a lane's first two products, and of its last two,
+     * to 16 bits. The planner then keeps each such pair of weights' sum within +-128. */
     int clips_pairs;
     /* Rough cycles for one vector's multiply-add, for the planner's cost model. */
-    double byte_cycles, word_cycles;
+    double byte_cycles, int16_cycles;
 
     void (*dense_bytes)(const ChannelBlock *);
-    void (*dense_words)(const ChannelBlock *);
+    void (*dense_int16)(const ChannelBlock *);
     void (*depthwise_bytes)(const ChannelBlock *);
-    void (*depthwise_words)(const ChannelBlock *);
-    void (*slide)(const SlidingRow *);
+    void (*depthwise_int16)(const ChannelBlock *);
+    void (*depthwise_3x3)(const DepthwiseRow *);
     void (*sparse)(const PixelBlock *);
 
-    /* Element i of the 4 (or 2) rows becomes the target's 4 bytes (or 2 words) at 4 * i, for each
+    /* Element i of the 4 (or 2) rows becomes the target's 4 bytes (or 2 int16) at 4 * i, for each
      * of `runs->rows` runs; `runs->source` is unused. Writes whole vectors past a run's end. */
     void (*interleave_bytes)(const uint8_t *const *rows, const Rows *runs);
-    void (*interleave_words)(const uint8_t *const *rows, const Rows *runs);
+    void (*interleave_int16)(const uint8_t *const *rows, const Rows *runs);
     void (*widen)(const uint8_t *source, int16_t *target, ptrdiff_t count);
     /* The source where `keep` is 255, else `fill`. Writes whole vectors. */
     void (*copy_or_fill)(const Rows *, const uint8_t *keep, int fill);
     /* Every `step`-th source byte. */
     void (*decimate)(const Rows *, int step);
 
-    /* F(4x4, 3x3). The 36 transformed pixels go `stride` bytes apart, as whole vectors of words. */
+    /* F(4x4, 3x3). The 36 transformed pixels go `stride` bytes apart, as whole vectors of int16. */
     void (*winograd_input)(const uint8_t *const *pixels, int channels, uint8_t *target,
                            ptrdiff_t stride);
     /* From 36 x `vectors` vectors of sums at `input` to 16 pixels; negative offsets are skipped. */
@@ -204,11 +205,11 @@ typedef struct {
                        int zero);
     void (*permute)(const Rows *, const Piece *pieces, int count);
 
-    /* The stage of `a * first + b * second`, and of `(a - first) * (b - second)`. */
+    /* Requantizes `a * first + b * second`, and `(a - first) * (b - second)`. */
     void (*add)(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count, int first,
-                int second, const Stage *);
+                int second, const Requantization *);
     void (*multiply)(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count,
-                     int first, int second, const Stage *);
+                     int first, int second, const Requantization *);
     void (*add_fitted)(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count,
                        const LinearFit *);
 
@@ -218,8 +219,9 @@ typedef struct {
     void (*max_pool_halving)(const Rows *, ptrdiff_t below);
     /* Adds each row to `length` sums, touching whole vectors of them. */
     void (*add_rows)(const Rows *, int32_t *sums);
-    /* Finishes sums that all belong to the stage's channel 0. */
-    void (*finish)(const int32_t *sums, uint8_t *target, ptrdiff_t count, const Stage *);
+    /* Requantizes sums that all belong to channel 0. */
+    void (*requantize)(const int32_t *sums, uint8_t *target, ptrdiff_t count,
+                       const Requantization *);
     /* For each column, the first of at most 256 rows that holds its largest byte. */
     void (*argmax)(const Rows *);
     /* Two rows of 10-bit blends, blended by `share` / 1024; ties go away from `zero`. */
@@ -228,9 +230,9 @@ typedef struct {
 
     /* Runs the densest exact multiply-adds in registers, and returns how many it did. */
     int64_t (*saturate_multipliers)(int rounds);
-} Tiles;
+} IsaDescriptor;
 
 /* Best first, then NULL. */
-extern const Tiles *const tidl_instruction_sets[];
+extern const IsaDescriptor *const tidl_instruction_sets[];
 
 #endif

@@ -1,12 +1,12 @@
 /* 3x3 depthwise convolution that slides along a row, with the interleaved columns in registers.
  *
- * Channels stay in the order that the zips leave them; weights and stage are packed to match. */
+ * Channels stay in the order that the zips leave them; weights and scales are packed to match. */
 
 typedef struct {
     Ints quads[4];
 } Column;
 
-INLINE Column column_at(const SlidingRow *row, const uint8_t *const *rows, int x, int stride) {
+INLINE Column column_at(const DepthwiseRow *row, const uint8_t *const *rows, int x, int stride) {
     Column column;
     if (__builtin_expect((unsigned)x >= (unsigned)row->width, 0)) {
         UNROLL for (int k = 0; k < 4; k++) column.quads[k] = splat8(row->fill);
@@ -18,26 +18,27 @@ INLINE Column column_at(const SlidingRow *row, const uint8_t *const *rows, int x
     return column;
 }
 
-/* Most of these filters have a pair that would clip, so where pairs do, they are held as words. */
+/* Most of these filters have a pair that would clip, so where pairs do, they are held as int16. */
 enum { WEIGHT_BYTES = 1 + CLIPS_PAIRS };
 
 INLINE Ints dot_column(Ints sum, Ints column, const uint8_t *weights, int index) {
     weights += index * WEIGHT_BYTES * VECTOR_BYTES;
     if (!CLIPS_PAIRS) return dot_bytes(sum, column, load(weights));
-    sum = dot_words(sum, (Ints)((UnsignedWords)column & 255), load(weights));
-    return dot_words(sum, (Ints)((UnsignedWords)column >> 8), load(weights + VECTOR_BYTES));
+    sum = dot_int16(sum, (Ints)((Uint16s)column & 255), load(weights));
+    return dot_int16(sum, (Ints)((Uint16s)column >> 8), load(weights + VECTOR_BYTES));
 }
 
-INLINE void slide_block(const SlidingRow *row, int channel, int stride, int plain, int method) {
+INLINE void depthwise_3x3_block(const DepthwiseRow *row, int channel, int stride, int plain,
+                                int method) {
     const int count = (int)least(row->channels - channel, VECTOR_BYTES), phases = 3 - stride;
     const uint8_t *rows[4], *weights = row->weights + channel * phases * 12 * WEIGHT_BYTES;
-    const Saturation to = saturation_of(row->stage);
+    const Saturation to = saturation_of(row->requant);
     Ints initial[4];
     Scaling by[4];
     UNROLL for (int k = 0; k < 4; k++) {
         rows[k] = row->rows[k] + channel;
-        initial[k] = load(row->stage->initial + channel + k * LANES);
-        by[k] = scaling_across(row->stage, channel + k * LANES, method);
+        initial[k] = load(row->requant->initial + channel + k * LANES);
+        by[k] = scaling_across(row->requant, channel + k * LANES, method);
     }
     int x = -row->left;
     Column left, middle, right = column_at(row, rows, x++, stride);
@@ -62,21 +63,21 @@ INLINE void slide_block(const SlidingRow *row, int channel, int stride, int plai
     }
 }
 
-INLINE void slide_by(const SlidingRow *given, int stride, int method) {
-    const SlidingRow row = *given;
+INLINE void depthwise_3x3_by(const DepthwiseRow *given, int stride, int method) {
+    const DepthwiseRow row = *given;
     for (int channel = 0; channel < row.channels; channel += VECTOR_BYTES) {
-        if (is_plain(row.stage)) slide_block(&row, channel, stride, 1, method);
-        else slide_block(&row, channel, stride, 0, method);
+        if (is_plain(row.requant)) depthwise_3x3_block(&row, channel, stride, 1, method);
+        else depthwise_3x3_block(&row, channel, stride, 0, method);
     }
 }
 
-INLINE void slide_at(const SlidingRow *row, int stride) {
-    if (row->stage->method == STAGE_FLOAT) slide_by(row, stride, STAGE_FLOAT);
-    else if (row->stage->method == STAGE_FIXED) slide_by(row, stride, STAGE_FIXED);
-    else slide_by(row, stride, STAGE_FIXED_SIGNED);
+INLINE void depthwise_3x3_at(const DepthwiseRow *row, int stride) {
+    if (row->requant->method == REQUANT_FLOAT) depthwise_3x3_by(row, stride, REQUANT_FLOAT);
+    else if (row->requant->method == REQUANT_FIXED) depthwise_3x3_by(row, stride, REQUANT_FIXED);
+    else depthwise_3x3_by(row, stride, REQUANT_FIXED_SIGNED);
 }
 
-TILE void slide(const SlidingRow *row) {
-    if (row->stride == 1) slide_at(row, 1);
-    else slide_at(row, 2);
+MICROKERNEL void depthwise_3x3(const DepthwiseRow *row) {
+    if (row->stride == 1) depthwise_3x3_at(row, 1);
+    else depthwise_3x3_at(row, 2);
 }

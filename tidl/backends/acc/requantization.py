@@ -1,4 +1,4 @@
-"""Packs an output stage in the cheapest form that gives its defined bytes."""
+"""Packs a requantization in the cheapest form that gives its defined bytes."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tidl._core.kernels.isa import PackedStage
+from tidl._core.kernels.isa import PackedRequantization
 from tidl.backends.plan.builder import Declined
 from tidl.backends.plan.views import unsigned_flip, unsigned_zero
 from tidl.graph.fixed_point import OutputStage, Rounding
 from tidl.graph.tensor import Array, Tensor
 
-# The enums and ScalarChannel of micro/tiles.h.
+# The enums and ScalarChannel of micro/microkernels.h.
 _FLOAT, _FIXED, _FIXED_SIGNED, _SCALAR = range(4)
 _ROUNDINGS = (Rounding.HALF_UP, Rounding.TWICE, Rounding.FLOAT32, Rounding.FLOAT64)
 _SCALAR_CHANNEL = np.dtype(
@@ -29,7 +29,7 @@ def require_int32_sums(bounds: ArrayLike) -> None:
 
 
 def for_channels(stage: OutputStage, channels: Array) -> OutputStage:
-    """The stage of a layer whose outputs are these channels of the original's."""
+    """The requantization of a layer whose outputs are these channels of the original's."""
 
     def chosen(values: Array) -> Array:
         return values[channels] if len(values) > 1 else values
@@ -42,9 +42,9 @@ def for_channels(stage: OutputStage, channels: Array) -> OutputStage:
     )
 
 
-def pack_stage(
+def pack_requantization(
     stage: OutputStage, output: Tensor, start: ArrayLike, bias: ArrayLike, bounds: ArrayLike
-) -> PackedStage:
+) -> PackedRequantization:
     """For a kernel whose sums, begun at `start`, lie within +-`bounds` before the bias is added.
 
     Each argument has one entry, or one for each channel.
@@ -53,7 +53,7 @@ def pack_stage(
     clamp = _clamp_with_activation(stage, output)
     reach = bounds + np.abs(bias)
     if clamp is None or stage.slopes is not None or reach.max() >= 2**31:
-        return scalar_stage(stage, output, start, bias)
+        return scalar_requantization(stage, output, start, bias)
 
     def spread(values: Array, dtype: DTypeLike) -> Array:
         return _spread(values, len(start), dtype)
@@ -63,18 +63,20 @@ def pack_stage(
     if (reach * np.resize(gains, len(start))).max() < _LARGEST_FLOAT_RESULT:
         scales = spread(gains, np.float32)
         if stage.rounding is Rounding.FLOAT32:
-            return PackedStage(_FLOAT, zero, low, high, initial, scales=scales)
+            return PackedRequantization(_FLOAT, zero, low, high, initial, scales=scales)
         if stage.rounding is Rounding.HALF_UP and np.asarray(stage.shifts).max() <= 16:
             # Unsaturated results are multiples of 2^-16, so they are exact in float32. Centred on
             # 128, they leave a bit to spare, which tips ties upward.
             offset = zero - 128 + 2.0**-17
-            return PackedStage(_FLOAT, 128, low, high, initial, scales=scales, offset=offset)
+            return PackedRequantization(
+                _FLOAT, 128, low, high, initial, scales=scales, offset=offset
+            )
     if stage.shifts is not None:
         shifts = np.where(stage.multipliers == 0, 32, stage.shifts).astype(np.int64)
         if shifts.min() >= 32:
             twice = stage.rounding is Rounding.TWICE
             nudges = spread((1 << (shifts - 1)) + (twice << 30), np.int64)
-            return PackedStage(
+            return PackedRequantization(
                 _FIXED_SIGNED if twice and low < zero else _FIXED,
                 zero,
                 low,
@@ -85,13 +87,13 @@ def pack_stage(
                 even_nudges=nudges[0::2].copy(),
                 odd_nudges=nudges[1::2].copy(),
             )
-    return scalar_stage(stage, output, start, bias)
+    return scalar_requantization(stage, output, start, bias)
 
 
-def scalar_stage(
+def scalar_requantization(
     stage: OutputStage, output: Tensor, start: ArrayLike = 0, bias: ArrayLike = 0
-) -> PackedStage:
-    """The form that holds any stage, at a few cycles for each value."""
+) -> PackedRequantization:
+    """The form that holds any rule, at a few cycles for each value."""
     count = np.size(start)
     channels = np.zeros(count, _SCALAR_CHANNEL)
     channels["bias"] = bias
@@ -103,7 +105,7 @@ def scalar_stage(
         channels["shift"] = np.resize(stage.shifts, count)
     low, high = (bound + unsigned_flip(output) for bound in stage.clamp or output.limits)
     minimum, maximum = _accumulator_bounds(stage)
-    return PackedStage(
+    return PackedRequantization(
         _SCALAR,
         unsigned_zero(output),
         low,

@@ -19,9 +19,9 @@ INLINE void map_rows(const Rows *rows, int flip, const uint8_t *table, int has_t
     }
 }
 
-TILE void copy(const Rows *rows, int flip) { map_rows(rows, flip, NULL, 0); }
+MICROKERNEL void copy(const Rows *rows, int flip) { map_rows(rows, flip, NULL, 0); }
 
-TILE void look_up(const Rows *rows, const uint8_t *table) {
+MICROKERNEL void look_up(const Rows *rows, const uint8_t *table) {
     /* No store can change a local copy, so it may stay in registers. */
     Ints local[256 / VECTOR_BYTES];
     UNROLL for (int v = 0; v < 256 / VECTOR_BYTES; v++) local[v] = load(table + v * VECTOR_BYTES);
@@ -50,8 +50,8 @@ INLINE void transpose_block(const uint8_t *source, ptrdiff_t source_stride, uint
 INLINE void join_two(const Rows *own, Ints flip) {
     for (ptrdiff_t start = 0; start < own->length; start += VECTOR_BYTES / 2) {
         const ptrdiff_t at = least(start, own->length - VECTOR_BYTES / 2);
-        UnsignedWords first = (UnsignedWords)widen_half(own->source + at);
-        UnsignedWords second = (UnsignedWords)widen_half(own->source + own->source_stride + at);
+        Uint16s first = (Uint16s)widen_half(own->source + at);
+        Uint16s second = (Uint16s)widen_half(own->source + own->source_stride + at);
         store(own->target + 2 * at, (Ints)(first | second << 8) ^ flip);
     }
 }
@@ -80,7 +80,7 @@ INLINE void repack(const Rows *own, int planes, int joins, uint8_t flip) {
     }
 }
 
-TILE void transpose(const Rows *rows, int flip) {
+MICROKERNEL void transpose(const Rows *rows, int flip) {
     const Rows own = *rows;
     if (own.rows == 2 && own.target_stride == 2 && own.length >= VECTOR_BYTES / 2) {
         join_two(&own, splat8(flip));
@@ -124,8 +124,8 @@ INLINE Ints quantize_vector(Floats real, float scale, int ties_away) {
     return (Ints)((Floats)bounded + 0x1.8p23f) - 0x4B400000;
 }
 
-TILE void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale, int zero,
-                   int ties_away) {
+MICROKERNEL void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale,
+                          int zero, int ties_away) {
     const Saturation to = {splat16(zero), splat8(0), splat8(255)};
     uint8_t tail[4 * VECTOR_BYTES] = {0};
     for (ptrdiff_t at = 0; at < count; at += VECTOR_BYTES) {
@@ -140,13 +140,13 @@ TILE void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, floa
     }
 }
 
-TILE void dequantize(const uint8_t *restrict source, uint8_t *restrict floats, ptrdiff_t count,
-                     float scale, int zero) {
+MICROKERNEL void dequantize(const uint8_t *restrict source, uint8_t *restrict floats,
+                            ptrdiff_t count, float scale, int zero) {
     typedef float Anywhere __attribute__((aligned(1), may_alias));
     for (ptrdiff_t at = 0; at < count; at++) ((Anywhere *)floats)[at] = (source[at] - zero) * scale;
 }
 
-TILE void permute(const Rows *rows, const Piece *pieces, int count) {
+MICROKERNEL void permute(const Rows *rows, const Piece *pieces, int count) {
     const Rows own = *rows;
     for (ptrdiff_t row = 0; row < own.rows; row++) {
         const uint8_t *source = own.source + row * own.source_stride;

@@ -6,23 +6,24 @@ Operands: the input image, then the output image.
 from libc.stdint cimport uint8_t
 
 from tidl._core.kernels.isa cimport (
-    Geometry, InstructionSet, PackedStage, Span, TiledKernel, share_of
+    Geometry, InstructionSet, PackedRequantization, Span, VectorKernel, share_of
 )
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.tiles cimport SlidingRow
+from tidl._core.kernels.microkernels cimport DepthwiseRow
 
 
-cdef class SlidingConvolution(TiledKernel):
+cdef class Depthwise3x3Convolution(VectorKernel):
     cdef Geometry shape
-    cdef SlidingRow row
+    cdef DepthwiseRow row
     cdef const uint8_t* blank_row
 
     def __init__(
-        self, InstructionSet isa, Geometry shape, PackedStage stage, weights, blank_row, int parts
+        self, InstructionSet isa, Geometry shape, PackedRequantization requant, weights, blank_row,
+        int parts,
     ):
-        self.use(isa, parts, stage)
+        self.use(isa, parts, requant)
         self.shape, self.blank_row = shape, <uint8_t*>self.hold(blank_row)
-        self.row.weights, self.row.stage = <uint8_t*>self.hold(weights), self.stage
+        self.row.weights, self.row.requant = <uint8_t*>self.hold(weights), self.requant
         self.row.pixel_stride = shape.pixel_stride
         self.row.output_stride = shape.output_pixel_stride
         self.row.width, self.row.outputs = shape.width, shape.output_width
@@ -31,7 +32,7 @@ cdef class SlidingConvolution(TiledKernel):
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Geometry* shape = &self.shape
-        cdef SlidingRow row = self.row
+        cdef DepthwiseRow row = self.row
         cdef int together = 3 - row.stride, tap
         cdef Span own = share_of((shape.output_height + together - 1) // together, part, self.parts)
         cdef Py_ssize_t row_bytes = shape.output_width * shape.output_pixel_stride, index, y, source
@@ -44,5 +45,5 @@ cdef class SlidingConvolution(TiledKernel):
                     row.rows[tap] = operands[0] + source * shape.width * shape.pixel_stride
             row.output = operands[1] + y * row_bytes
             row.below = row_bytes if y + 1 < shape.output_height else 0
-            self.tiles.slide(&row)
+            self.isa.depthwise_3x3(&row)
         return 0

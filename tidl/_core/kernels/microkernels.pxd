@@ -1,17 +1,17 @@
-"""micro/tiles.h, which documents all of this."""
+"""micro/microkernels.h, which documents all of this."""
 
 from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t
 
 
-cdef extern from "tiles.h" nogil:
+cdef extern from "microkernels.h" nogil:
     enum:
         MAX_VECTOR_BYTES
-        STAGE_SCALAR
+        REQUANT_SCALAR
 
     ctypedef struct ScalarChannel:
         pass
 
-    ctypedef struct Stage:
+    ctypedef struct Requantization:
         int method, zero_point, low, high
         const int32_t* initial
         const float* scales
@@ -24,7 +24,7 @@ cdef extern from "tiles.h" nogil:
         int rounding
         int64_t minimum, maximum
 
-    uint8_t finish_scalar(const Stage* stage, int64_t total, int channel)
+    uint8_t requantize_scalar(const Requantization* requant, int64_t total, int channel)
 
     ctypedef struct ChannelBlock:
         const uint8_t* input
@@ -33,14 +33,14 @@ cdef extern from "tiles.h" nogil:
         const int32_t* output_offsets
         const int32_t* step_offsets
         uint8_t* output
-        const Stage* stage
+        const Requantization* requant
         int pixels, steps, vectors, channel, channels, prefetches
 
-    ctypedef struct SlidingRow:
+    ctypedef struct DepthwiseRow:
         const uint8_t* rows[4]
         const uint8_t* weights
         uint8_t* output
-        const Stage* stage
+        const Requantization* requant
         Py_ssize_t pixel_stride, output_stride, below
         int width, outputs, channels, stride, left, fill
 
@@ -55,7 +55,7 @@ cdef extern from "tiles.h" nogil:
         uint8_t* partial
         uint8_t* output
         Py_ssize_t output_stride
-        const Stage* stage
+        const Requantization* requant
         int pixels, channel, channels, resumes, finishes
 
     ctypedef struct Rows:
@@ -76,20 +76,20 @@ cdef extern from "tiles.h" nogil:
     ctypedef struct LinearFit:
         int32_t first, second, constant, shift, low, high
 
-    ctypedef struct Tiles:
+    ctypedef struct IsaDescriptor:
         const char* name
         int (*is_usable)() nogil
         int vector_bytes, block_vectors, pixel_vectors, input_offset
         bint clips_pairs
-        double byte_cycles, word_cycles
+        double byte_cycles, int16_cycles
         void (*dense_bytes)(const ChannelBlock*) nogil
-        void (*dense_words)(const ChannelBlock*) nogil
+        void (*dense_int16)(const ChannelBlock*) nogil
         void (*depthwise_bytes)(const ChannelBlock*) nogil
-        void (*depthwise_words)(const ChannelBlock*) nogil
-        void (*slide)(const SlidingRow*) nogil
+        void (*depthwise_int16)(const ChannelBlock*) nogil
+        void (*depthwise_3x3)(const DepthwiseRow*) nogil
         void (*sparse)(const PixelBlock*) nogil
         void (*interleave_bytes)(const uint8_t**, const Rows*) nogil
-        void (*interleave_words)(const uint8_t**, const Rows*) nogil
+        void (*interleave_int16)(const uint8_t**, const Rows*) nogil
         void (*widen)(const uint8_t*, int16_t*, Py_ssize_t) nogil
         void (*copy_or_fill)(const Rows*, const uint8_t*, int) nogil
         void (*decimate)(const Rows*, int) nogil
@@ -102,10 +102,10 @@ cdef extern from "tiles.h" nogil:
         void (*dequantize)(const uint8_t*, uint8_t*, Py_ssize_t, float, int) nogil
         void (*permute)(const Rows*, const Piece*, int) nogil
         void (*add)(
-            const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Stage*
+            const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Requantization*
         ) nogil
         void (*multiply)(
-            const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Stage*
+            const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, int, int, const Requantization*
         ) nogil
         void (*add_fitted)(
             const uint8_t*, const uint8_t*, uint8_t*, Py_ssize_t, const LinearFit*
@@ -113,9 +113,9 @@ cdef extern from "tiles.h" nogil:
         void (*max_pool)(const PoolRow*) nogil
         void (*max_pool_halving)(const Rows*, Py_ssize_t) nogil
         void (*add_rows)(const Rows*, int32_t*) nogil
-        void (*finish)(const int32_t*, uint8_t*, Py_ssize_t, const Stage*) nogil
+        void (*requantize)(const int32_t*, uint8_t*, Py_ssize_t, const Requantization*) nogil
         void (*argmax)(const Rows*) nogil
         void (*blend)(const int32_t*, const int32_t*, int, int, uint8_t*, Py_ssize_t) nogil
         int64_t (*saturate_multipliers)(int) nogil
 
-    const Tiles* tidl_instruction_sets[]
+    const IsaDescriptor* tidl_instruction_sets[]

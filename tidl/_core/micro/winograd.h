@@ -1,8 +1,8 @@
-/* The transforms of exact integer Winograd F(4x4, 3x3); backends/acc/conv/winograd.py derives them. */
+/* Exact integer Winograd F(4x4, 3x3). backends/acc/conv/winograd.py derives the transforms. */
 
-INLINE void transform_six_inputs(const Words *d, int step, Words *out, int out_step) {
-    Words d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step], d4 = d[4 * step];
-    Words even_four = d4 - d2 * 4, odd_four = d3 - d1 * 4, even = d4 - d2, odd = d3 - d1;
+INLINE void transform_six_inputs(const Int16s *d, int step, Int16s *out, int out_step) {
+    Int16s d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step], d4 = d[4 * step];
+    Int16s even_four = d4 - d2 * 4, odd_four = d3 - d1 * 4, even = d4 - d2, odd = d3 - d1;
     out[0] = (d0 - d2) * 4 + even;
     out[out_step] = even_four + odd_four;
     out[2 * out_step] = even_four - odd_four;
@@ -11,13 +11,13 @@ INLINE void transform_six_inputs(const Words *d, int step, Words *out, int out_s
     out[5 * out_step] = d[5 * step] - d3 - odd * 4;
 }
 
-TILE void winograd_input(const uint8_t *const *pixels, int channels, uint8_t *target,
-                         ptrdiff_t stride) {
+MICROKERNEL void winograd_input(const uint8_t *const *pixels, int channels, uint8_t *target,
+                                ptrdiff_t stride) {
     for (int channel = 0; channel < channels; channel += VECTOR_BYTES / 2) {
-        Words half_done[36], six[6], done[6];
+        Int16s half_done[36], six[6], done[6];
         UNROLL for (int x = 0; x < 6; x++) {
             UNROLL for (int y = 0; y < 6; y++)
-                six[y] = (Words)widen_half(pixels[6 * y + x] + channel);
+                six[y] = (Int16s)widen_half(pixels[6 * y + x] + channel);
             transform_six_inputs(six, 1, half_done + x, 6);
         }
         uint8_t *at = target + 2 * channel;
@@ -37,13 +37,13 @@ INLINE void transform_six_sums(const Wrapping *m, int step, Wrapping *out, int o
     out[3 * out_step] = near_gap + (far_gap * 2 + m[5 * step]) * 4;
 }
 
-TILE void winograd_output(const ChannelBlock *block) {
+MICROKERNEL void winograd_output(const ChannelBlock *block) {
     const uint32_t inverse_of_nine = 0x38E38E39;
     const int vectors = block->vectors;
     Ints sums[16][4];
     for (int v = 0; v < vectors; v++) {
         const Wrapping *products = (const Wrapping *)block->input + v;
-        Ints initial = load(block->stage->initial + block->channel + v * LANES);
+        Ints initial = load(block->requant->initial + block->channel + v * LANES);
         Wrapping half_done[24], done[4];
         UNROLL for (int x = 0; x < 6; x++)
             transform_six_sums(products + x * BLOCK_VECTORS, 6 * BLOCK_VECTORS, half_done + x, 6);
@@ -53,5 +53,5 @@ TILE void winograd_output(const ChannelBlock *block) {
                 sums[4 * y + x][v] = wrapping_add((Ints)(done[x] * inverse_of_nine) >> 6, initial);
         }
     }
-    finish_stored(block, sums, block->output_offsets, 16);
+    requantize_stored(block, sums, block->output_offsets, 16);
 }

@@ -1,6 +1,6 @@
 /* Maxima and sums across rows. */
 
-TILE void max_pool(const PoolRow *pool) {
+MICROKERNEL void max_pool(const PoolRow *pool) {
     const PoolRow own = *pool;
     for (int x = 0; x < own.outputs; x++) {
         const uint8_t *corner = own.input + own.columns[2 * x];
@@ -24,10 +24,10 @@ TILE void max_pool(const PoolRow *pool) {
 
 INLINE Ints square_maxima(const uint8_t *source, ptrdiff_t below) {
     Ints tall = max_bytes(load(source), load(source + below));
-    return max_bytes(tall & splat16(255), (Ints)((UnsignedWords)tall >> 8));
+    return max_bytes(tall & splat16(255), (Ints)((Uint16s)tall >> 8));
 }
 
-TILE void max_pool_halving(const Rows *rows, ptrdiff_t below) {
+MICROKERNEL void max_pool_halving(const Rows *rows, ptrdiff_t below) {
     const Rows own = *rows;
     const ptrdiff_t pairs = own.length / 2;
     for (ptrdiff_t row = 0; row < own.rows; row++) {
@@ -47,17 +47,17 @@ TILE void max_pool_halving(const Rows *rows, ptrdiff_t below) {
     }
 }
 
-TILE void add_rows(const Rows *rows, int32_t *sums) {
-    enum { ROWS_IN_A_WORD = 256 };
+MICROKERNEL void add_rows(const Rows *rows, int32_t *sums) {
+    enum { ROWS_IN_16_BITS = 256 };
     const Rows own = *rows;
     const Ints zero = splat(0);
     for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
-        for (ptrdiff_t first = 0; first < own.rows; first += ROWS_IN_A_WORD) {
-            UnsignedWords low = {0}, high = {0};
-            for (ptrdiff_t row = first; row < least(own.rows, first + ROWS_IN_A_WORD); row++) {
+        for (ptrdiff_t first = 0; first < own.rows; first += ROWS_IN_16_BITS) {
+            Uint16s low = {0}, high = {0};
+            for (ptrdiff_t row = first; row < least(own.rows, first + ROWS_IN_16_BITS); row++) {
                 Ints bytes = scatter_quads(load(own.source + row * own.source_stride + at));
-                low += (UnsignedWords)zip_low8(bytes, zero);
-                high += (UnsignedWords)zip_high8(bytes, zero);
+                low += (Uint16s)zip_low8(bytes, zero);
+                high += (Uint16s)zip_high8(bytes, zero);
             }
             Ints four[4] = {zip_low16((Ints)low, zero), zip_high16((Ints)low, zero),
                             zip_low16((Ints)high, zero), zip_high16((Ints)high, zero)};
@@ -67,7 +67,7 @@ TILE void add_rows(const Rows *rows, int32_t *sums) {
     }
 }
 
-TILE void argmax(const Rows *rows) {
+MICROKERNEL void argmax(const Rows *rows) {
     const Rows own = *rows;
     for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
         Ints best = load(own.source + at), index = splat(0);

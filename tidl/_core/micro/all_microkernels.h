@@ -1,0 +1,28 @@
+/* Every microkernel, in the operations of vector.h. ALL_MICROKERNELS fills in a descriptor. */
+#ifndef CLIPS_PAIRS
+#define CLIPS_PAIRS 0
+#endif
+
+#include "requantization.h"
+
+#include "depthwise_3x3.h"
+#include "elementwise.h"
+#include "input_packing.h"
+#include "matrix.h"
+#include "movement.h"
+#include "pooling.h"
+#include "sparse.h"
+#include "winograd.h"
+
+#define ALL_MICROKERNELS                                                                           \
+    .vector_bytes = VECTOR_BYTES, .block_vectors = BLOCK_VECTORS, .pixel_vectors = PIXEL_VECTORS,  \
+    .clips_pairs = CLIPS_PAIRS, .is_usable = is_usable, .dense_bytes = dense_bytes,                \
+    .dense_int16 = dense_int16, .depthwise_bytes = depthwise_bytes,                                \
+    .depthwise_int16 = depthwise_int16, .depthwise_3x3 = depthwise_3x3, .sparse = sparse,          \
+    .interleave_bytes = interleave_bytes, .interleave_int16 = interleave_int16, .widen = widen,    \
+    .copy_or_fill = copy_or_fill, .decimate = decimate, .winograd_input = winograd_input,          \
+    .winograd_output = winograd_output, .copy = copy, .look_up = look_up, .transpose = transpose,  \
+    .quantize = quantize, .dequantize = dequantize, .permute = permute, .add = add,                \
+    .multiply = multiply, .add_fitted = add_fitted, .max_pool = max_pool,                          \
+    .max_pool_halving = max_pool_halving, .add_rows = add_rows, .requantize = requantize,          \
+    .argmax = argmax, .blend = blend, .saturate_multipliers = saturate_multipliers
