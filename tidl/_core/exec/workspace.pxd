@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint8_t
 
 from tidl._core.exec.buffer cimport Buffer
-from tidl._core.exec.team cimport Step, Team
+from tidl._core.exec.thread_pool cimport Step, ThreadPool
 
 
 cdef struct EdgeOperand:
@@ -12,12 +12,12 @@ cdef struct EdgeOperand:
 
 
 cdef class Workspace:
-    # A plan bound to one arena and one team. Any thread may run it, but only one at a time.
+    # A plan bound to one arena and one thread pool. Any thread may run it, one at a time.
     cdef readonly Buffer arena
     cdef readonly tuple edge_sizes
     cdef readonly int input_count
     cdef public bint timed
-    cdef Team team
+    cdef ThreadPool pool
     cdef list kernels
     cdef Buffer tables
     cdef Step* steps

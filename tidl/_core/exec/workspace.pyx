@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uint8_t
 from tidl._core.exec.buffer cimport Buffer
 from tidl._core.exec.kernel cimport Kernel
 from tidl._core.exec.sync cimport nanoseconds
-from tidl._core.exec.team cimport Step, Team
+from tidl._core.exec.thread_pool cimport Step, ThreadPool
 
 
 cdef class Workspace:
@@ -18,7 +18,7 @@ cdef class Workspace:
         self.input_count = input_count
         self.kernels = [<Kernel?>kernel for kernel, _ in steps]
         self.step_count = len(steps)
-        self.team = Team(threads, max([0] + [kernel.scratch_bytes for kernel in self.kernels]))
+        self.pool = ThreadPool(threads, max([0] + [kernel.scratch_bytes for kernel in self.kernels]))
 
         cdef Py_ssize_t operand_count = sum([len(operands) for _, operands in steps])
         self.tables = Buffer(
@@ -48,7 +48,7 @@ cdef class Workspace:
         if self.timed:
             self.stamps[0] = nanoseconds()
         for index in range(self.step_count):
-            if self.team.run(self.steps[index]):
+            if self.pool.run(self.steps[index]):
                 self.failed_step = index
                 return 1
             if self.timed:
@@ -89,4 +89,4 @@ cdef class Workspace:
 
     def close(self):
         """Join the helper threads. No frame may be running."""
-        self.team.close()
+        self.pool.close()

@@ -107,7 +107,7 @@ cdef void wake_sleepers(Crew* crew) noexcept nogil:
 
 
 @cython.no_gc
-cdef class Team:
+cdef class ThreadPool:
     def __cinit__(self, int size, Py_ssize_t scratch_bytes):
         cdef Py_ssize_t stride = (scratch_bytes + 255) // 128 * 128
         cdef Py_ssize_t roster = (size * sizeof(Member) + 127) // 128 * 128

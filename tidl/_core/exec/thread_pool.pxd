@@ -35,7 +35,7 @@ cdef struct Crew:
     uint64_t unfinished
 
 
-cdef class Team:
+cdef class ThreadPool:
     # The calling thread plus `size - 1` helpers. One caller at a time.
     cdef Crew crew
     cdef Buffer memory
