@@ -1,1 +1,1 @@
-"""Writes a loaded network as QDQ ONNX or int8 TFLite, for the peers that cannot read its file."""
+"""Writes a loaded network as QDQ ONNX or int8 TFLite, for the peers."""

@@ -1,8 +1,9 @@
-"""Changes to a network that only spare a peer work. tidl always runs the original."""
+"""Changes to a network that may make a peer faster. tidl always runs the original."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from operator import is_
 
 import numpy as np
 
@@ -50,6 +51,24 @@ def upsampling_as_resize(network: Network) -> Network:
 
     tensors: list[Tensor] = []
     return network.rebuilt([rewrite(layer) for layer in network.layers], tensors)
+
+
+def without_groups(network: Network) -> Network:
+    """Fill grouped convolutions out with zeros: onnxruntime's best kernels take no groups."""
+
+    def rewrite(layer: Layer) -> Layer:
+        op = layer.op
+        if not isinstance(op, Convolution) or op.groups == 1 or op.weights.shape[1] == 1:
+            return layer
+        filters, depth, *kernel = op.weights.shape
+        weights = np.zeros((filters, op.groups, depth, *kernel), op.weights.dtype)
+        weights[np.arange(filters), np.arange(filters) * op.groups // filters] = op.weights
+        return replace(
+            layer, op=replace(op, weights=weights.reshape(filters, -1, *kernel), groups=1)
+        )
+
+    layers = [rewrite(layer) for layer in network.layers]
+    return network if all(map(is_, layers, network.layers)) else network.rebuilt(layers)
 
 
 def _is_upsampling(layer: Layer) -> bool:

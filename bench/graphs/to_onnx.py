@@ -1,4 +1,4 @@
-"""A network as a QDQ ONNX graph, with uint8 activations and int8 weights."""
+"""A network as a QDQ ONNX graph, with int8 weights."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ class OnnxWriter(Writer):
     """With `interleaved`, the graph takes and gives NHWC images, which the peers use inside."""
 
     channels_last = False
-    byte = np.uint8
 
-    def __init__(self, network: Network, interleaved: bool) -> None:
+    def __init__(self, network: Network, interleaved: bool, signed: bool = False) -> None:
         super().__init__(network)
+        self.byte = np.int8 if signed else np.uint8
         self.interleaved = interleaved
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
@@ -61,7 +61,11 @@ class OnnxWriter(Writer):
         return bytes(onnx.shape_inference.infer_shapes(model, strict_mode=True).SerializeToString())
 
     def _across_edge(self, edge: Tensor, value: str, order: Sequence[int]) -> str:
-        return self.node("Transpose", value, perm=order) if self._transposes(edge) else value
+        if not self._transposes(edge):
+            return value
+        # After a transpose of bare bytes, OpenVINO runs the first convolution in float.
+        real = self.node("Transpose", self._convert("DequantizeLinear", value, edge), perm=order)
+        return self._convert("QuantizeLinear", real, edge)
 
     def _edge(self, name: str, tensor: Tensor) -> onnx.ValueInfoProto:
         element = helper.np_dtype_to_tensor_dtype(self.written(tensor).dtype)
@@ -82,7 +86,7 @@ class OnnxWriter(Writer):
         tensor = self.written(tensor)
         if tensor.scale is None:
             return value
-        scale, zero_point = np.float32(tensor.scale), np.uint8(tensor.zero_point)
+        scale, zero_point = np.float32(tensor.scale), self.byte(tensor.zero_point)
         return self.node(op, value, self.constant(scale), self.constant(zero_point))
 
     def real(self, tensor: Tensor) -> str:
@@ -217,6 +221,7 @@ class OnnxWriter(Writer):
         )
 
     def write_argmax(self, op: ops.ArgMax, inputs: Tensors, outputs: Tensors) -> None:
-        axis = self.axis(inputs[0], op.axis)
-        value = self.node("ArgMax", self.stored[inputs[0].name], axis=axis, keepdims=0)
-        self.stored[outputs[0].name] = value
+        assert self.axis(inputs[0], op.axis) == 1
+        # OpenVINO's argmax is several times faster along the last axis.
+        pixels = self.node("Transpose", self.stored[inputs[0].name], perm=TO_INTERLEAVED)
+        self.stored[outputs[0].name] = self.node("ArgMax", pixels, axis=3, keepdims=0)

@@ -17,6 +17,9 @@ from tidl.graph.network import Network
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import Array, Tensor
 
+# XNNPACK leaves a longer concatenation to LiteRT's slower kernel.
+MOST_PIECES = 5
+
 
 def _table(name: str, /, **fields: Any) -> Any:
     table = getattr(schema, f"{name}T")()
@@ -155,6 +158,9 @@ class TfliteWriter(Writer):
     ) -> None:
         """An operator that reads its first input, and writes its output, as one row."""
         source, *parameters = inputs
+        if source.shape == (1, source.size) and output.shape == (1, output.size):
+            self.operator(name, inputs, [output], options, **fields)
+            return
         row = self.declare(self.written(source), shape=(1, source.size))
         result = self.declare(self.written(output), shape=(1, output.size))
         self._reshape(source, row, (1, source.size))
@@ -232,6 +238,11 @@ class TfliteWriter(Writer):
                 pieces[-1] = self.declare(whole, shape=piece.shape)
                 self.operator("QUANTIZE", [source], pieces[-1:])
         axis = self.axis(outputs[0], op.axis)
+        while len(pieces) > MOST_PIECES:
+            group, shape = pieces[:MOST_PIECES], list(whole.shape)
+            shape[axis] = sum(self.tensors[index].shape[axis] for index in group)
+            pieces[:MOST_PIECES] = [self.declare(whole, shape=tuple(shape))]
+            self.operator("CONCATENATION", group, pieces[:1], "Concatenation", axis=axis)
         self.operator("CONCATENATION", pieces, outputs, "Concatenation", axis=axis)
 
     def write_slice(self, op: ops.Slice, inputs: Tensors, outputs: Tensors) -> None:
@@ -257,3 +268,8 @@ class TfliteWriter(Writer):
 
     def write_softmax(self, op: ops.Softmax, inputs: Tensors, outputs: Tensors) -> None:
         self._on_row("SOFTMAX", inputs, outputs[0], "Softmax", beta=op.beta)
+
+    def write_argmax(self, op: ops.ArgMax, inputs: Tensors, outputs: Tensors) -> None:
+        axis = self.integers([self.axis(inputs[0], op.axis)])
+        index_type = schema.TensorType.INT64
+        self.operator("ARG_MAX", [*inputs, axis], outputs, "ArgMax", outputType=index_type)

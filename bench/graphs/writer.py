@@ -21,7 +21,7 @@ class Writer(ABC):
 
     channels_last: bool
     byte: type[np.uint8 | np.int8]
-    """The type of activations that the format's runtimes are fastest on."""
+    """The type of activations."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
