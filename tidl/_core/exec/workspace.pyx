@@ -18,7 +18,8 @@ cdef class Workspace:
         self.input_count = input_count
         self.kernels = [<Kernel?>kernel for kernel, _ in steps]
         self.step_count = len(steps)
-        self.pool = ThreadPool(threads, max([0] + [kernel.scratch_bytes for kernel in self.kernels]))
+        scratch_bytes = max([0] + [kernel.scratch_bytes for kernel in self.kernels])
+        self.pool = ThreadPool(threads, scratch_bytes)
 
         cdef Py_ssize_t operand_count = sum([len(operands) for _, operands in steps])
         self.tables = Buffer(
