@@ -28,7 +28,7 @@ lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint tidl/_core/*/*.pyx tidl/_core/*/*.pxd
+	$(BIN)/cython-lint $(filter %.pyx %.pxd,$(CORE))
 	$(BIN)/mypy
 	$(BIN)/stubtest --concise --mypy-config-file pyproject.toml --ignore-disjoint-bases \
 		--allowlist .ci/stubtest-allowlist.txt tidl._core
@@ -67,7 +67,7 @@ dist: $(VENV)/dist.stamp
 	$(BIN)/python -m build
 
 clean:
-	rm -rf build dist tidl/_core/*/*.so $(VENV)/*.stamp
+	rm -rf build dist tidl/_core/*.so tidl/_core/*/*.so $(VENV)/*.stamp
 
 # Dependency groups need pip 25.1.
 $(BIN)/pip:

@@ -10,6 +10,7 @@ from setuptools.command.build_ext import build_ext
 
 CORE = Path("tidl/_core")
 MICRO = CORE / "micro"
+SHARED_HEADERS = (CORE / "platform.h", MICRO / "microkernels.h")
 # Fused multiply-adds would round differently from NumPy, and from CPU to CPU.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-pthread"]
 
@@ -19,7 +20,7 @@ def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(path) for path in (source, *(sorted(MICRO.rglob("*.c")) if holds_micro else ()))],
-        depends=[str(path) for path in CORE.rglob("*.h" if holds_micro else "microkernels.h")],
+        depends=[str(path) for path in (CORE.rglob("*.h") if holds_micro else SHARED_HEADERS)],
         include_dirs=[str(CORE), str(MICRO), "tidl/include"],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=True,

@@ -24,6 +24,7 @@ ALLOWED = {part: set(ORDER[:place]) for place, part in enumerate(ORDER)} | {
 }
 ALLOWED["runtime"].add("_core")
 ALLOWED["ti"].add("_core")
+ALLOWED["tools"].add("_core")
 PEERS = {"onnxruntime", "openvino", "ai_edge_litert"}
 
 

@@ -4,14 +4,63 @@
  */
 #ifndef TIDL_PLATFORM_H
 #define TIDL_PLATFORM_H
+#include <linux/futex.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+/* The one clock. It never steps back. */
+static inline int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+typedef pthread_t Thread;
+#define start_thread(thread, body, argument) (pthread_create(thread, NULL, body, argument) == 0)
+#define join_thread(thread) pthread_join(thread, NULL)
+#define yield_thread() sched_yield()
+#define call_in_forked_child(function) pthread_atfork(NULL, NULL, function)
+
+/* Sleeps if the low half of `word` is that of `seen`, for `longest` nanoseconds at most. It may
+ * return early. Waking does not touch the word, which may have been freed. */
+enum { FOREVER = -1, EVERYONE = INT32_MAX };
+static inline void sleep_on(uint64_t* word, uint64_t seen, int64_t longest) {
+    struct timespec span = {longest / 1000000000, longest % 1000000000};
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, longest == FOREVER ? NULL : &span);
+}
+#define wake_on(word, sleepers) syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, sleepers)
+
+#define atomic_get(word) __atomic_load_n(word, __ATOMIC_SEQ_CST)
+#define atomic_set(word, value) __atomic_store_n(word, value, __ATOMIC_SEQ_CST)
+#define atomic_add(word, change) __atomic_add_fetch(word, change, __ATOMIC_SEQ_CST)
+#define atomic_or(word, bits) __atomic_or_fetch(word, bits, __ATOMIC_SEQ_CST)
+#define atomic_swap_if(word, old, new) __sync_bool_compare_and_swap(word, old, new)
+
+/* Both give NULL if the system refuses. Pages come zeroed. */
+static inline void* allocate_aligned(size_t size, size_t alignment) {
+    void* start;
+    return posix_memalign(&start, alignment, size) ? NULL : start;
+}
+static inline void* map_pages(size_t size) {
+    void* start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return start == MAP_FAILED ? NULL : start;
+}
+#define free_aligned(start) free(start)
+#define unmap_pages(start, size) munmap(start, size)
+#define prefer_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
 
 /* Each stands for all that its instruction set needs, the system's support included. */
 enum { CPU_AVX2 = 1, CPU_AVX_VNNI = 2, CPU_AVX512 = 4, CPU_AVX512_VNNI = 8, CPU_NEON_DOT = 16 };
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#define cpu_relax() __builtin_ia32_pause()
 #define HAS_ALL(word, bits) (((word) & (bits)) == (bits))
 
 /* Not __builtin_cpu_supports, which is always false without its compiler's start-up code. */
@@ -32,8 +81,11 @@ static inline unsigned cpu_features(void) {
 }
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
+#define cpu_relax() __asm__ volatile("yield")
 static inline unsigned cpu_features(void) {
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? CPU_NEON_DOT : 0;
 }
+#else
+#define cpu_relax() ((void)0)
 #endif
 #endif

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Generator, Iterator
-from time import monotonic_ns
 
 from tidl._core.exec.device_arrays import ArraysJob, Ports
+from tidl._core.platform import clock
 from tidl.graph.tensor import Array
 from tidl.runtime.devices import DevicePool, allocating
 
@@ -34,9 +34,9 @@ def stream_through(
             is_overdue = reading > computing and flying and flying[0].is_done()
             if has_more and len(flying) < depth and not is_overdue:
                 try:
-                    asked = monotonic_ns()
+                    asked = clock()
                     frame = next(frames)
-                    reading = monotonic_ns() - asked
+                    reading = clock() - asked
                     job = idle.pop() if idle else _new_job(pool, ports)
                     job.start(frame)
                     flying.append(job)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 import os
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from tidl._core.exec.device_bytes import BytesJob
+from tidl._core.platform import clock
 from tidl.graph.errors import TidlError, require
 from tidl.runtime.devices import allocating
 from tidl.ti import timestamps, tracing
@@ -132,7 +132,7 @@ class FrameProcessor(ABC):
         )
 
     def _start_and_record(self, source: ArgInfo, target: ArgInfo) -> None:
-        began = time.monotonic_ns()
+        began = clock()
         stamps = timestamps.log.stamps_for(self._frame_index) if timestamps.log else None
         with tracing.traced(f"{self._trace_name}::ProcessFrameStartAsync()"):
             tracing.trace(f"\tdispatch frame {self._frame_index} to {self.get_device_name()}")
@@ -140,17 +140,17 @@ class FrameProcessor(ABC):
                 raise self._busy()
         if stamps is not None:
             name, device = self._log_label
-            stamps.add(f"{name}:PFSA", began, time.monotonic_ns(), device)
+            stamps.add(f"{name}:PFSA", began, clock(), device)
         self._stamps = stamps
 
     def _wait_and_record(self) -> bool:
         if not self._job.outstanding:
             return False
-        began = time.monotonic_ns()
+        began = clock()
         with tracing.traced(f"{self._trace_name}::ProcessFrameWait()"):
             tracing.trace(f"\twait for frame {self._frame_index} on {self.get_device_name()}")
             landed = self._job.wait()
         if self._stamps is not None:
-            self._stamps.add(f"{self._log_label[0]}:PFW", began, time.monotonic_ns())
+            self._stamps.add(f"{self._log_label[0]}:PFW", began, clock())
             self._stamp_stages(self._stamps)
         return landed

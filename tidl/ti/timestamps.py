@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tidl._core.platform import clock
 from tidl.formats.files import atomic_write
 from tidl.graph.errors import TidlError, require
 
@@ -24,7 +25,7 @@ StageLabel = tuple[str, str]
 
 
 class FrameStamps:
-    """One frame's spans, on the monotonic clock."""
+    """One frame's spans, by `clock`."""
 
     def __init__(self, frame_index: int) -> None:
         self.frame_index = frame_index
@@ -46,7 +47,7 @@ class TimestampLog:
     def __init__(self, path: Path, slot_count: int) -> None:
         self._path, self._slot_count = path, slot_count
         self._slots: dict[int, FrameStamps] = {}
-        self._epoch = time.time_ns() - time.monotonic_ns()
+        self._epoch = time.time_ns() - clock()
         self._process = os.getpid()
 
     def stamps_for(self, frame_index: int) -> FrameStamps:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 
+from tidl._core.platform import clock
 from tidl.backends.options import BackendId, BackendOptions
 from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.backends.udl.interface import UDLBundle
@@ -153,7 +153,7 @@ def _device_counts(eves: int | None, dsps: int | None, groups: int) -> dict[Devi
 
 def _run(pipelines: Sequence[ExecutionObjectPipeline], frames: int) -> list[Span]:
     """TI's loop of wait, then start. Spans are made afterwards, to keep the devices fed."""
-    clock, starts, waits = time.monotonic_ns, [], []
+    starts, waits = [], []
     for pipeline in pipelines:
         np.asarray(pipeline.get_input_buffer()).fill(0)
     for index in range(frames + len(pipelines)):

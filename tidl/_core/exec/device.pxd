@@ -2,15 +2,11 @@ from libc.stdint cimport uint64_t
 
 from tidl._core.exec.buffer cimport Buffer
 from tidl._core.exec.device_queue cimport Frame, Queue, Times
-from tidl._core.exec.sync cimport pthread_t
-
-
-# Differs between a process and any child that it forks.
-cdef uint64_t fork_count() noexcept
+from tidl._core.platform cimport Thread
 
 
 cdef struct Worker:
-    pthread_t thread
+    Thread thread
     void* devices
     void* workspace
 
@@ -20,9 +16,10 @@ cdef class Devices:
     cdef Buffer memory
     cdef Worker* workers
     cdef int started
+    # A count of the started threads that have a Python thread state.
+    cdef uint64_t alive
     cdef int contexts
-    cdef bint observed
-    cdef uint64_t born_at_fork
+    cdef uint64_t born_in
     cdef list workspaces
     cdef object observer
     cdef str name
@@ -35,5 +32,4 @@ cdef class Devices:
     cdef void reset(self) noexcept
     cdef int start(self) except -1
     cdef int make_ready(self) except -1
-    cdef int await_zero(self, int* counter) except -1
     cdef int admit(self, Frame* frame) except -1

@@ -6,8 +6,8 @@ Arrays that fit as they are never leave Cython. Python mends or refuses the othe
 from cpython.buffer cimport (
     PyBUF_STRIDES, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
 )
+from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from libc.stdint cimport uint8_t
-from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy
 
 from tidl._core.exec.buffer cimport Buffer
@@ -116,7 +116,7 @@ cdef class Runner:
     """Runs frames on their callers' threads, each in a workspace that nobody else is using.
 
     It holds objects with a `workspace` and a `close`: `first` whenever that is free, else one
-    that `spare` made. The GIL guards the pool.
+    that `spare` made. The GIL guards those that are idle.
     """
 
     cdef Ports ports
@@ -128,50 +128,37 @@ cdef class Runner:
 
     def __init__(self, Ports ports not None, first, spare, refusal):
         self.ports, self.first, self.spare, self.refusal = ports, first, spare, refusal
-        self.idle = []
+        self.idle = [first]
 
     def run(self, frame, out):
         cdef Ports ports = self.ports
         cdef Py_ssize_t input_count = len(ports.inputs)
-        cdef uint8_t** edges = <uint8_t**>malloc(
-            (input_count + len(ports.outputs)) * sizeof(uint8_t*)
-        )
-        if not edges:
-            raise MemoryError()
-        try:
-            _held_inputs = ports.locate(frame, False, edges)
-            if out is None:
-                outputs = ports.new_outputs(edges + input_count)
-            else:
-                outputs = ports.locate(out, True, edges + input_count)
-                name = ports.overlap(edges)
-                if name is not None:
-                    raise self.refusal(
-                        f"out= for {name!r} shares memory with an input or another output; "
-                        "give it an array of its own"
-                    )
-            self.execute(edges)
-        finally:
-            free(edges)
+        table = PyBytes_FromStringAndSize(NULL, (input_count + len(ports.outputs)) * sizeof(void*))
+        cdef uint8_t** edges = <uint8_t**>PyBytes_AsString(table)
+        _held_inputs = ports.locate(frame, False, edges)
+        if out is None:
+            outputs = ports.new_outputs(edges + input_count)
+        else:
+            outputs = ports.locate(out, True, edges + input_count)
+            name = ports.overlap(edges)
+            if name is not None:
+                raise self.refusal(
+                    f"out= for {name!r} shares memory with an input or another output; "
+                    "give it an array of its own"
+                )
+        self.execute(edges)
         return outputs
 
     def close(self):
         """Close the idle workspaces. One that is running is closed when its frame ends."""
-        self.closed, self.spare = True, None
-        if self.first is not None:
-            self.idle.append(self.first)
-            self.first = None
+        self.closed, self.first, self.spare = True, None, None
         while self.idle:
             self.idle.pop().close()
 
     cdef int execute(self, uint8_t** edges) except -1:
         if self.closed:
             raise self.refusal("the session is closed, and takes no more frames")
-        cdef bint is_first = self.first is not None
-        if is_first:
-            bound, self.first = self.first, None
-        else:
-            bound = self.idle.pop() if self.idle else self.spare()
+        bound = self.idle.pop() if self.idle else self.spare()
         cdef Workspace workspace = bound.workspace
         cdef int failed
         with nogil:
@@ -182,10 +169,8 @@ cdef class Runner:
         finally:
             if self.closed:
                 bound.close()
-            elif is_first:
-                self.first = bound
             else:
-                self.idle.append(bound)
+                self.idle.insert(len(self.idle) if bound is self.first else 0, bound)
         return 0
 
 

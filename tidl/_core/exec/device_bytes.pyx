@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 
 from tidl._core.exec.device cimport Devices
 from tidl._core.exec.device_job cimport Job
-from tidl._core.exec.sync cimport nanoseconds
+from tidl._core.platform cimport nanoseconds
 
 
 @cython.no_gc

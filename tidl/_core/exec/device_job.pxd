@@ -9,7 +9,7 @@ cdef class Job:
     cdef list memory
     cdef Times* landed
     cdef list reports
-    cdef uint64_t launched_at_fork
+    cdef uint64_t launched_in
     cdef readonly bint outstanding
     # Of the last frame that was waited for.
     cdef readonly int64_t busy_nanoseconds

@@ -1,39 +1,18 @@
 """The caller's side of a frame: sending it along a route of devices, and waiting for it."""
 
-from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport int64_t, uint8_t, uintptr_t
+from libc.stdint cimport int64_t, uint8_t
 
 from tidl._core.exec.buffer cimport Buffer
-from tidl._core.exec.device cimport Devices, fork_count
-from tidl._core.exec.device_queue cimport (
-    COMPUTED, DONE, FAILED, TURNED_AWAY, Bell, Stage, Times, finish, sleep_until_done
+from tidl._core.exec.device cimport Devices
+from tidl._core.exec.device_queue cimport COMPUTED, FAILED, TURNED_AWAY, Stage, Times
+from tidl._core.exec.waiting cimport (
+    AWAKE_NANOSECONDS, change, count_of, nap_while, sleep_while, spin_while_zero
 )
-from tidl._core.exec.sync cimport (
-    atomic_get, atomic_set, pthread_atfork, pthread_cond_init, pthread_mutex_init
-)
-from tidl._core.exec.waiting cimport AWAKE_NANOSECONDS, NAP_NANOSECONDS, spin_while_zero
 from tidl._core.exec.workspace cimport Workspace
+from tidl._core.platform cimport atomic_set, generation
 
-
-cdef enum:
-    BELL_COUNT = 61
-
-
-# A job may be freed the moment that it is done, so its caller sleeps on a bell that outlives it.
-cdef Bell bells[BELL_COUNT]
 # Jobs stay here while a device may touch them, so no destructor has to wait for one.
 cdef set in_flight = set()
-
-
-cdef void hang_bells() noexcept nogil:
-    cdef int index
-    for index in range(BELL_COUNT):
-        pthread_mutex_init(&bells[index].mutex, NULL)
-        pthread_cond_init(&bells[index].ring, NULL)
-
-
-hang_bells()
-pthread_atfork(NULL, NULL, hang_bells)
 
 
 def release_finished_jobs():
@@ -55,8 +34,7 @@ cdef class Job:
         self.frame.stages = <Stage*>self.allocate(count * sizeof(Stage))
         self.frame.stage_count = count
         self.frame.reports = <void*>self.reports
-        self.frame.bell = &bells[<uintptr_t><void*>self % BELL_COUNT]
-        self.frame.progress = DONE
+        self.frame.done = 1
 
         cdef Devices devices
         cdef Workspace workspace
@@ -93,7 +71,7 @@ cdef class Job:
         """Sleep until the frame is done, but for `longest` nanoseconds at most."""
         if self.is_moving():
             with nogil:
-                sleep_until_done(&self.frame, longest)
+                sleep_while(&self.frame.done, 0, longest)
 
     cdef uint8_t* allocate(self, Py_ssize_t size) except NULL:
         cdef Buffer buffer = Buffer(size)
@@ -101,14 +79,14 @@ cdef class Job:
         return buffer.data
 
     cdef bint is_moving(self) noexcept:
-        return not atomic_get(&self.frame.progress) & DONE and self.launched_at_fork == fork_count()
+        return not count_of(&self.frame.done) and self.launched_in == generation
 
     cdef int launch(self) except -1:
         cdef Devices devices
-        self.outstanding, self.launched_at_fork = True, fork_count()
+        self.outstanding, self.launched_in = True, generation
         self.frame.at, self.frame.outcome = 0, COMPUTED
         atomic_set(&self.frame.cancelled, 0)
-        atomic_set(&self.frame.progress, 0)
+        atomic_set(&self.frame.done, 0)
         try:
             in_flight.add(self)
             for devices in self.route:
@@ -116,7 +94,7 @@ cdef class Job:
             (<Devices>self.route[0]).admit(&self.frame)
         except BaseException:
             self.outstanding = False
-            finish(&self.frame)
+            change(&self.frame.done, 1)
             in_flight.discard(self)
             raise
         return 0
@@ -125,21 +103,17 @@ cdef class Job:
         cdef Devices devices
         cdef int index
         # Long frames need every core, and a sleeper gets one back sooner than a thread that yields.
-        may_spin = may_spin and 2 * self.busy_nanoseconds < AWAKE_NANOSECONDS
-        while self.is_moving():
+        if may_spin and 2 * self.busy_nanoseconds < AWAKE_NANOSECONDS and self.is_moving():
             with nogil:
-                if may_spin:
-                    spin_while_zero(&self.frame.progress)
-                if not atomic_get(&self.frame.progress) & DONE:
-                    sleep_until_done(&self.frame, NAP_NANOSECONDS)
-            may_spin = False
-            PyErr_CheckSignals()
+                spin_while_zero(&self.frame.done)
+        while self.is_moving():
+            nap_while(&self.frame.done, 0)
         if not self.outstanding:
             return 0
         self.outstanding = False
         in_flight.discard(self)
         devices = self.route[self.frame.at]
-        if not atomic_get(&self.frame.progress) & DONE:
+        if not count_of(&self.frame.done):
             raise devices.refusal("the process forked with this frame in flight; start it again")
         if self.frame.outcome == TURNED_AWAY:
             raise devices.refusal(f"{devices.name} was closed before the frame reached it")

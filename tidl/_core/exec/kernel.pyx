@@ -1,7 +1,9 @@
 """What a plan is made of."""
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_SIMPLE
 from libc.stdint cimport uint8_t
+
+from tidl._core.exec.buffer cimport address_of
 
 
 cdef class Kernel:
@@ -13,14 +15,8 @@ cdef class Kernel:
         return 1
 
     cdef void* hold(self, object array) except? NULL:
-        if array is None:
-            return NULL
-        cdef Py_buffer view
-        PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
-        cdef void* data = view.buf
-        PyBuffer_Release(&view)
         self.held.append(array)
-        return data
+        return NULL if array is None else address_of(array, PyBUF_SIMPLE)
 
     def take_error(self):
         return NotImplementedError(f"{type(self).__name__} computes nothing")

@@ -2,15 +2,12 @@ from libc.stdint cimport uint8_t, uint64_t
 
 from tidl._core.exec.buffer cimport Buffer
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.exec.sync cimport pthread_cond_t, pthread_mutex_t, pthread_t
+from tidl._core.platform cimport Thread
 
 
 cdef struct Step:
     void* kernel
     uint8_t** operands
-
-
-cdef struct Crew
 
 
 cdef struct Member:
@@ -19,28 +16,23 @@ cdef struct Member:
     Step step
     uint8_t apart_from_share[104]
     Scratch scratch
-    Crew* crew
-    pthread_t thread
+    void* pool
+    Thread thread
     uint8_t apart_from_next_member[96]
-
-
-cdef struct Crew:
-    Member* members
-    int size
-    uint64_t stopping
-    uint64_t sleepers
-    pthread_mutex_t mutex
-    pthread_cond_t wake
-    uint8_t apart_from_counter[128]
-    uint64_t unfinished
 
 
 cdef class ThreadPool:
     # The calling thread plus `size - 1` helpers. One caller at a time.
-    cdef Crew crew
     cdef Buffer memory
+    cdef Member* members
+    cdef int size
     cdef int helpers
-    cdef uint64_t born_at_fork
+    cdef uint64_t born_in
+    cdef uint64_t stopping
+    # The count that helpers sleep on.
+    cdef uint64_t alarms
+    cdef uint8_t apart_from_counter[128]
+    cdef uint64_t unfinished
 
     cdef int run(self, Step step) noexcept nogil
     cdef void start(self) noexcept nogil

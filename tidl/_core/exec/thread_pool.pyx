@@ -10,28 +10,15 @@ from libc.stdint cimport int64_t, uint64_t
 
 from tidl._core.exec.buffer cimport Buffer
 from tidl._core.exec.kernel cimport Kernel
-from tidl._core.exec.sync cimport (
-    atomic_add, atomic_get, atomic_set, atomic_swap_if, cpu_relax, nanoseconds, pthread_atfork,
-    pthread_cond_broadcast, pthread_cond_destroy, pthread_cond_init, pthread_cond_wait,
-    pthread_create, pthread_join, pthread_mutex_destroy, pthread_mutex_init, pthread_mutex_lock,
-    pthread_mutex_unlock, sched_yield,
+from tidl._core.exec.waiting cimport AWAKE_NANOSECONDS, HAS_SLEEPER, change
+from tidl._core.platform cimport (
+    FOREVER, atomic_add, atomic_get, atomic_or, atomic_set, atomic_swap_if, cpu_relax, generation,
+    join_thread, nanoseconds, sleep_on, start_thread, yield_thread,
 )
 
 
 cdef enum:
     SPINS_PER_YIELD = 256
-    SPIN_NANOSECONDS = 200000
-
-
-cdef uint64_t forks = 0
-
-
-cdef void count_fork() noexcept nogil:
-    global forks
-    forks += 1
-
-
-pthread_atfork(NULL, NULL, count_fork)
 
 
 cdef inline bint has_parts(uint64_t share) noexcept nogil:
@@ -49,13 +36,12 @@ cdef int claim(Member* owner, bint from_end) noexcept nogil:
     return -1
 
 
-cdef void work(Member* member) noexcept nogil:
-    cdef Crew* crew = member.crew
+cdef void work(ThreadPool pool, Member* member) noexcept nogil:
     cdef Member* owner
     cdef int turn, part, finished = 0
     member.scratch.holds = -1
-    for turn in range(crew.size):
-        owner = &crew.members[(member - crew.members + turn) % crew.size]
+    for turn in range(pool.size):
+        owner = &pool.members[(member - pool.members + turn) % pool.size]
         while True:
             part = claim(owner, turn > 0)
             if part < 0:
@@ -64,46 +50,36 @@ cdef void work(Member* member) noexcept nogil:
             (<Kernel>owner.step.kernel).run(owner.step.operands, part, &member.scratch)
             finished += 1
     if finished:
-        atomic_add(&crew.unfinished, -finished)
+        atomic_add(&pool.unfinished, -finished)
 
 
-cdef inline bint is_called(Member* member) noexcept nogil:
-    return has_parts(atomic_get(&member.share)) or atomic_get(&member.crew.stopping)
+cdef inline bint is_called(ThreadPool pool, Member* member) noexcept nogil:
+    return has_parts(atomic_get(&member.share)) or atomic_get(&pool.stopping)
 
 
-cdef void await_call(Member* member) noexcept nogil:
-    cdef Crew* crew = member.crew
+cdef void await_call(ThreadPool pool, Member* member) noexcept nogil:
     cdef int64_t deadline = 0
     cdef int _spin
     while deadline == 0 or nanoseconds() < deadline:
         for _spin in range(SPINS_PER_YIELD):
-            if is_called(member):
+            if is_called(pool, member):
                 return
             cpu_relax()
         if deadline == 0:
-            deadline = nanoseconds() + SPIN_NANOSECONDS
-        sched_yield()
-    pthread_mutex_lock(&crew.mutex)
-    atomic_add(&crew.sleepers, 1)
-    if not is_called(member):
-        pthread_cond_wait(&crew.wake, &crew.mutex)
-    atomic_add(&crew.sleepers, -1)
-    pthread_mutex_unlock(&crew.mutex)
+            deadline = nanoseconds() + AWAKE_NANOSECONDS
+        yield_thread()
+    # Marked before the last look, so that a step which that look misses raises the alarm.
+    cdef uint64_t seen = atomic_or(&pool.alarms, HAS_SLEEPER)
+    if not is_called(pool, member):
+        sleep_on(&pool.alarms, seen, FOREVER)
 
 
 cdef void* help_out(void* argument) noexcept nogil:
     cdef Member* member = <Member*>argument
-    while not atomic_get(&member.crew.stopping):
-        await_call(member)
-        work(member)
+    while not atomic_get(&(<ThreadPool>member.pool).stopping):
+        await_call(<ThreadPool>member.pool, member)
+        work(<ThreadPool>member.pool, member)
     return NULL
-
-
-cdef void wake_sleepers(Crew* crew) noexcept nogil:
-    if atomic_get(&crew.sleepers):
-        pthread_mutex_lock(&crew.mutex)
-        pthread_cond_broadcast(&crew.wake)
-        pthread_mutex_unlock(&crew.mutex)
 
 
 @cython.no_gc
@@ -112,73 +88,59 @@ cdef class ThreadPool:
         cdef Py_ssize_t stride = (scratch_bytes + 255) // 128 * 128
         cdef Py_ssize_t roster = (size * sizeof(Member) + 127) // 128 * 128
         self.memory = Buffer(roster + size * stride)
-        self.crew.members = <Member*>self.memory.data
-        self.crew.size = size
+        self.members, self.size = <Member*>self.memory.data, size
         for index in range(size):
-            self.crew.members[index].crew = &self.crew
-            self.crew.members[index].scratch.data = self.memory.data + roster + <int>index * stride
+            self.members[index].pool = <void*>self
+            self.members[index].scratch.data = self.memory.data + roster + <int>index * stride
         self.start()
 
     def __dealloc__(self):
         self.stop()
 
-    def close(self):
-        """Join the helpers. Later steps run on the calling thread alone."""
-        self.stop()
-
     cdef void start(self) noexcept nogil:
-        cdef Member* member
         cdef int index
-        self.born_at_fork = forks
-        self.helpers = 0
-        self.crew.sleepers = self.crew.stopping = 0
-        for index in range(self.crew.size):
-            self.crew.members[index].share = 0
-        pthread_mutex_init(&self.crew.mutex, NULL)
-        pthread_cond_init(&self.crew.wake, NULL)
-        while self.helpers + 1 < self.crew.size:
-            member = &self.crew.members[self.helpers + 1]
-            if pthread_create(&member.thread, NULL, help_out, member) != 0:
+        self.born_in, self.helpers, self.stopping = generation, 0, False
+        for index in range(self.size):
+            self.members[index].share = 0
+        for index in range(1, self.size):
+            if not start_thread(&self.members[index].thread, help_out, &self.members[index]):
                 break
-            self.helpers += 1
+            self.helpers = index
 
     cdef void stop(self) noexcept nogil:
-        # A forked child has none of its parent's helpers to join.
-        if self.helpers == 0 or self.born_at_fork != forks:
-            self.helpers = 0
-            return
-        atomic_set(&self.crew.stopping, 1)
-        wake_sleepers(&self.crew)
-        while self.helpers:
-            pthread_join(self.crew.members[self.helpers].thread, NULL)
-            self.helpers -= 1
-        pthread_cond_destroy(&self.crew.wake)
-        pthread_mutex_destroy(&self.crew.mutex)
+        """Join the helpers. Later steps run on the calling thread alone."""
+        cdef int index
+        atomic_set(&self.stopping, True)
+        change(&self.alarms, 1)
+        if self.born_in == generation:
+            for index in range(1, self.helpers + 1):
+                join_thread(self.members[index].thread)
+        self.helpers = 0
 
     cdef int run(self, Step step) noexcept nogil:
-        cdef Crew* crew = &self.crew
         cdef uint64_t parts = (<Kernel>step.kernel).parts
         cdef uint64_t first, end
         cdef int index, spins = 0
         if parts == 1 or self.helpers == 0:
-            crew.members[0].scratch.holds = -1
+            self.members[0].scratch.holds = -1
             for index in range(<int>parts):
-                if (<Kernel>step.kernel).run(step.operands, index, &crew.members[0].scratch):
+                if (<Kernel>step.kernel).run(step.operands, index, &self.members[0].scratch):
                     return 1
             return 0
-        if self.born_at_fork != forks:
+        if self.born_in != generation:
             self.start()
-        atomic_set(&crew.unfinished, parts)
-        for index in range(crew.size - 1, -1, -1):
-            first = (parts * index + crew.size - 1) // crew.size
-            end = (parts * (index + 1) + crew.size - 1) // crew.size
-            crew.members[index].step = step
-            atomic_set(&crew.members[index].share, first << 32 | end)
-        wake_sleepers(crew)
-        work(&crew.members[0])
-        while atomic_get(&crew.unfinished):
+        atomic_set(&self.unfinished, parts)
+        for index in range(self.size - 1, -1, -1):
+            first = (parts * index + self.size - 1) // self.size
+            end = (parts * (index + 1) + self.size - 1) // self.size
+            self.members[index].step = step
+            atomic_set(&self.members[index].share, first << 32 | end)
+        if atomic_get(&self.alarms) & HAS_SLEEPER:
+            change(&self.alarms, 1)
+        work(self, &self.members[0])
+        while atomic_get(&self.unfinished):
             spins += 1
             if spins % SPINS_PER_YIELD == 0:
-                sched_yield()
+                yield_thread()
             cpu_relax()
         return 0

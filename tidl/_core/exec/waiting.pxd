@@ -1,32 +1,21 @@
-"""Ways for one thread to wait for another: briefly awake, or asleep."""
+"""Ways for one thread to wait for another: briefly awake, or asleep.
 
+A count is a word that threads may sleep on. It starts as zero bytes and needs no other state, so
+it can be freed as soon as it has changed, and a forked child only has to clear it.
+"""
+
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uint64_t
-from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
-from tidl._core.exec.sync cimport (
-    atomic_get, atomic_set, cpu_relax, nanoseconds, pthread_cond_t, pthread_mutex_lock,
-    pthread_mutex_t, sched_yield,
+from tidl._core.platform cimport (
+    EVERYONE, FOREVER, atomic_get, atomic_set, atomic_swap_if, cpu_relax, crowded_since,
+    crowded_until, nanoseconds, sleep_on, wake_on, yield_thread,
 )
 
 
-cdef extern from "<pthread.h>" nogil:
-    int pthread_mutex_trylock(pthread_mutex_t*)
-    int pthread_cond_signal(pthread_cond_t*)
-    int pthread_cond_timedwait(pthread_cond_t*, pthread_mutex_t*, timespec*)
-
-
-cdef extern from * nogil:
-    """
-    #include <stdint.h>
-    static uint64_t crowded_since, crowded_until;
-    """
-    # Yielding to a busy stranger costs its whole time slice, while a sleeper who is woken runs at
-    # once. So after such a loss, threads go straight to sleep for a while.
-    uint64_t crowded_since
-    uint64_t crowded_until
-
-
 cdef enum:
+    # The bit above a count. Without it, a change makes no call to the system.
+    HAS_SLEEPER = 1 << 30
     PAUSES_PER_YIELD = 64
     # Longer than waking takes on a busy virtual machine. With less, two threads that have slept
     # once keep falling asleep while they wait for each other to wake.
@@ -38,18 +27,50 @@ cdef enum:
     NAP_NANOSECONDS = 20000000
 
 
-cdef inline void lock(pthread_mutex_t* mutex) noexcept nogil:
-    # Holders stay for nanoseconds, and glibc would put this thread to sleep at once.
-    cdef int _attempt
-    for _attempt in range(PAUSES_PER_YIELD):
-        if pthread_mutex_trylock(mutex) == 0:
-            return
-        cpu_relax()
-    pthread_mutex_lock(mutex)
+cdef inline int count_of(uint64_t* count) noexcept nogil:
+    return atomic_get(count) % HAS_SLEEPER
+
+
+cdef inline void change(uint64_t* count, int by) noexcept nogil:
+    """Wakes all that sleep on it."""
+    cdef uint64_t old = atomic_get(count)
+    while not atomic_swap_if(count, old, (old + by) % HAS_SLEEPER):
+        old = atomic_get(count)
+    if old & HAS_SLEEPER:
+        wake_on(count, EVERYONE)
+
+
+cdef inline void sleep_while(uint64_t* count, int seen, int64_t longest) noexcept nogil:
+    if atomic_swap_if(count, seen, seen | HAS_SLEEPER) or count_of(count) == seen:
+        sleep_on(count, seen | HAS_SLEEPER, longest)
+
+
+cdef inline int nap_while(uint64_t* count, int seen) except -1:
+    """For a caller from Python, who must let go of the GIL and hear Ctrl-C."""
+    with nogil:
+        sleep_while(count, seen, NAP_NANOSECONDS)
+    return PyErr_CheckSignals()
+
+
+cdef inline void lock(uint64_t* holders) noexcept nogil:
+    # Holders stay for nanoseconds, so sleep comes last.
+    cdef int attempts = 0
+    while not atomic_swap_if(holders, 0, 1):
+        attempts += 1
+        if attempts < PAUSES_PER_YIELD:
+            cpu_relax()
+        else:
+            sleep_while(holders, 1, FOREVER)
+
+
+cdef inline void unlock(uint64_t* holders) noexcept nogil:
+    change(holders, -1)
 
 
 cdef inline void note_crowding(int64_t yielded, int64_t now) noexcept nogil:
-    # A loss that comes soon after the last pause ended makes the next pause longer.
+    # Yielding to a busy stranger costs its whole time slice, while a sleeper who is woken runs at
+    # once. So after such a loss, threads go straight to sleep for a while: for longer, if it
+    # comes soon after the last such pause ended.
     cdef int64_t until = atomic_get(&crowded_until)
     cdef int64_t last = until - <int64_t>atomic_get(&crowded_since)
     cdef int64_t span = 2 * last if yielded < until + last else 0
@@ -72,16 +93,7 @@ cdef inline void spin_while_zero(uint64_t* word) noexcept nogil:
             return
         # The thread that will set the word may need this very core.
         yielded = now
-        sched_yield()
+        yield_thread()
         now = nanoseconds()
         if now - yielded > SLICE_NANOSECONDS:
             note_crowding(yielded, now)
-
-
-cdef inline void nap(pthread_cond_t* cond, pthread_mutex_t* mutex, int64_t span) noexcept nogil:
-    cdef timespec until
-    clock_gettime(CLOCK_REALTIME, &until)
-    span += until.tv_nsec
-    until.tv_sec += span // 1000000000
-    until.tv_nsec = span % 1000000000
-    pthread_cond_timedwait(cond, mutex, &until)

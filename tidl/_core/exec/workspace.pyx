@@ -1,12 +1,12 @@
 """Runs a plan's steps in order."""
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE
 from libc.stdint cimport int64_t, uint8_t
 
-from tidl._core.exec.buffer cimport Buffer
+from tidl._core.exec.buffer cimport Buffer, address_of
 from tidl._core.exec.kernel cimport Kernel
-from tidl._core.exec.sync cimport nanoseconds
 from tidl._core.exec.thread_pool cimport Step, ThreadPool
+from tidl._core.platform cimport nanoseconds
 
 
 cdef class Workspace:
@@ -61,33 +61,23 @@ cdef class Workspace:
 
     def run(self, edges):
         """`execute` on a sequence of buffers, without the GIL."""
-        cdef int count = len(self.edge_sizes), taken = 0, failed
-        if len(edges) != count:
-            raise ValueError(f"the plan has {count} inputs and outputs, not {len(edges)}")
-        cdef Buffer memory = Buffer(count * (sizeof(Py_buffer) + sizeof(uint8_t*)))
-        cdef Py_buffer* views = <Py_buffer*>memory.data
-        cdef uint8_t** pointers = <uint8_t**>(views + count)
-        try:
-            for edge, size in zip(edges, self.edge_sizes):
-                flags = PyBUF_SIMPLE if taken < self.input_count else PyBUF_WRITABLE
-                PyObject_GetBuffer(edge, &views[taken], flags)
-                pointers[taken] = <uint8_t*>views[taken].buf
-                taken += 1
-                if views[taken - 1].len != size:
-                    raise ValueError(f"buffer {taken - 1} must hold {size} bytes")
-            with nogil:
-                failed = self.execute(pointers)
-        finally:
-            while taken:
-                taken -= 1
-                PyBuffer_Release(&views[taken])
+        views = [memoryview(edge) for edge in edges]
+        sizes = tuple([view.nbytes for view in views])
+        if sizes != self.edge_sizes:
+            raise ValueError(f"the plan's buffers must hold {self.edge_sizes} bytes, not {sizes}")
+        cdef Buffer pointers = Buffer(len(views) * sizeof(void*))
+        for index, view in enumerate(views):
+            flags = PyBUF_SIMPLE if index < self.input_count else PyBUF_WRITABLE
+            (<void**>pointers.data)[index] = address_of(view, flags)
+        with nogil:
+            failed = self.execute(<uint8_t**>pointers.data)
         if failed:
             raise self.take_error()
 
     def step_stamps(self):
-        """The monotonic clock, in ns, at the last timed frame's start and after each step."""
+        """The clock at the last timed frame's start and after each step."""
         return [self.stamps[index] for index in range(self.step_count + 1)]
 
     def close(self):
         """Join the helper threads. No frame may be running."""
-        self.pool.close()
+        self.pool.stop()

@@ -3,10 +3,10 @@
 from libc.stdint cimport int32_t, int64_t
 
 from tidl._core.exec.kernel cimport Kernel
-from tidl._core.exec.sync cimport nanoseconds
 from tidl._core.kernels.microkernels cimport (
     REQUANT_SCALAR, IsaDescriptor, ScalarChannel, tidl_instruction_sets
 )
+from tidl._core.platform cimport nanoseconds
 
 
 cdef dict usable_positions():
