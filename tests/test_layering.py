@@ -12,19 +12,18 @@ import pytest
 import tidl
 
 PACKAGE = Path(tidl.__file__).parent
-# Each folder imports only from those before it.
-ORDER = ("graph", "formats", "backends", "runtime", "vision", "ti", "quantization", "tools")
-ALLOWED = {part: set(ORDER[:place]) for place, part in enumerate(ORDER)} | {
-    "_core": set(),
-    "backends": {"graph", "_core"},
-    "imgutil": {"graph", "vision", "ti"},
-    "demo": {"graph"},
-    "cli": {*ORDER, "imgutil", "demo", "__init__"},
-    "__main__": {"cli"},
-}
-ALLOWED["runtime"].add("_core")
-ALLOWED["ti"].add("_core")
-ALLOWED["tools"].add("_core")
+# Each part imports only from those before it. The folders come first, then the package's own
+# modules, the demo's model and the commands.
+ORDER = (
+    *("graph", "formats", "_core", "backends", "runtime", "vision", "ti", "quantization", "tools"),
+    *("imgutil", "__init__", "demo", "cli", "__main__"),
+)
+ALLOWED = {part: set(ORDER[:place]) for place, part in enumerate(ORDER)}
+# Stricter than the order: the core knows no layer, and no backend knows a format.
+ALLOWED["_core"].clear()
+ALLOWED["backends"].remove("formats")
+# What the tests have beside a folder for each of the package's.
+WHOLE_PRODUCT_TESTS = {"distribution", "docs", "examples", "fuzz", "release", "typing"}
 PEERS = {"onnxruntime", "openvino", "ai_edge_litert"}
 
 
@@ -60,10 +59,10 @@ def sources_of(part):
 
 def test_every_part_has_its_place():
     found = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")}
-    assert {name.removesuffix(".py") for name in found} == {*ALLOWED, "__init__"}
+    assert {name.removesuffix(".py") for name in found} == set(ORDER)
 
 
-@pytest.mark.parametrize("part", ALLOWED)
+@pytest.mark.parametrize("part", ORDER)
 def test_imports_point_down(part):
     wrong = [
         f"{path.relative_to(PACKAGE)} imports {module}"
@@ -72,6 +71,16 @@ def test_imports_point_down(part):
         if part_of(module) not in {None, part, *ALLOWED[part]}
     ]
     assert not wrong
+
+
+def folders_of(root, pattern):
+    return {path.parent.relative_to(root) for path in root.rglob(pattern)} - {Path()}
+
+
+def test_the_tests_mirror_the_folders():
+    folders, tested = folders_of(PACKAGE, "*.py"), folders_of(Path(__file__).parent, "test_*.py")
+    assert {x for x in tested if x.parts[0] not in WHOLE_PRODUCT_TESTS} - folders == set()
+    assert {x.parts[0] for x in folders} - {x.parts[0] for x in tested} == set()
 
 
 def test_the_public_names_need_only_numpy():

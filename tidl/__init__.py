@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tidl import imgutil
 from tidl.backends.options import BackendId, BackendOption, BackendOptions
+from tidl.backends.plan.placement import Placement
 from tidl.backends.settings import instruction_sets
 from tidl.backends.udl.compiled import CompiledLayer, get_include
 from tidl.backends.udl.editing import insert_layer, replace_layer
@@ -13,9 +14,12 @@ from tidl.backends.udl.registry import UDLRegistry
 from tidl.backends.udl.tables import tabulate_layers
 from tidl.formats.loading import load
 from tidl.formats.native.writer import save
+from tidl.graph.calibration import Calibration, QuantizerSettings, TensorRecord
 from tidl.graph.errors import TidlError, TidlWarning
-from tidl.graph.network import Network
+from tidl.graph.network import Layer, Network
 from tidl.graph.recipe import Preprocessing
+from tidl.graph.tensor import Tensor
+from tidl.runtime.outputs import Outputs
 from tidl.runtime.session import Session
 from tidl.ti.buffers import ArgInfo, allocate_memory, free_memory
 from tidl.ti.configuration import Configuration
@@ -37,25 +41,38 @@ from tidl.vision.preprocessing import preprocess
 if TYPE_CHECKING:
     from tidl.quantization.comparison import compare
     from tidl.quantization.quantizer import quantize
-    from tidl.tools.benchmark import benchmark
-    from tidl.tools.evaluation import evaluate
-    from tidl.tools.inspection import inspect
+    from tidl.quantization.results import (
+        Comparison,
+        Finding,
+        OutputReport,
+        Remedy,
+        TensorReport,
+        WeightReport,
+    )
+    from tidl.tools.benchmark import Benchmark, LayerTime, benchmark
+    from tidl.tools.evaluation import Evaluation, evaluate
+    from tidl.tools.inspection import Inspection, LayerSummary, inspect
+    from tidl.tools.spans import Span, Timeline
     from tidl.tools.timeline import read_timeline, record_timeline
 else:
     _TOOLS = {
-        "compare": "tidl.quantization.comparison",
-        "quantize": "tidl.quantization.quantizer",
-        "benchmark": "tidl.tools.benchmark",
-        "evaluate": "tidl.tools.evaluation",
-        "inspect": "tidl.tools.inspection",
-        "read_timeline": "tidl.tools.timeline",
-        "record_timeline": "tidl.tools.timeline",
+        "tidl.quantization.comparison": "compare",
+        "tidl.quantization.quantizer": "quantize",
+        "tidl.quantization.results": (
+            "Comparison Finding OutputReport Remedy TensorReport WeightReport"
+        ),
+        "tidl.tools.benchmark": "Benchmark LayerTime benchmark",
+        "tidl.tools.evaluation": "Evaluation evaluate",
+        "tidl.tools.inspection": "Inspection LayerSummary inspect",
+        "tidl.tools.spans": "Span Timeline",
+        "tidl.tools.timeline": "read_timeline record_timeline",
     }
 
     def __getattr__(name):
-        if name not in _TOOLS:
-            raise AttributeError(f"module 'tidl' has no attribute {name!r}")
-        return getattr(import_module(_TOOLS[name]), name)
+        for module, names in _TOOLS.items():
+            if name in names.split():
+                return getattr(import_module(module), name)
+        raise AttributeError(f"module 'tidl' has no attribute {name!r}")
 
     def __dir__():
         return [*__all__, "__version__"]
@@ -69,22 +86,42 @@ __all__ = [
     "BackendId",
     "BackendOption",
     "BackendOptions",
+    "Benchmark",
+    "Calibration",
+    "Comparison",
     "CompiledLayer",
     "Configuration",
     "DeviceId",
     "DeviceType",
+    "Evaluation",
     "ExecutionObject",
     "ExecutionObjectPipeline",
     "Executor",
+    "Finding",
+    "Inspection",
+    "Layer",
     "LayerOutput",
+    "LayerSummary",
+    "LayerTime",
     "Network",
+    "OutputReport",
+    "Outputs",
+    "Placement",
     "Preprocessing",
+    "QuantizerSettings",
+    "Remedy",
     "Session",
+    "Span",
+    "Tensor",
+    "TensorRecord",
+    "TensorReport",
     "TidlError",
     "TidlWarning",
+    "Timeline",
     "UDLBundle",
     "UDLContext",
     "UDLRegistry",
+    "WeightReport",
     "allocate_memory",
     "benchmark",
     "compare",

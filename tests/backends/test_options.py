@@ -109,19 +109,44 @@ def pair(tmp_path_factory):
     ],
 )
 def test_a_bad_option_is_answered_with_what_is_accepted(pair, build, options, message):
-    with pytest.raises(tidl.TidlError, match=message):
-        build(pair.load(), options=[options])
+    plain = {options.GetBackendId().Get(): {x.GetName(): x.GetValue() for x in options}}
+    for form in ([options], plain):
+        with pytest.raises(tidl.TidlError, match=message):
+            build(pair.load(), options=form)
 
 
 @pytest.mark.parametrize("backend", ["GpuAcc", "cpuacc", "EVE"])
 def test_a_group_that_nothing_reads_warns(pair, backend):
     with pytest.warns(tidl.TidlWarning, match=f"options for '{backend}' are ignored"):
         tidl.Session(pair.load(), options=[group(backend, NumberOfThreads=2)]).close()
+    with pytest.warns(tidl.TidlWarning, match=f"options for '{backend}' are ignored") as caught:
+        tidl.Session(pair.load(), options={backend: {"NumberOfThreads": 2}}).close()
+    assert caught[0].filename == __file__
 
 
-def test_options_must_be_groups(pair):
-    with pytest.raises(TypeError, match="sequence of BackendOptions"):
-        tidl.Session(pair.load(), options={"NumberOfThreads": 2})
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"NumberOfThreads": 2}, "a dict such as {'CpuAcc': .*maps 'NumberOfThreads' to 2"),
+        (["CpuAcc"], "sequence of BackendOptions.*holds 'CpuAcc'"),
+        ({"CpuAcc": {"NumberOfThreads": None}}, "bool, int, float or str, not NoneType"),
+        ({"CpuAcc": {1: 2}}, "name is a string"),
+    ],
+)
+def test_options_must_be_groups_or_a_dict_of_dicts(pair, options, message):
+    with pytest.raises(TypeError, match=message):
+        tidl.Session(pair.load(), options=options)
+
+
+def test_every_tool_takes_a_dict(pair):
+    network, options = pair.load(), {"CpuAcc": {"InstructionSet": "portable"}}
+    assert tidl.inspect(network, options=options).instruction_set == "portable"
+    assert tidl.benchmark(network, seconds=0.01, options=options).instruction_set == "portable"
+    wrong = {"CpuAcc": {"InstructionSet": "mmx"}}
+    with pytest.raises(tidl.TidlError, match="'mmx'"):
+        tidl.record_timeline(network, options=wrong)
+    with pytest.raises(tidl.TidlError, match="'mmx'"):
+        tidl.evaluate(network, (pair.frame[None], [0]), options=wrong)
 
 
 def test_command_line_options_are_read_as_people_type_them():
@@ -172,6 +197,8 @@ def native_threads():
         ("EVE", [group(NumberOfThreads=5)], 5),
         ("EVE", [group("DSP", NumberOfThreads=3), group(NumberOfThreads=2)], 2),
         ("DSP", [group("DSP", NumberOfThreads=3), group(NumberOfThreads=2)], 3),
+        ("DSP", {"DSP": {"NumberOfThreads": 3}, "CpuAcc": {"NumberOfThreads": 2}}, 3),
+        (None, {BackendId("CpuAcc"): {"NumberOfThreads": np.int64(2)}}, 2),
         (None, [group(NumberOfThreads=0)], 3),
         (None, [group(NumberOfThreads=5)], 5),
     ],

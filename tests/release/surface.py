@@ -38,7 +38,7 @@ def surface():
     for name, value in objects.items():
         lines[name] = True
         if inspect.isclass(value):
-            lines |= class_lines(name, value, has_public_constructor=f"{name}(" in manual)
+            lines |= class_lines(name, value, bool(re.search(rf"\b{name}\(", manual)))
         elif callable(value):
             lines |= dict.fromkeys(signature_lines(name, value), True)
             lines |= record_lines(f"{name}()", annotation(value, "return"))
@@ -55,7 +55,7 @@ def signature_lines(name, function):
 
 
 def class_lines(name, kind, has_public_constructor):
-    bases = [x.__name__ for x in kind.__mro__[1:] if x.__name__ in tidl.__all__]
+    bases = [x.__name__ for x in kind.__mro__[1:] if x in (getattr(tidl, x.__name__, None), tuple)]
     if issubclass(kind, Exception):
         bases += [x.__name__ for x in kind.__mro__[1:-2] if x.__module__ == "builtins"]
     lines = {f"{name} derives from {base}": True for base in bases}
@@ -70,7 +70,8 @@ def class_lines(name, kind, has_public_constructor):
 
 def member_lines(path, kind):
     lines = {}
-    for name in sorted({*dir(kind), *getattr(kind, "__dataclass_fields__", ())}):
+    inherited = dir(tuple) if issubclass(kind, tuple) else ()
+    for name in sorted({*dir(kind), *getattr(kind, "__dataclass_fields__", ())} - {*inherited}):
         member, here = getattr(kind, name, None), f"{path}.{name}"
         if name.startswith("_"):
             lines |= {here: True} if name in PROTOCOLS else {}
@@ -103,11 +104,13 @@ def annotation(owner, name):
 
 
 def record_lines(path, hint):
-    """The members of the records in a type. Those of a network are under its own name."""
-    if hint in (tidl.Network, tidl.Preprocessing):
-        return {f"{path} is a {hint.__name__}": True}
+    """The records in a type. Each has its members listed under its own name.
+
+    The first release named few of them, and so promised members by the way to reach them.
+    """
     if is_dataclass(hint):
-        return member_lines(path, hint)
+        members = {} if hint in (tidl.Network, tidl.Preprocessing) else member_lines(path, hint)
+        return {f"{path} is a {hint.__name__}": True} | dict.fromkeys(members, False)
     origin = get_origin(hint)
     path += "[]" if inspect.isclass(origin) and issubclass(origin, Collection) else ""
     return {line: x for part in get_args(hint) for line, x in record_lines(path, part).items()}

@@ -30,6 +30,11 @@ def test_everything_public_is_listed():
     assert not lines, "\n".join(["make these private, or add them to public_api.txt:", *lines])
 
 
+def test_every_record_that_a_program_can_reach_has_a_public_name():
+    reached = {line.partition(" is a ")[2] for line in surface() if " is a " in line}
+    assert {"Tensor", "LayerTime", "TensorRecord"} <= reached <= set(tidl.__all__)
+
+
 def test_a_removed_member_is_noticed(monkeypatch):
     monkeypatch.delattr(tidl.Session, "close")
     assert broken() == ["Session.close", "Session.close()"]

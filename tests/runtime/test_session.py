@@ -4,6 +4,7 @@ import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -57,6 +58,8 @@ def test_run_gives_a_tuple_of_new_arrays(session):
         np.frombuffer(FRAME.tobytes(), np.uint8).reshape(FRAME.shape),
         pickle.loads(pickle.dumps(FRAME)),
         memoryview(FRAME),
+        {"t0": FRAME},
+        MappingProxyType({"t0": np.asfortranarray(FRAME)}),
     ],
     ids=[
         "unbatched",
@@ -68,6 +71,8 @@ def test_run_gives_a_tuple_of_new_arrays(session):
         "read-only",
         "unpickled",
         "memoryview",
+        "dict",
+        "mapping",
     ],
 )
 def test_any_layout_of_the_right_values_is_accepted(session, frame):
@@ -88,7 +93,10 @@ def test_any_layout_of_the_right_values_is_accepted(session, frame):
         ((), "need one array, but 0 came"),
         (FRAME.tolist(), "not list"),
         (None, "not NoneType"),
-        ({"t0": FRAME}, "not dict"),
+        ({"image": FRAME}, r"'image' is not one of the network's inputs \('t0'\)"),
+        ({"t0": FRAME, 1: FRAME}, "1 is not one of the network's inputs"),
+        ({}, r"inputs \('t0'\) need an array for 't0'"),
+        ({"t0": FRAME.ravel()}, "must have shape"),
     ],
 )
 def test_a_wrong_frame_is_refused(session, frame, message):

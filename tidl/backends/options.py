@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from tidl.graph.errors import TidlError, TidlWarning, require
 
 Value = bool | int | float | str
 
-_BACKENDS = (CPU_ACC, CPU_REF)
+BACKENDS = (CPU_ACC, CPU_REF)
 _DEVICE_TYPES = ("EVE", "DSP")
 _CPU_ACC_OPTIONS: dict[str, type] = {
     "NumberOfThreads": int,
@@ -29,6 +29,7 @@ _CPU_ACC_OPTIONS: dict[str, type] = {
     "SveEnabled": bool,
     "SmeEnabled": bool,
 }
+_FORMS = "a sequence of BackendOptions, or a dict such as {'CpuAcc': {'NumberOfThreads': 2}}"
 _SWITCHES = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -144,6 +145,30 @@ class BackendOptions:
         return (self._id, self._options) == (other._id, other._options)
 
 
+Options = Iterable[BackendOptions] | BackendOptions | Mapping[str, Mapping[str, object]]
+Backends = Iterable[str | BackendId]
+
+
+def option_groups(options: Options) -> list[BackendOptions]:
+    """Any form of `options=` as a list, which can be read again and pickled."""
+    if isinstance(options, Mapping):
+        return [_group(backend, values) for backend, values in options.items()]
+    groups = [options] if isinstance(options, BackendOptions) else list(options)
+    for group in groups:
+        if not isinstance(group, BackendOptions):
+            raise TypeError(f"options is {_FORMS}, but holds {group!r}")
+    return groups
+
+
+def _group(backend: str, values: object) -> BackendOptions:
+    if not isinstance(values, Mapping):
+        raise TypeError(f"options is {_FORMS}, but maps {backend!r} to {values!r}")
+    group = BackendOptions(backend)
+    for name, value in values.items():
+        group.AddOption(BackendOption(name, value))
+    return group
+
+
 def options_from_text(assignments: Iterable[str]) -> list[BackendOptions]:
     """CpuAcc's options from a command line's `NAME=VALUE`, in any letter case."""
     names = {name.lower(): name for name in _CPU_ACC_OPTIONS}
@@ -164,51 +189,16 @@ def options_from_text(assignments: Iterable[str]) -> list[BackendOptions]:
 
 
 def resolve_settings(
-    options: Iterable[BackendOptions],
-    backends: Iterable[str | BackendId],
+    options: Options,
+    backends: Backends,
     *,
     device_type: str | None = None,
     threads: int = 1,
     keep_tensors: bool = False,
 ) -> Settings:
     """`device_type` is "EVE" or "DSP" on an Executor. `threads` is what NumberOfThreads=0 means."""
-    groups = _checked_groups(options, device_type)
-    values = {
-        option.GetName(): option.GetValue()
-        for reader in (CPU_ACC, device_type)
-        for group in groups
-        if group.GetBackendId() == reader
-        for option in group
-    }
-    return Settings(
-        backends=_available(backends),
-        threads=int(values.get("NumberOfThreads") or threads),
-        instruction_set=str(values.get("InstructionSet") or default_instruction_set()),
-        fast_math=bool(values.get("FastMathEnabled")),
-        keep_tensors=keep_tensors,
-    )
-
-
-def _available(backends: Iterable[str | BackendId]) -> tuple[str, ...]:
-    listed = [backends] if isinstance(backends, str | BackendId) else backends
-    requested = dict.fromkeys(BackendId(backend).Get() for backend in listed)
-    found = tuple(name for name in requested if name in _BACKENDS)
-    require(
-        bool(found),
-        f"none of the requested backends {list(requested)} exists here; "
-        f"the available ones are {', '.join(_BACKENDS)}",
-    )
-    return found
-
-
-def _checked_groups(
-    options: Iterable[BackendOptions], device_type: str | None
-) -> list[BackendOptions]:
-    groups = [options] if isinstance(options, BackendOptions) else list(options)
-    known = _BACKENDS + _DEVICE_TYPES
+    groups, known = option_groups(options), BACKENDS + _DEVICE_TYPES
     for group in groups:
-        if not isinstance(group, BackendOptions):
-            raise TypeError(f"options is a sequence of BackendOptions, but holds {group!r}")
         backend = group.GetBackendId().Get()
         if backend not in known:
             _ignore(backend, f"there is no such backend here, only {', '.join(known)}")
@@ -217,11 +207,36 @@ def _checked_groups(
             _check(backend, option)
         if backend in _DEVICE_TYPES and device_type is None:
             _ignore(backend, "only an Executor has a device type; address them to CpuAcc")
-    return groups
+    values = {
+        option.GetName(): option.GetValue()
+        for reader in (CPU_ACC, device_type)
+        for group in groups
+        if group.GetBackendId() == reader
+        for option in group
+    }
+    return Settings(
+        backends=available(backends),
+        threads=int(values.get("NumberOfThreads") or threads),
+        instruction_set=str(values.get("InstructionSet") or default_instruction_set()),
+        fast_math=bool(values.get("FastMathEnabled")),
+        keep_tensors=keep_tensors,
+    )
+
+
+def available(backends: Backends) -> tuple[str, ...]:
+    listed = [backends] if isinstance(backends, str | BackendId) else backends
+    requested = dict.fromkeys(BackendId(backend).Get() for backend in listed)
+    found = tuple(name for name in requested if name in BACKENDS)
+    require(
+        bool(found),
+        f"none of the requested backends {list(requested)} exists here; "
+        f"the available ones are {', '.join(BACKENDS)}",
+    )
+    return found
 
 
 def _ignore(backend: str, reason: str) -> None:
-    warnings.warn(f"the options for {backend!r} are ignored: {reason}", TidlWarning, stacklevel=5)
+    warnings.warn(f"the options for {backend!r} are ignored: {reason}", TidlWarning, stacklevel=4)
 
 
 def _check(backend: str, option: BackendOption) -> None:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
 
 from tidl.graph.errors import require
 
@@ -30,6 +31,19 @@ class Preprocessing:
     """Like `mean`: one value, or one per channel in `channel_order`."""
     ti_type: int | None = None
     """TI's `preProcType`. It takes the place of every other field."""
+
+    if TYPE_CHECKING:
+        # It takes more than the fields hold.
+        def __init__(
+            self,
+            fit: str = ...,
+            crop_fraction: float = ...,
+            fill: int = ...,
+            channel_order: str = ...,
+            mean: float | Iterable[float] = ...,
+            scale: float | Iterable[float] = ...,
+            ti_type: int | None = ...,
+        ) -> None: ...
 
     def __post_init__(self) -> None:
         fit = str(self.fit).lower()

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tidl.graph.errors import TidlError, require
 from tidl.graph.tensor import Array, Tensor
 
+Frame = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+
 
 def _one_each(given: object, tensors: Sequence[Tensor], side: str) -> Sequence[object]:
+    known = [tensor.name for tensor in tensors]
+    names = ", ".join(map(repr, known))
+    if isinstance(given, Mapping):
+        for name in (*given, *known):
+            require(name in known, f"{name!r} is not one of the network's {side} ({names})")
+            require(name in given, f"the network's {side} ({names}) need an array for {name!r}")
+        return [given[name] for name in known]
     items = given if isinstance(given, tuple | list) else (given,)
-    names = ", ".join(repr(tensor.name) for tensor in tensors)
     wanted = "one array" if len(tensors) == 1 else f"a tuple of {len(tensors)} arrays"
     require(
         len(items) == len(tensors),

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Self
 
-from numpy.typing import ArrayLike
-
 from tidl._core.exec.device_arrays import Ports, Runner
-from tidl.backends.options import BackendId, BackendOptions, resolve_settings
+from tidl.backends.options import BACKENDS, Backends, Options, resolve_settings
 from tidl.backends.plan.placement import Placement
 from tidl.backends.plan.program import Program
-from tidl.backends.settings import CPU_ACC, CPU_REF, MAX_THREADS
+from tidl.backends.settings import MAX_THREADS
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers
@@ -24,10 +22,9 @@ from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array
 from tidl.runtime.cores import share_cores
 from tidl.runtime.devices import DevicePool, allocating
-from tidl.runtime.frames import contiguous_inputs, fillable_outputs
+from tidl.runtime.frames import Frame, contiguous_inputs, fillable_outputs
+from tidl.runtime.outputs import Outputs, outputs_named
 from tidl.runtime.streaming import stream_through
-
-Frame = ArrayLike | Sequence[ArrayLike]
 
 _MAX_DEVICES = 1024
 # Each stream bounds its own frames, so the queue need not.
@@ -46,27 +43,28 @@ class Session:
         network: Network,
         devices: int | None = None,
         threads: int | None = None,
-        options: Iterable[BackendOptions] = (),
+        options: Options = (),
         udl: UDLBundle | None = None,
-        backends: Iterable[str | BackendId] = (CPU_ACC, CPU_REF),
+        backends: Backends = BACKENDS,
     ) -> None:
         require_network(network)
         devices = _count("devices", devices, _MAX_DEVICES)
         threads = _count("threads", threads, MAX_THREADS)
         settings = resolve_settings(options, backends, threads=threads or 0)
         self._shares = share_cores(devices, settings.threads or None)
+        self._settings = replace(settings, threads=self._shares.threads)
         self._network = network
         self._pools: list[DevicePool] = []
-        inputs, outputs = network.inputs, network.outputs
         self._ports = Ports(
-            inputs, outputs, partial(contiguous_inputs, inputs), partial(fillable_outputs, outputs)
+            network.inputs,
+            network.outputs,
+            partial(contiguous_inputs, network.inputs),
+            partial(fillable_outputs, network.outputs),
+            outputs_named(network.output_names),
         )
         with allocating("this network"):
-            program = Program(
-                tabulate_layers(network, udl), replace(settings, threads=self._shares.threads)
-            )
+            self._program = program = Program(tabulate_layers(network, udl), self._settings)
             first = BoundWorkspace(program, udl)
-        self._placement = program.placement
         self._bind = partial(_bind_beside_others, program, udl, self._shares.device_threads)
         self._runner = Runner(self._ports, first, self._bind, TidlError)
         self._finalizer = weakref.finalize(self, self._runner.close)
@@ -88,16 +86,19 @@ class Session:
     @property
     def placement(self) -> tuple[Placement, ...]:
         """Each layer's backend and kernel, with the reason for any fallback."""
-        return self._placement
+        return self._program.placement
 
-    def run(self, frame: Frame, *, out: Array | Sequence[Array] | None = None) -> tuple[Array, ...]:
+    def run(
+        self, frame: Frame, *, out: Array | Sequence[Array] | Mapping[str, Array] | None = None
+    ) -> Outputs:
         """Compute one frame on the calling thread, into new arrays or into `out`.
 
-        A frame is an array, or a tuple with one for each input.
+        A frame is an array, or one for each input: in a tuple, or in a dict by name.
         """
-        return self._runner.run(frame, out)
+        outputs: Outputs = self._runner.run(frame, out)
+        return outputs
 
-    def stream(self, frames: Iterable[Frame]) -> Generator[tuple[Array, ...], None, None]:
+    def stream(self, frames: Iterable[Frame]) -> Generator[Outputs, None, None]:
         """Yield each frame's outputs in order, while later frames run on all the devices.
 
         A frame is copied before the next is asked for. An error is raised in its frame's turn.

@@ -7,8 +7,8 @@ from collections.abc import Generator, Iterator
 
 from tidl._core.exec.device_arrays import ArraysJob, Ports
 from tidl._core.platform import clock
-from tidl.graph.tensor import Array
 from tidl.runtime.devices import DevicePool, allocating
+from tidl.runtime.outputs import Outputs
 
 # Frames in flight for each device. Two hide the caller's work. Short frames need more, so that
 # the caller, who shares a core with some device, wakes once for a whole batch.
@@ -21,7 +21,7 @@ _RESULTS_PER_STEP = 8
 
 def stream_through(
     pool: DevicePool, device_count: int, ports: Ports, frames: Iterator[object]
-) -> Generator[tuple[Array, ...], None, None]:
+) -> Generator[Outputs, None, None]:
     flying: deque[ArraysJob] = deque()
     idle: list[ArraysJob] = []
     depth = shallowest = _SHALLOWEST * device_count

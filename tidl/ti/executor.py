@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Self
 
-from tidl.backends.options import BackendId, BackendOptions, resolve_settings
+from tidl.backends.options import BACKENDS, Backends, Options, resolve_settings
 from tidl.backends.plan.placement import Placement
 from tidl.backends.plan.program import Program
-from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers
 from tidl.graph.errors import require
@@ -39,8 +38,8 @@ class Executor:
         configuration: Configuration,
         layers_group_id: int = 1,
         *,
-        options: Iterable[BackendOptions] = (),
-        backends: Iterable[str | BackendId] = (CPU_ACC, CPU_REF),
+        options: Options = (),
+        backends: Backends = BACKENDS,
         udl: UDLBundle | None = None,
     ) -> None:
         if not isinstance(configuration, Configuration):

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
-from tidl.backends.options import BackendId, BackendOptions, resolve_settings
+from tidl.backends.options import BACKENDS, Backends, Options
 from tidl.backends.plan.program import Program
-from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.backends.udl.interface import UDLBundle
-from tidl.backends.udl.tables import tabulate_layers
 from tidl.graph.errors import require
 from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array, Tensor
-from tidl.runtime.frames import contiguous_inputs
+from tidl.runtime.frames import Frame, contiguous_inputs
 from tidl.runtime.session import Session
 
 _LEAST_FRAMES = 3
@@ -59,14 +57,14 @@ class Benchmark:
 
 def benchmark(
     network: Network,
-    frame: Array | Sequence[Array] | None = None,
+    frame: Frame | None = None,
     *,
     seconds: float = 3.0,
     devices: int | None = None,
     threads: int = 1,
-    options: Sequence[BackendOptions] = (),
+    options: Options = (),
     udl: UDLBundle | None = None,
-    backends: Sequence[str | BackendId] = (CPU_ACC, CPU_REF),
+    backends: Backends = BACKENDS,
 ) -> Benchmark:
     """Time a network for about `seconds`, on `frame` or else on seeded noise.
 
@@ -81,13 +79,11 @@ def benchmark(
     with Session(network, devices, threads, options, udl, backends) as session:
         latencies = _latencies(session, inputs, share)
         frames_per_second = _throughput(session, inputs, share)
-        devices = session.devices
-    settings = resolve_settings(options, backends, threads=threads)
-    layers = _layer_times(Program(tabulate_layers(network, udl), settings), udl, inputs, share)
+    layers = _layer_times(session._program, udl, inputs, share)
     return Benchmark(
-        instruction_set=settings.instruction_set,
-        threads=settings.threads,
-        devices=devices,
+        instruction_set=session._settings.instruction_set,
+        threads=session.threads,
+        devices=session.devices,
         macs=sum(layer.macs for layer in layers),
         median_ms=float(np.median(latencies)),
         minimum_ms=min(latencies),

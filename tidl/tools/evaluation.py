@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tidl.backends.options import BackendId, BackendOptions
-from tidl.backends.settings import CPU_ACC, CPU_REF
+from tidl.backends.options import BACKENDS, Backends, Options, option_groups
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.errors import require
 from tidl.graph.network import Network, require_network
@@ -48,9 +47,9 @@ def evaluate(
     *,
     scheduler: str | None = None,
     progress: Callable[[int], object] | None = None,
-    options: Sequence[BackendOptions] = (),
+    options: Options = (),
     udl: UDLBundle | None = None,
-    backends: Sequence[str | BackendId] = (CPU_ACC, CPU_REF),
+    backends: Backends = BACKENDS,
 ) -> Evaluation:
     """Score a classifier on a folder of class folders, an .npz, or `(samples, classes)`.
 
@@ -62,7 +61,7 @@ def evaluate(
     if not isinstance(data, Dataset):
         data = from_arrays(*data) if isinstance(data, tuple) else read_dataset(data)
     classes = true_classes(data, network.labels, count)
-    ranker = Ranker(network, _takes_images(network, data), options, udl, backends)
+    ranker = Ranker(network, _takes_images(network, data), option_groups(options), udl, backends)
     chunks = [data.samples[start : start + _CHUNK] for start in range(0, len(classes), _CHUNK)]
     if scheduler is None:
         results = _rank_here(ranker, chunks)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from tidl.backends.options import BackendId, BackendOptions, resolve_settings
+from tidl.backends.options import BACKENDS, Backends, Options, resolve_settings
 from tidl.backends.plan.program import Program
-from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.graph import ops
 from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Tensor
@@ -54,8 +53,8 @@ def inspect(
     network: Network,
     *,
     groups: Mapping[int, int] | None = None,
-    options: Iterable[BackendOptions] = (),
-    backends: Iterable[str | BackendId] = (CPU_ACC, CPU_REF),
+    options: Options = (),
+    backends: Backends = BACKENDS,
 ) -> Inspection:
     """Compile a network as a `Session` would, and describe it. It runs no frame.
 

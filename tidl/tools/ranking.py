@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from tidl.backends.options import BackendId, BackendOptions
+from tidl.backends.options import Backends, Options
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.errors import TidlError
 from tidl.graph.network import Network
@@ -28,9 +27,9 @@ class Ranker:
 
     network: Network
     takes_images: bool
-    options: Sequence[BackendOptions]
+    options: Options
     udl: UDLBundle | None
-    backends: Sequence[str | BackendId]
+    backends: Backends
 
     def open(self, devices: int) -> Session:
         return Session(self.network, devices, 1, self.options, self.udl, self.backends)

@@ -11,8 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tidl._core.platform import clock
-from tidl.backends.options import BackendId, BackendOptions
-from tidl.backends.settings import CPU_ACC, CPU_REF
+from tidl.backends.options import BACKENDS, Backends, Options, available, option_groups
 from tidl.backends.udl.interface import UDLBundle
 from tidl.formats.ti.timestamp_log import LoggedFrame, read_timestamp_log
 from tidl.graph.errors import require
@@ -91,9 +90,9 @@ def record_timeline(
     groups: Mapping[int, int] | None = None,
     eves: int | None = None,
     dsps: int | None = None,
-    options: Sequence[BackendOptions] = (),
+    options: Options = (),
     udl: UDLBundle | None = None,
-    backends: Sequence[str | BackendId] = (CPU_ACC, CPU_REF),
+    backends: Backends = BACKENDS,
 ) -> Timeline:
     """Run frames of zero bytes through double-buffered pipelines, timing each layer.
 
@@ -103,6 +102,7 @@ def record_timeline(
     """
     require_network(network)
     require(frames >= 1, f"frames is {frames}, but must be 1 or more")
+    options, backends = option_groups(options), available(backends)
     numbers = sorted(set(layer_groups(network, groups or {}).values())) or [1]
     counts = _device_counts(eves, dsps, len(numbers))
     is_staged = len(numbers) > 1 and len(counts) == 2

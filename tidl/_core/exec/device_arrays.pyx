@@ -4,7 +4,7 @@ Arrays that fit as they are never leave Cython. Python mends or refuses the othe
 """
 
 from cpython.buffer cimport (
-    PyBUF_STRIDES, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
+    PyBUF_SIMPLE, PyBUF_STRIDES, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
 )
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from libc.stdint cimport uint8_t
@@ -67,26 +67,36 @@ cdef class Ports:
     cdef tuple outputs
     cdef object mend_inputs
     cdef object mend_outputs
+    cdef object result_type
 
-    def __init__(self, inputs, outputs, mend_inputs, mend_outputs):
+    def __init__(self, inputs, outputs, mend_inputs, mend_outputs, result_type):
         self.inputs = tuple([Port(tensor) for tensor in inputs])
         self.outputs = tuple([Port(tensor) for tensor in outputs])
         self.mend_inputs, self.mend_outputs = mend_inputs, mend_outputs
+        self.result_type = result_type
 
     cdef tuple locate(self, given, bint to_write, uint8_t** edges):
         """Points `edges` at the caller's inputs or outputs, and gives the arrays to hold."""
         cdef tuple ports = self.outputs if to_write else self.inputs
         cdef tuple arrays = <tuple>given if type(given) is tuple else (given,)
+        if type(given) is dict and len(given) == len(ports):
+            arrays = tuple([(<dict>given).get((<Port>port).name) for port in ports])
         if not locate_each(ports, arrays, to_write, edges):
             arrays = (self.mend_outputs if to_write else self.mend_inputs)(given)
             if not locate_each(ports, arrays, to_write, edges):
                 raise ValueError("an array changed while it was being checked")
         return arrays
 
-    cdef tuple new_outputs(self, uint8_t** edges):
+    cdef object new_outputs(self, uint8_t** edges):
         cdef Port port
-        arrays = tuple([empty(port.shape, port.dtype) for port in self.outputs])
-        return self.locate(arrays, True, edges)
+        cdef Py_buffer view
+        cdef Py_ssize_t index
+        arrays = [empty(port.shape, port.dtype) for port in self.outputs]
+        for index, array in enumerate(arrays):
+            PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+            edges[index] = <uint8_t*>view.buf
+            PyBuffer_Release(&view)
+        return self.result_type(arrays)
 
     cdef str overlap(self, uint8_t** edges):
         """The name of an output that shares memory with another edge."""
@@ -139,7 +149,7 @@ cdef class Runner:
         if out is None:
             outputs = ports.new_outputs(edges + input_count)
         else:
-            outputs = ports.locate(out, True, edges + input_count)
+            outputs = ports.result_type(ports.locate(out, True, edges + input_count))
             name = ports.overlap(edges)
             if name is not None:
                 raise self.refusal(
@@ -179,7 +189,7 @@ cdef class ArraysJob(Job):
 
     cdef Ports ports
     cdef uint8_t** sources
-    cdef tuple outputs
+    cdef object outputs
 
     def __init__(self, Devices devices not None, Ports ports not None):
         Job.__init__(self, [devices])

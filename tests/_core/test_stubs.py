@@ -7,7 +7,7 @@ import pytest
 from Cython.Compiler import Nodes
 from Cython.Compiler.TreeFragment import parse_from_strings
 
-SOURCES = sorted((Path(__file__).parents[1] / "tidl" / "_core").rglob("*.pyx"))
+SOURCES = sorted((Path(__file__).parents[2] / "tidl" / "_core").rglob("*.pyx"))
 
 
 def parameter_name(argument):
