@@ -13,22 +13,26 @@ import numpy as np
 
 import tidl
 from bench.forms import Form, make_forms
-from bench.models import ROOT, Model
-from bench.peers import Peer, Setting, Stream
-from bench.timing import Call, fastest
+from bench.models import ROOT, Model, cpu_options
+from bench.peers import Peer, Setting
+from bench.timing import Call, fastest, survey
 from tidl.graph.tensor import Array
 
 FOLDER = ROOT / "build" / "bench"
+# A form that is this much slower on one thread does not become the fastest on two.
+HOPELESS = 1.4
 
 
 @dataclass
 class Findings:
     """What is slow to work out. A quick run takes it from the last run."""
 
-    expected: Sequence[Array] = ()
+    expected: dict[bool, Sequence[Array]] = field(default_factory=dict)
+    """CpuRef's outputs, without fast math and with it."""
     forms: list[Form] = field(default_factory=list)
-    best_forms: dict[str, Form] = field(default_factory=dict)
-    best_settings: dict[tuple[str, str], Setting] = field(default_factory=dict)
+    promising: dict[str, list[Form]] = field(default_factory=dict)
+    best: dict[tuple[str, str], tuple[Form, Setting]] = field(default_factory=dict)
+    """By peer and mode."""
 
 
 class Entry(NamedTuple):
@@ -50,60 +54,84 @@ class Case:
             for layer in network.layers
         )
         FOLDER.mkdir(parents=True, exist_ok=True)
-        self._saved: Path = FOLDER / f"{model.key}.pickle"
+        self._saved: Path = FOLDER / f"{model.key}.findings"
         found = reuse and self._saved.exists()
         self.findings: Findings = pickle.loads(self._saved.read_bytes()) if found else Findings()
 
     def save(self) -> None:
         self._saved.write_bytes(pickle.dumps(self.findings))
 
-    def check(self, outputs: Sequence[Array]) -> None:
+    def session(self, fast_math: bool, **arguments: Any) -> tidl.Session:
+        options = cpu_options(FastMathEnabled=fast_math)
+        return tidl.Session(self.network, options=options, **arguments)
+
+    def check(self, outputs: Sequence[Array], fast_math: bool = False) -> None:
         """tidl's outputs must be CpuRef's bytes."""
-        expected = self.findings.expected
+        expected = self.findings.expected.get(fast_math)
         if not expected or not all(map(np.array_equal, outputs, expected)):
-            options = self.model.options
-            with tidl.Session(self.network, options=options, backends=["CpuRef"]) as reference:
-                self.findings.expected = expected = reference.run(self.frame)
+            with self.session(fast_math, backends=["CpuRef"]) as reference:
+                self.findings.expected[fast_math] = expected = reference.run(self.frame)
         for ours, wanted in zip(outputs, expected, strict=True):
             np.testing.assert_array_equal(ours, wanted)
 
-    def best_form(self, peer: Peer) -> Form:
+    def forms(self, peer: Peer) -> list[Form]:
         findings = self.findings
-        if peer.name not in findings.best_forms:
-            findings.forms = findings.forms or make_forms(
-                self.model, self.network, self.frame, FOLDER
-            )
-            calls = {}
-            for index, form in enumerate(findings.forms):
-                refused = form.path == self.model.path and peer.name in self.model.refused_by
-                if form.path.suffix in peer.suffixes and not refused:
-                    calls[index] = peer.prepare(form.path, form.frame, 1, {})
-                    form.check(calls[index](), peer)
-            findings.best_forms[peer.name] = findings.forms[fastest(calls)]
-        return findings.best_forms[peer.name]
+        findings.forms = findings.forms or make_forms(self.model, self.network, self.frame, FOLDER)
+        refused = self.model.path if peer.name in self.model.refused_by else None
+        return [
+            form
+            for form in findings.forms
+            if form.path.suffix in peer.suffixes and form.path != refused
+        ]
 
     def infer(self, peer: Peer, threads: int) -> Entry:
-        form = self.best_form(peer)
-        prepare = partial(peer.prepare, form.path, form.frame, threads)
-        call, note = self._tuned(peer, f"{threads} threads", peer.settings, prepare)
-        return Entry(call, note, form.check(call(), peer))
+        def prepare(form: Form, setting: Setting) -> Call:
+            return peer.prepare(form.path, form.frame, threads, setting)
+
+        call, form, setting = self._tuned(peer, f"{threads} threads", peer.settings, prepare)
+        return Entry(call, f"{form.name} {setting or ''}".strip(), form.check(call(), peer))
 
     def stream(self, peer: Peer, frames: int) -> Entry:
-        form = self.best_form(peer)
+        def prepare(form: Form, setting: Setting) -> Call:
+            return partial(peer.prepare_streams(form.path, form.frame, setting), frames)
 
-        def prepare(setting: Setting) -> Call:
-            stream: Stream = peer.prepare_streams(form.path, form.frame, setting)
-            return partial(stream, frames)
+        call, form, setting = self._tuned(peer, "2 streams", peer.stream_settings, prepare)
+        is_right = form.check(peer.prepare(form.path, form.frame, 1, setting)(), peer)
+        return Entry(call, f"{form.name} {setting or ''}".strip(), is_right)
 
-        is_right = form.check(peer.prepare(form.path, form.frame, 1, {})(), peer)
-        return Entry(*self._tuned(peer, "2 streams", peer.stream_settings, prepare), is_right)
+    def _promising(self, peer: Peer) -> list[Form]:
+        """Checks every form on one thread, and keeps those that are not far behind."""
+        if peer.name not in self.findings.promising:
+            forms = self.forms(peer)
+            calls = [peer.prepare(form.path, form.frame, 1, {}) for form in forms]
+            for form, call in zip(forms, calls, strict=True):
+                form.check(call(), peer)
+            seconds = survey(calls)
+            self.findings.promising[peer.name] = [
+                form
+                for form, taken in zip(forms, seconds, strict=True)
+                if taken < HOPELESS * min(seconds)
+            ]
+        return self.findings.promising[peer.name]
 
     def _tuned(
-        self, peer: Peer, mode: str, settings: Sequence[Setting], prepare: Callable[[Setting], Any]
-    ) -> tuple[Any, str]:
-        known = self.findings.best_settings.get((peer.name, mode))
-        candidates = [{}, *settings] if known is None else [known]
-        calls = dict(enumerate(map(prepare, candidates)))
-        best = fastest(calls) if known is None else 0
-        self.findings.best_settings[peer.name, mode] = candidates[best]
-        return calls[best], f"{self.best_form(peer).name} {candidates[best] or ''}".strip()
+        self,
+        peer: Peer,
+        mode: str,
+        settings: Sequence[Setting],
+        prepare: Callable[[Form, Setting], Any],
+    ) -> tuple[Any, Form, Setting]:
+        """The fastest form in this mode, with each setting in turn that makes it faster."""
+        if (peer.name, mode) in self.findings.best:
+            form, chosen = self.findings.best[peer.name, mode]
+            return prepare(form, chosen), form, chosen
+        forms = self._promising(peer)
+        calls = [prepare(form, {}) for form in forms]
+        best = fastest(calls)
+        call, form, chosen = calls[best], forms[best], {}
+        for setting in settings:
+            other = prepare(form, {**chosen, **setting})
+            if fastest([call, other]) == 1:
+                call, chosen = other, {**chosen, **setting}
+        self.findings.best[peer.name, mode] = form, chosen
+        return call, form, chosen

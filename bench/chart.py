@@ -1,4 +1,4 @@
-"""The speed chart: one thread, every runtime against the fastest peer."""
+"""The speed chart: one thread and default options, every runtime against the fastest peer."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from bench.report import duration
-from bench.results import MODES, Results
+from bench.results import ONE_THREAD, Results
 
 COLOURS = {"tidl": "#c8372d", "OpenVINO": "#3f6fa8", "onnxruntime": "#8a8f98", "LiteRT": "#d9a441"}
 MARKERS = {"OpenVINO": "o", "onnxruntime": "s", "LiteRT": "D"}
 
 
 def draw(results: Results, path: Path) -> None:
-    races = [race for race in results.races if race.mode == MODES[0]]
+    races = [race for race in results.races if race.mode == ONE_THREAD and not race.fast_math]
     rows = range(len(races))
     speeds = {
         name: [race.timings[race.best_peer].median / race.timings[name].median for race in races]
@@ -34,9 +34,10 @@ def draw(results: Results, path: Path) -> None:
     axes.axvline(1, color="#333333", linewidth=0.8)
     axes.set_yticks(rows, [race.model for race in races])
     axes.set(xlim=(0, 1.28 * max(1, *bars.datavalues)), ylim=(len(races) - 0.4, -0.6))
-    axes.set_xlabel("Speed on one thread, with the fastest peer as 1")
+    axes.set_xlabel("Speed on one thread with default options, the fastest peer being 1")
     machine = results.machine
-    axes.set_title(f"{machine['CPU']}, {machine['Instruction set']}", fontsize=10, loc="left")
+    title = f"{machine['CPU']}, {machine['Instruction set']}; tidl at {machine['Commit']}"
+    axes.set_title(title, fontsize=9, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=len(COLOURS), frameon=False)
     with matplotlib.rc_context({"svg.hashsalt": "tidl"}):

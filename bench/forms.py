@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import openvino
 
 from bench.graphs import rewrites
 from bench.graphs.to_onnx import OnnxWriter
@@ -21,6 +22,8 @@ from tidl.graph.tensor import Array
 
 # The peers round differently, so their bytes are not ours. A wrong graph scores near 0.
 LEAST_CORRELATION = 0.9
+# Made before any graph is rebuilt. Each keeps the network's inputs and outputs.
+REWRITES = (rewrites.upsampling_as_resize,)
 
 
 @dataclass(frozen=True)
@@ -43,29 +46,50 @@ class Form:
 
 
 def make_forms(model: Model, network: Network, frame: Array, folder: Path) -> list[Form]:
-    """The model's own file if a peer reads it, and graphs that are rebuilt from the network."""
+    """Every form that some peer reads."""
     part = rewrites.trunk(network) if model.peers_run_trunk else network
-    part = rewrites.upsampling_as_resize(part)
+    for rewrite in REWRITES:
+        part = rewrite(part)
     short = rewrites.without_input_normalization(part)
     wanted = {*network.output_names, *short.input_names, *part.input_names, *part.output_names}
     values = {name: value for name, value in walk(network, [frame]) if name in wanted}
 
-    forms = []
+    writers: dict[str, Writer] = {"int8.onnx": OnnxWriter(short, interleaved=True, signed=True)}
+    for prefix, graph in {"": short, **({} if short is part else {"normalizing.": part})}.items():
+        writers[f"{prefix}nchw.onnx"] = OnnxWriter(graph, interleaved=False)
+        writers[f"{prefix}nhwc.onnx"] = OnnxWriter(graph, interleaved=True)
+        writers[f"{prefix}int8.tflite"] = TfliteWriter(graph)
+    if (ungrouped := rewrites.without_groups(short)) is not short:
+        writers["ungrouped.onnx"] = OnnxWriter(ungrouped, interleaved=True)
+    forms = {
+        name: _rebuild(name, writer, values, folder / f"{model.key}.{name}")
+        for name, writer in writers.items()
+    }
+    forms["xml"] = _in_openvinos_format(forms["nchw.onnx"])
     if network.board is None:
         expected = tuple(values[name] for name in network.output_names)
-        forms.append(Form("its own file", model.path, frame, expected))
-    writers: dict[str, Writer] = {
-        "nchw.onnx": OnnxWriter(short, interleaved=False),
-        "nhwc.onnx": OnnxWriter(short, interleaved=True),
-    }
-    if model.path.suffix != ".tflite":
-        writers["nhwc.tflite"] = TfliteWriter(short)
-    if short is not part:
-        writers["normalizing.nchw.onnx"] = OnnxWriter(part, interleaved=False)
-        writers["normalizing.nhwc.onnx"] = OnnxWriter(part, interleaved=True)
-    for name, writer in writers.items():
-        forms.append(_rebuild(name, writer, values, folder / f"{model.key}.{name}"))
-    return forms
+        forms["own"] = Form("its own file", model.path, frame, expected)
+    if model.float_path:
+        real = network.inputs[0].dequantize(frame)
+        path = _quantize_with_nncf(model.float_path, real, folder / f"{model.key}.nncf.xml")
+        forms["nncf"] = replace(forms["own"], name="quantized by NNCF", path=path, frame=real)
+    return list(forms.values())
+
+
+def _in_openvinos_format(form: Form) -> Form:
+    path = form.path.with_suffix(".xml")
+    openvino.save_model(openvino.convert_model(form.path), path, compress_to_fp16=False)
+    return replace(form, name=f"{form.name} as OpenVINO IR", path=path)
+
+
+def _quantize_with_nncf(float_path: Path, frame: Array, path: Path) -> Path:
+    """One frame calibrates it, since the ranges do not change its speed."""
+    import nncf
+
+    real = openvino.convert_model(float_path)
+    quantized = nncf.quantize(real, nncf.Dataset([frame]), subset_size=1)
+    openvino.save_model(quantized, path, compress_to_fp16=False)
+    return path
 
 
 def _rebuild(name: str, writer: Writer, values: Mapping[str, Array], path: Path) -> Form:

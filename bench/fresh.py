@@ -1,6 +1,8 @@
 """Measurements that need a process of their own. Prints one as JSON.
 
-Usage: python -m bench.fresh MEASUREMENT MODEL FRAME.npy
+Usage: python -m bench.fresh TREE MEASUREMENT MODEL FRAME.npy
+
+TREE is the folder that tidl is imported from.
 """
 
 from __future__ import annotations
@@ -42,6 +44,30 @@ def first_frame_on_openvino(model: str, frame: Frame) -> dict[str, float]:
     return _since(start, imported)
 
 
+def first_frame_on_onnxruntime(model: str, frame: Frame) -> dict[str, float]:
+    start = time.perf_counter()
+    import onnxruntime
+
+    imported = time.perf_counter()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    session.run(None, {session.get_inputs()[0].name: frame})
+    return _since(start, imported)
+
+
+def first_frame_on_litert(model: str, frame: Frame) -> dict[str, float]:
+    start = time.perf_counter()
+    from ai_edge_litert.interpreter import Interpreter
+
+    imported = time.perf_counter()
+    interpreter = Interpreter(model, num_threads=1)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], frame)
+    interpreter.invoke()
+    return _since(start, imported)
+
+
 def _since(start: float, imported: float) -> dict[str, float]:
     now = time.perf_counter()
     return {"with_import": now - start, "load": now - imported, "peak": memory("VmHWM")}
@@ -80,5 +106,6 @@ def _devices(model: str, frame: Frame, count: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    measurement, model_path, frame_path = sys.argv[1:]
+    tree, measurement, model_path, frame_path = sys.argv[1:]
+    sys.path.insert(0, tree)
     print(json.dumps(globals()[measurement](model_path, np.load(frame_path))))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import platform
+import subprocess
 from importlib.metadata import version
 
 from pytest_benchmark.plugin import get_cpu_info
 
 import tidl
+from bench.models import ROOT
 from bench.peers import PEERS
 from tidl.backends.settings import default_instruction_set
 
@@ -25,10 +27,25 @@ def is_x86_without_vnni() -> bool:
     return tidl.instruction_sets()[0] in ("avx512", "avx2")
 
 
+def git(*arguments: str) -> str:
+    """What git prints, or nothing if it fails."""
+    done = subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, text=True)
+    return "" if done.returncode else done.stdout.strip()
+
+
+def clean_commit() -> str | None:
+    """The commit of the package and the benchmark, unless either has been edited since."""
+    if git("status", "--porcelain", "tidl", "bench", "setup.py"):
+        return None
+    return git("rev-parse", "--short", "HEAD") or None
+
+
 def describe() -> dict[str, str]:
     cpu = get_cpu_info()
     return {
+        "Commit": clean_commit() or "none",
         "CPU": f"{cpu['brand_raw']} (family {cpu.get('family')}, model {cpu.get('model')})",
+        "AMX": "yes" if "amx_int8" in cpu.get("flags", ()) else "no",
         "Cores": str(len(os.sched_getaffinity(0))),
         "Instruction set": default_instruction_set(),
         "Peak of one core": f"{peak() / 1e9:.0f} GMAC/s",

@@ -1,4 +1,4 @@
-"""The models, their frames and their targets."""
+"""The models and their frames."""
 
 from __future__ import annotations
 
@@ -25,17 +25,21 @@ class Model:
     path: Path
     sample: Path | None
     """A photo, or a raw frame. Without one the frame is seeded noise."""
-    target: float
-    """The best peer's time over ours, on one thread and AVX-512 VNNI."""
-    parallel_target: float | None = None
-    fast_math: bool = False
+    is_tiny: bool = False
+    """A frame takes microseconds, so it is timed on one thread only."""
+    has_fast_math: bool = False
+    """Fast math changes its arithmetic, so it has a row with it and a row without."""
     peers_run_trunk: bool = False
     refused_by: tuple[str, ...] = ()
-    """Peers that read the format, but not this file."""
+    """Peers that read the format but not this file."""
+    float_path: Path | None = None
+    """The same network before it was quantized."""
 
     @property
-    def options(self) -> list[tidl.BackendOptions]:
-        return cpu_options(FastMathEnabled=self.fast_math)
+    def rows(self) -> dict[str, bool]:
+        """Each row's title, and whether it uses fast math."""
+        fast = {f"{self.title}, fast math": True} if self.has_fast_math else {}
+        return {self.title: False, **fast}
 
     def find(self) -> Path:
         """The model's file. The ResNets are built on first use."""
@@ -78,26 +82,26 @@ def _ti(name: str) -> Path:
 
 _FILES, _FRAMES = DATA / "models", TI / "input"
 _PHOTO, _ROAD = DATA / "photos" / "dog_human.jpg", _FRAMES / "roads" / "pexels-photo-972355.jpeg"
-_MOBILENET = _FILES / "mobilenet_v2_224_int8.tflite"
 
 # fmt: off
 MODELS = {model.key: model for model in (
-    Model("jsegnet21", "JSegNet21", _ti("jseg21_tiscapes"), _ROAD, 1.8, 1.6, peers_run_trunk=True),
-    Model("jdetnet", "JDetNet", _ti("jdetnet"), _FRAMES / "preproc_0_768x320.y", 1.35, 1.25,
+    Model("jsegnet21", "JSegNet21", _ti("jseg21_tiscapes"), _ROAD, peers_run_trunk=True),
+    Model("jdetnet", "JDetNet", _ti("jdetnet"), _FRAMES / "preproc_0_768x320.y",
           peers_run_trunk=True),
-    Model("jacintonet11", "JacintoNet11", _ti("j11_v2"), _FRAMES / "preproc_0_224x224.y",
-          1.25, 1.2),
-    Model("resnet18", "ResNet-18", BUILT / "resnet18.int8.onnx", _PHOTO, 1.25, 1.2),
-    Model("resnet50", "ResNet-50", BUILT / "resnet50.int8.onnx", _PHOTO, 1.1, 1.1),
-    Model("mobilenet_fast", "MobileNetV2, fast math", _MOBILENET, _PHOTO, 1.5, 1.4, fast_math=True),
-    Model("mobilenet_exact", "MobileNetV2", _MOBILENET, _PHOTO, 1.1, 1.1),
-    Model("squeezenet", "SqueezeNet", _ti("squeeze1_1"), _FRAMES / "preproc_1_227x227.y", 1.1, 1.1),
-    Model("shufflenet", "ShuffleNetV2", _FILES / "shufflenet_v2_qoperator.onnx", _PHOTO, 1.1, 1.1,
+    Model("jacintonet11", "JacintoNet11", _ti("j11_v2"), _FRAMES / "preproc_0_224x224.y"),
+    Model("resnet18", "ResNet-18", BUILT / "resnet18.int8.onnx", _PHOTO,
+          float_path=BUILT / "resnet18.onnx"),
+    Model("resnet50", "ResNet-50", BUILT / "resnet50.int8.onnx", _PHOTO,
+          float_path=BUILT / "resnet50.onnx"),
+    Model("mobilenet", "MobileNetV2", _FILES / "mobilenet_v2_224_int8.tflite", _PHOTO,
+          has_fast_math=True),
+    Model("squeezenet", "SqueezeNet", _ti("squeeze1_1"), _FRAMES / "preproc_1_227x227.y"),
+    Model("shufflenet", "ShuffleNetV2", _FILES / "shufflenet_v2_qoperator.onnx", _PHOTO,
           refused_by=("OpenVINO",)),
-    Model("deeplab", "DeepLabV3", _FILES / "deeplabv3_mnv2_dm05_uint8.tflite", _PHOTO, 1.1, 1.1),
-    Model("vww", "vww, fast math", _FILES / "vww_96_int8.tflite", _PHOTO, 1.1, fast_math=True),
-    Model("resnet8", "ResNet-8, fast math", _FILES / "resnet8_cifar10_int8.tflite", _PHOTO, 1.1,
-          fast_math=True),
-    Model("kws", "kws, fast math", _FILES / "kws_dscnn_int8.tflite", None, 1.1, fast_math=True),
+    Model("deeplab", "DeepLabV3", _FILES / "deeplabv3_mnv2_dm05_uint8.tflite", _PHOTO),
+    Model("vww", "vww", _FILES / "vww_96_int8.tflite", _PHOTO, is_tiny=True, has_fast_math=True),
+    Model("resnet8", "ResNet-8", _FILES / "resnet8_cifar10_int8.tflite", _PHOTO,
+          is_tiny=True, has_fast_math=True, float_path=_FILES / "resnet8_cifar10_float.tflite"),
+    Model("kws", "kws", _FILES / "kws_dscnn_int8.tflite", None, is_tiny=True, has_fast_math=True),
 )}
 # fmt: on

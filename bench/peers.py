@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 import openvino
+from ai_edge_litert.compiled_model import CompiledModel, CpuOptions, HardwareAccelerator, Options
 from ai_edge_litert.interpreter import Interpreter
 
 from tidl.graph.tensor import Array
@@ -27,7 +30,7 @@ class Peer:
     package: str
     suffixes: tuple[str, ...]
     settings: tuple[Setting, ...]
-    """Tried beside the defaults."""
+    """Tried in order, each on top of those that helped."""
     stream_settings: tuple[Setting, ...]
     prepare: Callable[[Path, Array, int, Setting], Infer]
     prepare_streams: Callable[[Path, Array, Setting], Stream]
@@ -56,7 +59,7 @@ def compile_openvino(path: Path, threads: int, streams: int = 1, **setting: Any)
         "PERFORMANCE_HINT": "LATENCY" if streams == 1 else "THROUGHPUT",
         "NUM_STREAMS": streams,
         "INFERENCE_NUM_THREADS": threads,
-        # Left alone, it runs whatever it does not quantize in bfloat16.
+        # Its default of bfloat16 cannot compile every form, so that is a setting.
         "INFERENCE_PRECISION_HINT": "f32",
     }
     return openvino.Core().compile_model(path, "CPU", config | setting)
@@ -77,7 +80,9 @@ def _openvino_infer(compiled: Any, frame: Array) -> Infer:
 
 
 def _openvino(path: Path, frame: Array, threads: int, setting: Setting) -> Infer:
-    return _openvino_infer(compile_openvino(path, threads, **setting), frame)
+    config = dict(setting)
+    config.pop("queued_requests", None)
+    return _openvino_infer(compile_openvino(path, threads, **config), frame)
 
 
 def _openvino_streams(path: Path, frame: Array, setting: Setting) -> Stream:
@@ -107,31 +112,69 @@ def onnxruntime_session(path: Path, threads: int, **setting: str) -> Any:
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
-def _onnxruntime_infer(session: Any, frame: Array) -> Infer:
+def _onnxruntime_infer(session: Any, frame: Array, is_bound: bool) -> Infer:
     feed = {session.get_inputs()[0].name: frame}
     names = [output.name for output in session.get_outputs()]
-    return lambda: session.run(names, feed)
+    if not is_bound:
+        return partial(session.run, names, feed)
+    binding, outputs = session.io_binding(), session.run(names, feed)
+    binding.bind_cpu_input(*feed, frame)
+    for name, output in zip(names, outputs, strict=True):
+        output.fill(0)
+        binding.bind_output(name, "cpu", 0, output.dtype, output.shape, output.ctypes.data)
+
+    def infer() -> Sequence[Array]:
+        session.run_with_iobinding(binding)
+        return outputs
+
+    return infer
 
 
 def _onnxruntime(path: Path, frame: Array, threads: int, setting: Setting) -> Infer:
-    return _onnxruntime_infer(onnxruntime_session(path, threads, **setting), frame)
+    config = dict(setting)
+    is_bound = config.pop("io_binding", False)
+    return _onnxruntime_infer(onnxruntime_session(path, threads, **config), frame, is_bound)
 
 
 def _onnxruntime_streams(path: Path, frame: Array, setting: Setting) -> Stream:
-    infer = _onnxruntime(path, frame, 1, setting)
-    return on_two_threads(infer, infer)
+    """The threads share one session, and so one copy of the weights."""
+    config = dict(setting)
+    is_bound = config.pop("io_binding", False)
+    session = onnxruntime_session(path, 1, **config)
+    return on_two_threads(*(_onnxruntime_infer(session, frame, is_bound) for _ in range(2)))
+
+
+def _litert_compiled(path: Path, frame: Array, threads: int) -> Infer:
+    options = Options(
+        hardware_accelerators=HardwareAccelerator.CPU, cpu_options=CpuOptions(num_threads=threads)
+    )
+    model = CompiledModel.from_file(str(path), options=options)
+    inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
+    inputs[0].write(frame)
+    reads = [
+        partial(buffer.read, int(np.prod(output["shape"])), output["dtype"])
+        for buffer, output in zip(outputs, Interpreter(str(path)).get_output_details(), strict=True)
+    ]
+
+    def infer() -> Sequence[Array]:
+        model.run_by_index(0, inputs, outputs)
+        return [read() for read in reads]
+
+    return infer
 
 
 def _litert(path: Path, frame: Array, threads: int, setting: Setting) -> Infer:
+    if "api" in setting:
+        return _litert_compiled(path, frame, threads)
     interpreter = Interpreter(str(path), num_threads=threads, **setting)
     interpreter.allocate_tensors()
     source = interpreter.get_input_details()[0]["index"]
-    outputs = [output["index"] for output in interpreter.get_output_details()]
+    views = [interpreter.tensor(output["index"]) for output in interpreter.get_output_details()]
 
     def infer() -> Sequence[Array]:
         interpreter.set_tensor(source, frame)
         interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in outputs]
+        return [view() for view in views]
 
     return infer
 
@@ -141,15 +184,18 @@ def _litert_streams(path: Path, frame: Array, setting: Setting) -> Stream:
 
 
 _UNPINNED = {"ENABLE_CPU_PINNING": False}
+_BFLOAT16 = {"INFERENCE_PRECISION_HINT": "bf16"}
 _FEWER_CONVERSIONS = {"session.enable_quant_qdq_cleanup": "1"}
+_BOUND = {"io_binding": True}
+_COMPILED_MODEL = {"api": "CompiledModel"}
 _LATEST = {"experimental_default_delegate_latest_features": True}
 
 OPENVINO = Peer(
     "OpenVINO",
     "openvino",
-    (".onnx", ".tflite"),
-    (_UNPINNED, {"ENABLE_CPU_PINNING": True}),
-    ({"queued_requests": 2}, {"queued_requests": 4}, {"queued_requests": 4, **_UNPINNED}),
+    (".onnx", ".tflite", ".xml"),
+    (_UNPINNED, {"ENABLE_CPU_PINNING": True}, _BFLOAT16),
+    ({"queued_requests": 2}, {"queued_requests": 4}, _UNPINNED, _BFLOAT16),
     _openvino,
     _openvino_streams,
     may_saturate=True,
@@ -158,13 +204,19 @@ ONNXRUNTIME = Peer(
     "onnxruntime",
     "onnxruntime",
     (".onnx",),
-    (_FEWER_CONVERSIONS, {"session.dynamic_block_base": "4"}),
-    (_FEWER_CONVERSIONS,),
+    (_FEWER_CONVERSIONS, _BOUND, {"session.dynamic_block_base": "4"}),
+    (_FEWER_CONVERSIONS, _BOUND),
     _onnxruntime,
     _onnxruntime_streams,
     may_saturate=True,
 )
 LITERT = Peer(
-    "LiteRT", "ai-edge-litert", (".tflite",), (_LATEST,), (_LATEST,), _litert, _litert_streams
+    "LiteRT",
+    "ai-edge-litert",
+    (".tflite",),
+    (_LATEST, _COMPILED_MODEL),
+    (_LATEST, _COMPILED_MODEL),
+    _litert,
+    _litert_streams,
 )
 PEERS = (OPENVINO, ONNXRUNTIME, LITERT)

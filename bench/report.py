@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from bench.results import MODES, Figure, Race, Results
+from bench.results import MODES, Change, Figure, Race, Results
 
 BEGIN, END = "<!-- make bench: begin -->", "<!-- make bench: end -->"
 
@@ -20,6 +21,15 @@ def duration(seconds: float) -> str:
 
 def size(count: float) -> str:
     return f"{count / 2**20:.1f} MiB"
+
+
+def against_best_peer(
+    name: str, costs: Mapping[str, float], text: Callable[[float], str]
+) -> Figure:
+    """tidl's cost comes first."""
+    ours, *peers = costs.values()
+    detail = ", ".join(f"{runtime} {text(cost)}" for runtime, cost in costs.items())
+    return Figure(f"{name}: best peer's over ours", detail, min(peers) / ours)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -38,46 +48,68 @@ def _race_row(race: Race) -> list[str]:
         ),
         f"{race.ratio:.2f}",
         f"{race.ratio_of_minima:.2f}",
-        f"{race.target:g}" + ("" if race.ratio >= race.target else ", missed"),
         f"{race.share_of_peak:.0%}",
     ]
 
 
+def _summary(races: Sequence[Race]) -> str:
+    ranked = sorted((race for race in races if not race.fast_math), key=lambda race: race.ratio)
+    least, most = ranked[0], ranked[-1]
+    return (
+        f"With default options tidl leads on {sum(race.ratio > 1 for race in ranked)} of "
+        f"{len(ranked)} models.\nThe ratio runs from {least.ratio:.2f} ({least.model}) to "
+        f"{most.ratio:.2f} ({most.model})."
+    )
+
+
 def _figure_row(figure: Figure) -> list[str]:
-    target = f"≥ {figure.at_least:.3g}" if figure.at_most is None else f"≤ {figure.at_most:g}"
-    missed = "" if figure.is_met else ", missed"
-    return [figure.name, figure.detail, f"{figure.value:.2f}", target + missed]
+    return [figure.name, figure.detail, f"{figure.value:.2f}"]
+
+
+def _change_row(change: Change) -> list[str]:
+    times = duration(change.baseline.median), duration(change.ours.median)
+    return [
+        change.mode,
+        change.model,
+        *times,
+        f"{change.ratio:.2f}",
+        f"{change.ratio_of_minima:.2f}",
+    ]
 
 
 def markdown(results: Results) -> str:
     parts = ["; ".join(f"{name}: {value}" for name, value in results.machine.items()) + "."]
     for mode in MODES:
         if races := [race for race in results.races if race.mode == mode]:
-            header = ["Model", *races[0].timings, "Ratio", "Of minima", "Target", "Of peak"]
-            parts += [f"### {mode}", _table(header, map(_race_row, races))]
+            header = ["Model", *races[0].timings, "Ratio", "Of minima", "Of peak"]
+            parts += [f"### {mode}", _summary(races), _table(header, map(_race_row, races))]
     if any(race.wrong_peers for race in results.races):
         parts.append("† The peer's output was wrong. Its time still counts in the ratio.")
     if results.figures:
-        header = ["Measurement", "Quantities", "Result", "Target"]
+        header = ["Measurement", "Quantities", "Result"]
         parts += ["### Other costs", _table(header, map(_figure_row, results.figures))]
     return "\n\n".join(parts)
 
 
+def against_baseline(results: Results) -> str:
+    header = ["Mode", "Model", "Baseline", "Ours", "Ratio", "Of minima"]
+    table = _table(header, map(_change_row, results.changes))
+    mean = statistics.geometric_mean(change.ratio for change in results.changes)
+    return f"{table}\n\nBaseline's time over ours. The geometric mean is {mean:.3f}."
+
+
 def as_json(results: Results) -> str:
     content = asdict(results)
-    for entry, race in zip(content["races"], results.races, strict=True):
-        entry.update(ratio=race.ratio, ratio_of_minima=race.ratio_of_minima)
+    entries = content["races"] + content["changes"]
+    for entry, row in zip(entries, [*results.races, *results.changes], strict=True):
+        entry.update(ratio=row.ratio, ratio_of_minima=row.ratio_of_minima)
     return json.dumps(content, indent=1) + "\n"
 
 
-def update_docs(results: Results, docs: Path) -> Path:
-    """Rewrites the page for this kind of CPU, and returns it."""
+def update_docs(results: Results, docs: Path) -> None:
     from bench.chart import draw
 
-    is_main = results.machine["Instruction set"] == "avx512_vnni"
-    page = docs / ("performance.md" if is_main else "performance-other-cpus.md")
+    page = docs / "performance.md"
     before, _, after = re.split(f"{BEGIN}|{END}", page.read_text(encoding="utf-8"))
     page.write_text(f"{before}{BEGIN}\n\n{markdown(results)}\n\n{END}{after}", encoding="utf-8")
-    if is_main:
-        draw(results, docs / "images" / "speed.svg")
-    return page
+    draw(results, docs / "images" / "speed.svg")

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from bench.timing import Timing
 
-MODES = ("One thread", "Two threads", "Two streams")
+ONE_THREAD, TWO_THREADS, TWO_STREAMS = MODES = ("One thread", "Two threads", "Two streams")
+ROUND_TRIP = "Start and wait"
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Race:
 
     model: str
     mode: str
-    target: float
+    fast_math: bool
     timings: dict[str, Timing]
     notes: dict[str, str]
     """The form and the setting that each peer was fastest with."""
@@ -43,14 +44,24 @@ class Figure:
     name: str
     detail: str
     value: float
-    at_least: float | None = None
-    at_most: float | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One row, on an earlier commit and on this one."""
+
+    model: str
+    mode: str
+    baseline: Timing
+    ours: Timing
 
     @property
-    def is_met(self) -> bool:
-        if self.at_most is not None:
-            return self.value <= self.at_most
-        return self.at_least is None or self.value >= self.at_least
+    def ratio(self) -> float:
+        return self.baseline.median / self.ours.median
+
+    @property
+    def ratio_of_minima(self) -> float:
+        return self.baseline.minimum / self.ours.minimum
 
 
 @dataclass
@@ -58,3 +69,5 @@ class Results:
     machine: dict[str, str]
     races: list[Race] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
+    baseline: str | None = None
+    changes: list[Change] = field(default_factory=list)

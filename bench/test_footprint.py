@@ -1,61 +1,54 @@
 """Start-up time and memory, each in fresh processes."""
 
-import json
 import statistics
-import subprocess
-import sys
-from functools import partial
 
-import numpy as np
 import pytest
 
-from bench.models import ROOT
-from bench.report import duration, size
+from bench.peers import PEERS
+from bench.processes import measure
+from bench.report import against_best_peer, duration, size
 from bench.results import Figure
 from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings
 
-
-@pytest.fixture
-def fresh(tmp_path):
-    def fresh(measurement, case):
-        np.save(tmp_path / "frame.npy", case.frame)
-        arguments = [measurement, case.model.path, tmp_path / "frame.npy"]
-        command = [sys.executable, "-m", "bench.fresh", *arguments]
-        return json.loads(subprocess.check_output(command, cwd=ROOT))
-
-    return fresh
+FIELDS = {
+    "load": ("Load and first frame", duration),
+    "with_import": ("Import, load and first frame", duration),
+    "peak": ("Peak memory", size),
+}
 
 
-@pytest.mark.parametrize("key", ["resnet18", "resnet50", "mobilenet_exact"])
-def test_first_frame(benchmark, results, pytestconfig, case_of, fresh, key):
+def lightest_forms(case, peer):
+    """The file and the frame of each form that is the peer's best at one of the measurements."""
+    forms = [(form.path, form.frame) for form in case.forms(peer)]
+    # The first process also compiles the peer's bytecode.
+    _, *runs = (measure(f"first_frame_on_{peer.name.lower()}", *f) for f in (forms[0], *forms))
+    best = {min(range(len(runs)), key=lambda index: runs[index][field]) for field in FIELDS}
+    return [forms[index] for index in best]
+
+
+@pytest.mark.parametrize("key", ["resnet18", "resnet50", "mobilenet"])
+def test_first_frame(results, starts, case_of, key):
     case = case_of(key)
-    runs = {"tidl": [], "openvino": []}
-
-    def run(runtime):
-        runs[runtime].append(fresh(f"first_frame_on_{runtime}", case))
-
-    rounds = 2 if pytestconfig.getoption("quick") else 5
-    benchmark.pedantic(partial(run, "tidl"), setup=partial(run, "openvino"), rounds=rounds)
-    for field, name, text in (
-        ("load", "Load and first frame", duration),
-        ("with_import", "Import, load and first frame", duration),
-        ("peak", "Peak memory", size),
-    ):
-        ours, theirs = (statistics.median(run[field] for run in each) for each in runs.values())
-        results.figures.append(
-            Figure(
-                f"{name}, {case.model.title}: OpenVINO's over ours",
-                f"tidl {text(ours)}, OpenVINO {text(theirs)}",
-                theirs / ours,
-                at_least=1,
-            )
-        )
+    entries = [("tidl", (case.model.path, case.frame), [])]
+    entries += [(peer.name, form, []) for peer in PEERS for form in lightest_forms(case, peer)]
+    measure("first_frame_on_tidl", case.model.path, case.frame)
+    for _ in range(starts):
+        for runtime, form, runs in entries:
+            runs.append(measure(f"first_frame_on_{runtime.lower()}", *form))
+    for field, (name, text) in FIELDS.items():
+        least = {}
+        for runtime, _, runs in entries:
+            median = statistics.median(run[field] for run in runs)
+            least[runtime] = min(median, least.get(runtime, median))
+        results.figures.append(against_best_peer(f"{name}, {case.model.title}", least, text))
 
 
-def test_device_memory_and_idle(results, case_of, fresh):
+def test_device_memory_and_idle(results, case_of):
     case = case_of("resnet50")
-    one, two = fresh("one_device", case), fresh("two_devices", case)
+    one, two = (
+        measure(name, case.model.path, case.frame) for name in ("one_device", "two_devices")
+    )
     added, program = two["resident"] - one["resident"], Program(case.network, Settings())
     arena, scratch = program.arena_bytes, program.scratch_bytes
     frame_bytes = sum(tensor.nbytes for tensor in case.network.inputs + case.network.outputs)
@@ -65,10 +58,6 @@ def test_device_memory_and_idle(results, case_of, fresh):
             f"{size(added)} added; arena {size(arena)}, scratch {size(scratch)}, "
             f"frame {size(frame_bytes)}",
             added / (arena + scratch + frame_bytes),
-            # The thread's stack, and rounding to huge pages.
-            at_most=1.1,
         ),
-        Figure(
-            "Two idle devices, % of a core", "over half a second", 100 * two["idle"], at_most=0.1
-        ),
+        Figure("Two idle devices, % of a core", "over half a second", 100 * two["idle"]),
     ]

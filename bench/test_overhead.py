@@ -1,74 +1,50 @@
 """What a call costs when there is almost nothing to compute."""
 
 import threading
+from functools import partial
 
 import numpy as np
-import pytest
 
 import tidl
-from bench.graphs.to_onnx import OnnxWriter
-from bench.peers import compile_openvino, onnxruntime_session, openvino_request
-from bench.report import duration
-from bench.results import Figure
-from bench.timing import race
+from bench import one_layer
+from bench.one_layer import CALLS, FRAME
+from bench.peers import PEERS, compile_openvino, onnxruntime_session, openvino_request
+from bench.report import against_best_peer, duration
+from bench.timing import fastest, race, repeated
 from tidl.graph.evaluate import evaluate
-from tidl.graph.fixed_point import OutputStage
-from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Dense
-from tidl.graph.tensor import UINT8, Tensor
-
-CALLS = 100
-FRAME = np.arange(16, dtype=np.uint8)[None]
 
 
-@pytest.fixture
-def one_layer(tmp_path):
-    """A dense layer of 16 by 16, as an ONNX file that every runtime reads."""
-    weights = np.random.default_rng(0).integers(-127, 128, (16, 16), np.int8)
-    dense = Dense(
-        weights=weights, bias=np.zeros(16, np.int32), stage=OutputStage.float32([0.01] * 16)
-    )
-    tensors = {name: Tensor(name, (1, 16), UINT8, 0.1, 128 * (name == "y")) for name in "xy"}
-    network = Network(tensors, (Layer("dense", dense, ("x",), ("y",)),), ("x",), ("y",))
-    path = tmp_path / "one_layer.onnx"
-    path.write_bytes(OnnxWriter(network, interleaved=False).serialize())
-    return path
+def figure(name, benchmark, calls, seconds):
+    calls = {runtime: repeated(call, CALLS) for runtime, call in calls.items()}
+    timings = race(benchmark, calls, seconds, CALLS)
+    return against_best_peer(name, {who: each.median for who, each in timings.items()}, duration)
 
 
-def repeated(function, *arguments):
-    def call():
-        for _ in range(CALLS):
-            function(*arguments)
-
-    return call
-
-
-def against_best_peer(name, timings, target):
-    ours, *peers = (timing.median for timing in timings.values())
-    detail = ", ".join(f"{who} {duration(timing.median)}" for who, timing in timings.items())
-    return Figure(f"{name}: peer's time over ours", detail, min(peers) / ours, at_least=target)
-
-
-def test_call(benchmark, results, seconds, one_layer):
-    network = tidl.load(one_layer)
-    peer = onnxruntime_session(one_layer, 1)
-    names = [output.name for output in peer.get_outputs()]
+def test_call(benchmark, results, seconds, tmp_path):
+    onnx, tflite = one_layer.write(tmp_path)
+    network = tidl.load(onnx)
+    frames = {onnx: FRAME, tflite: (FRAME ^ 128).view(np.int8)}
     with tidl.Session(network, devices=1, threads=1) as session:
         np.testing.assert_array_equal(session.run(FRAME)[0], evaluate(network, [FRAME])[0])
-        calls = {
-            "tidl": repeated(session.run, FRAME),
-            "onnxruntime": repeated(peer.run, names, {"input": FRAME}),
-        }
-        timings = race(benchmark, calls, seconds, CALLS)
-    results.figures.append(against_best_peer("A call on one layer", timings, 5.2 / 5))
+        calls = {"tidl": partial(session.run, FRAME)}
+        for peer in PEERS:
+            ways = [
+                peer.prepare(path, frame, 1, setting)
+                for path, frame in frames.items()
+                if path.suffix in peer.suffixes
+                for setting in ({}, *peer.settings)
+            ]
+            calls[peer.name] = ways[fastest(ways)]
+        results.figures.append(figure("A call on one layer", benchmark, calls, seconds))
 
 
-def test_round_trip(benchmark, results, seconds, one_layer):
+def test_round_trip(benchmark, results, seconds, tmp_path):
+    path, _ = one_layer.write(tmp_path)
     configuration = tidl.Configuration()
-    configuration.network = network = tidl.load(one_layer)
-    request = openvino_request(compile_openvino(one_layer, 1), FRAME)
+    configuration.network = network = tidl.load(path)
+    request = openvino_request(compile_openvino(path, 1), FRAME)
     # Its asynchronous calls run on a second thread of its pool.
-    session = onnxruntime_session(one_layer, 2)
+    session = onnxruntime_session(path, 2)
     names, feed = [output.name for output in session.get_outputs()], {"input": FRAME}
     pending = threading.Lock()
     pending.acquire()
@@ -92,10 +68,6 @@ def test_round_trip(benchmark, results, seconds, one_layer):
 
         on_tidl()
         np.testing.assert_array_equal(output, evaluate(network, [FRAME])[0])
-        calls = {
-            "tidl": repeated(on_tidl),
-            "OpenVINO": repeated(on_openvino),
-            "onnxruntime": repeated(on_onnxruntime),
-        }
-        timings = race(benchmark, calls, seconds, CALLS)
-    results.figures.append(against_best_peer("Start and wait", timings, 3))
+        # LiteRT has no asynchronous call in Python.
+        calls = {"tidl": on_tidl, "OpenVINO": on_openvino, "onnxruntime": on_onnxruntime}
+        results.figures.append(figure("Start and wait", benchmark, calls, seconds))

@@ -1,69 +1,85 @@
 """Each model on tidl and on every peer."""
 
 from collections import deque
+from contextlib import ExitStack
 from functools import partial
 
 import pytest
 
-import tidl
 from bench import machine
 from bench.models import MODELS
 from bench.peers import PEERS
-from bench.results import MODES, Race
-from bench.timing import race, sample
-from tidl.backends.settings import default_instruction_set
+from bench.results import ONE_THREAD, TWO_STREAMS, TWO_THREADS, Race
+from bench.timing import frames_per_stream, race, sample
 
-PARALLEL = [key for key, model in MODELS.items() if model.parallel_target]
+PARALLEL = [key for key, model in MODELS.items() if not model.is_tiny]
+
+
+@pytest.fixture
+def sessions_of():
+    """Opens a session for each of a model's rows, and checks its outputs."""
+    with ExitStack() as stack:
+
+        def sessions_of(case, devices, threads):
+            sessions = {}
+            for title, fast_math in case.model.rows.items():
+                session = case.session(fast_math, devices=devices, threads=threads)
+                sessions[title] = stack.enter_context(session)
+                for outputs in (session.run(case.frame), *session.stream([case.frame] * 4)):
+                    case.check(outputs, fast_math)
+            return sessions
+
+        yield sessions_of
 
 
 @pytest.fixture
 def compete(benchmark, results, seconds):
-    def compete(case, mode, ours, peers, frames=1):
-        calls = {"tidl": ours} | {name: entry.call for name, entry in peers.items()}
+    def compete(case, mode, rows, peers, frames=1):
+        calls = rows | {name: entry.call for name, entry in peers.items()}
         timings = race(benchmark, calls, seconds, frames)
-        cores = 1 if mode == MODES[0] else 2
-        target = case.model.target if cores == 1 else case.model.parallel_target
-        row = Race(
-            case.model.title,
-            mode,
-            target if default_instruction_set() == "avx512_vnni" else 1.0,
-            timings,
-            {name: entry.note for name, entry in peers.items()},
-            [name for name, entry in peers.items() if not entry.is_right],
-            case.macs / timings["tidl"].median / (cores * machine.peak()),
-        )
-        benchmark.extra_info.update(ratio=row.ratio, best_peer=row.best_peer)
-        results.races.append(row)
+        peak = (1 if mode == ONE_THREAD else 2) * machine.peak()
+        results.races += [
+            Race(
+                title,
+                mode,
+                fast_math,
+                {"tidl": timings[title]} | {name: timings[name] for name in peers},
+                {name: entry.note for name, entry in peers.items()},
+                [name for name, entry in peers.items() if not entry.is_right],
+                case.macs / timings[title].median / peak,
+            )
+            for title, fast_math in case.model.rows.items()
+        ]
 
     return compete
 
 
-def one_frame_at_a_time(compete, case, threads):
+def one_frame_at_a_time(compete, sessions_of, case, mode, threads):
     peers = {peer.name: case.infer(peer, threads) for peer in PEERS}
-    options = case.model.options
-    with tidl.Session(case.network, devices=1, threads=threads, options=options) as session:
-        case.check(session.run(case.frame))
-        compete(case, MODES[threads - 1], partial(session.run, case.frame), peers)
+    sessions = sessions_of(case, devices=1, threads=threads)
+    rows = {title: partial(session.run, case.frame) for title, session in sessions.items()}
+    compete(case, mode, rows, peers)
 
 
 @pytest.mark.parametrize("key", MODELS)
-def test_one_thread(compete, case_of, key):
-    one_frame_at_a_time(compete, case_of(key), threads=1)
+def test_one_thread(compete, sessions_of, case_of, key):
+    one_frame_at_a_time(compete, sessions_of, case_of(key), ONE_THREAD, threads=1)
 
 
 @pytest.mark.parametrize("key", PARALLEL)
-def test_two_threads(compete, case_of, key):
-    one_frame_at_a_time(compete, case_of(key), threads=2)
+def test_two_threads(compete, sessions_of, case_of, key):
+    one_frame_at_a_time(compete, sessions_of, case_of(key), TWO_THREADS, threads=2)
 
 
 @pytest.mark.parametrize("key", PARALLEL)
-def test_two_streams(compete, case_of, key):
+def test_two_streams(compete, sessions_of, case_of, key):
     case = case_of(key)
-    with tidl.Session(case.network, devices=2, threads=1, options=case.model.options) as session:
-        for outputs in session.stream([case.frame] * 4):
-            case.check(outputs)
-        # About 30 ms for each stream, so that starting and draining count for little.
-        count = 2 * max(round(0.03 / sample(partial(session.run, case.frame), 1)[0]), 2)
-        peers = {peer.name: case.stream(peer, count) for peer in PEERS}
-        frames = [case.frame] * count
-        compete(case, MODES[2], lambda: deque(session.stream(frames), 0), peers, count)
+    sessions = sessions_of(case, devices=2, threads=1)
+    count = frames_per_stream(sample(partial(sessions[case.model.title].run, case.frame), 1)[0])
+    peers = {peer.name: case.stream(peer, count) for peer in PEERS}
+
+    def drain(session):
+        deque(session.stream([case.frame] * count), 0)
+
+    rows = {title: partial(drain, session) for title, session in sessions.items()}
+    compete(case, TWO_STREAMS, rows, peers, count)

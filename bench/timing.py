@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,10 @@ class Timing:
 
     median: float
     minimum: float
+
+    @classmethod
+    def of(cls, seconds: Sequence[float], frames: int = 1) -> Timing:
+        return cls(statistics.median(seconds) / frames, min(seconds) / frames)
 
 
 def wait_until_idle() -> None:
@@ -49,17 +53,37 @@ def calls_per_turn(call: Call) -> int:
     return max(round(TURN_SECONDS / sample(call, 1)[0]), LEAST_CALLS_PER_TURN)
 
 
-def fastest(calls: Mapping[Any, Call], rounds: int = 3) -> Any:
-    """The key of the call with the best lower quartile. Calls far behind get only one try."""
-    first = {key: min(sample(call, 2)) for key, call in calls.items()}
-    close = {key: seconds for key, seconds in first.items() if seconds < 2 * min(first.values())}
-    if len(close) == 1:
-        return next(iter(close))
-    samples = {key: [seconds] for key, seconds in close.items()}
-    for _ in range(rounds):
-        for key, seconds in close.items():
-            samples[key] += sample(calls[key], max(round(TURN_SECONDS / 2 / seconds), 1))
-    return min(samples, key=lambda key: statistics.quantiles(samples[key])[0])
+def survey(calls: Sequence[Call], rounds: int = 4) -> list[float]:
+    """Each call's median in its best turn, in seconds.
+
+    Calls far behind get only two turns. One would not do: on a shared host, AMX runs at a third
+    of its speed for moments at a time.
+    """
+    best = [sample(call, 1)[0] for call in calls]
+    for turn in range(1, rounds):
+        for index, call in enumerate(calls):
+            if turn == 1 or best[index] < 2 * min(best):
+                count = max(round(TURN_SECONDS / 2 / best[index]), 1)
+                best[index] = min(best[index], statistics.median(sample(call, count)))
+    return best
+
+
+def fastest(calls: Sequence[Call]) -> int:
+    seconds = survey(calls) if len(calls) > 1 else [0.0]
+    return seconds.index(min(seconds))
+
+
+def repeated(call: Call, count: int) -> Call:
+    def repeat() -> None:
+        for _ in range(count):
+            call()
+
+    return repeat
+
+
+def frames_per_stream(frame_seconds: float) -> int:
+    """About 30 ms for each of two streams, so that starting and draining count for little."""
+    return 2 * max(round(0.03 / frame_seconds), 2)
 
 
 def race(
@@ -88,7 +112,4 @@ def race(
 
     benchmark.pedantic(timed, setup=schedule().__next__, rounds=rounds * counts[first])
     samples[first] = list(benchmark.stats.stats.data)
-    return {
-        name: Timing(statistics.median(values) / frames, min(values) / frames)
-        for name, values in samples.items()
-    }
+    return {name: Timing.of(values, frames) for name, values in samples.items()}
