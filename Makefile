@@ -7,7 +7,7 @@ JOBS ?= auto
 FUZZ_CASES ?= 100000
 CORE := setup.py $(shell find tidl -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 PLANNER_TESTS := $(wildcard tests/backends/acc/test_kernels*.py) tests/backends/plan
-THREADED_TESTS := tests/backends/udl tests/runtime \
+THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
 
 .PHONY: demo test build lint format bench accuracy fuzz soak dist clean

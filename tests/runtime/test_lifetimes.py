@@ -5,8 +5,6 @@ import os
 import signal
 import textwrap
 import threading
-import time
-from pathlib import Path
 
 import pytest
 
@@ -19,7 +17,6 @@ from tests.runtime.rigs import (
     filled,
     process,
     python_stages,
-    random_frames,
     run_script,
     thread_ids,
     value_of,
@@ -62,24 +59,6 @@ def test_the_soak_sees_a_leak_by_frames_or_by_executors():
         soak.executors = leaking(soak.executors, 40_000)
     """
     assert min(growth_in_a_new_process(leaks)) > soak.ALLOWED_GROWTH
-
-
-def test_idle_threads_sleep(tmp_path):
-    def activity():
-        return [Path(f"/proc/self/task/{id}/schedstat").read_text() for id in sorted(threads)]
-
-    def is_still():
-        earlier = activity()
-        time.sleep(0.06)
-        return activity() == earlier
-
-    network, before = ti_networks.classifier(tmp_path, size=64).load(), thread_ids()
-    with tidl.Session(network, devices=2, threads=2) as session:
-        frames = random_frames(network, 8)
-        assert len([session.run(frames[0]), *session.stream(frames)]) == 9
-        threads = thread_ids() - before
-        assert len(threads) >= 2
-        eventually(is_still)
 
 
 def test_a_pipeline_keeps_its_devices_until_it_is_dropped():
