@@ -73,6 +73,17 @@ def test_imports_point_down(part):
     assert not wrong
 
 
+def packages_imported_by(*parts):
+    paths = (path for part in parts for path in sources_of(part))
+    return {module.partition(".")[0] for path in paths for module in imported_modules(path)}
+
+
+def test_only_the_commands_have_flags_and_they_compute_nothing():
+    terminal = {"typer", "rich"}
+    assert packages_imported_by("cli") - sys.stdlib_module_names == {"tidl", *terminal}
+    assert not packages_imported_by(*set(ORDER) - {"cli"}) & terminal
+
+
 def folders_of(root, pattern):
     return {path.parent.relative_to(root) for path in root.rglob(pattern)} - {Path()}
 

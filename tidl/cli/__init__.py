@@ -1,1 +1,1 @@
-"""The command line: one module per command, and the pictures they draw."""
+"""The command line: flags and printing, in one module per command."""

@@ -1,19 +1,17 @@
-"""Arguments that commands share. A parameter of a `...Flags` type stands for all its fields."""
+"""The arguments and flags that commands share."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Any
 
 import typer
 
 from tidl.backends.options import BackendOptions, options_from_text
+from tidl.cli.flags import Flags, flag
 from tidl.formats.loading import load
-from tidl.formats.ti.configuration import read_assignments
 from tidl.graph.errors import TidlError
 from tidl.graph.network import Network
 from tidl.graph.tensor import Shape
+from tidl.ti.groups import configured_groups
 
 Model = Annotated[
     Path,
@@ -29,66 +27,66 @@ LabelsFile = Annotated[
 ]
 
 
-@dataclass(frozen=True)
-class ModelFlags:
-    params: Annotated[
-        Path | None,
-        typer.Option(
-            "--params",
-            metavar="FILE",
-            help="The parameter file of a TI network.",
-            rich_help_panel="Model",
-        ),
-    ] = None
-    input_shape: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--input-shape",
-            metavar="NAME=1,3,224,224",
-            help="Fix an input's symbolic sizes. Repeatable.",
-            rich_help_panel="Model",
-        ),
-    ] = None
-    output_tensor: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--output-tensor",
-            metavar="NAME",
-            help="Cut the graph, making this tensor an output. Repeatable.",
-            rich_help_panel="Model",
-        ),
-    ] = None
+class ModelFlags(Flags):
+    panel = "Model"
+    params: Path | None = flag("--params FILE", "The parameter file of a TI network.")
+    input_shape: list[str] | None = flag(
+        "--input-shape NAME=1,3,224,224", "Fix an input's symbolic sizes. Repeatable."
+    )
+    output_tensor: list[str] | None = flag(
+        "--output-tensor NAME", "Cut the graph, making this tensor an output. Repeatable."
+    )
 
     def load(self, model: Path) -> Network:
-        return load(
-            model,
-            self.params,
-            input_shapes=dict(map(_named_shape, self.input_shape or ())) or None,
-            outputs=self.output_tensor or None,
-        )
+        shapes = dict(map(_named_shape, self.input_shape or ())) or None
+        return load(model, self.params, input_shapes=shapes, outputs=self.output_tensor or None)
 
     def groups(self, model: Path, network: Network) -> dict[int, int]:
-        """The layer map, if the model is a TI configuration."""
-        if network.board is None or self.params or model.suffix.lower() == ".tidl":
-            return {}
-        found = dict(read_assignments(model)).get("layer_index_to_layer_group_id", {})
-        return cast(dict[int, int], found)
+        return {} if self.params else configured_groups(model, network)
 
 
-@dataclass(frozen=True)
-class BackendFlags:
-    option: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--option",
-            metavar="NAME=VALUE",
-            help="A backend option, such as NumberOfThreads=2. Repeatable.",
-            rich_help_panel="Backend",
-        ),
-    ] = None
+class BackendFlags(Flags):
+    panel = "Backend"
+    option: list[str] | None = flag(
+        "--option NAME=VALUE", "A backend option, such as NumberOfThreads=2. Repeatable."
+    )
 
     def options(self) -> list[BackendOptions]:
         return options_from_text(self.option or ())
+
+
+class RecipeFlags(Flags):
+    panel = "Preprocessing"
+    fit: str | None = flag("--fit resize|crop|letterbox", "Stretch, take the centre, or pad.")
+    crop_fraction: float | None = flag(
+        "--crop-fraction SHARE", "How much of the shorter side a crop keeps."
+    )
+    fill: int | None = flag("--fill PIXEL", "The grey of a letterbox's bars.")
+    channel_order: str | None = flag("--channel-order RGB|BGR|GRAY", "The input's channels.")
+    mean: str | None = flag("--mean A[,B,C]", "Subtracted from pixels, which are 0 to 255.")
+    scale: str | None = flag("--scale A[,B,C]", "Multiplies them next. 1/255 is understood.")
+    std: str | None = flag("--std A[,B,C]", "Divides them, in place of --scale.")
+    imagenet: bool = flag(
+        "--imagenet", "ImageNet's usual crop, mean and standard deviation.", False
+    )
+    ti_type: int | None = flag("--ti-type 0-5", "TI's preProcType, in place of all these.")
+
+    def choices(self) -> dict[str, Any]:
+        """The keywords of `with_recipe`."""
+        return {
+            name: _numbers(name, value) if name in ("mean", "scale", "std") else value
+            for name, value in self.given.items()
+        }
+
+
+def _numbers(name: str, text: str) -> tuple[float, ...]:
+    try:
+        fractions = (part.partition("/") for part in text.strip(" ()[]").split(","))
+        return tuple(float(top) / (float(bottom) if bar else 1) for top, bar, bottom in fractions)
+    except (ValueError, ZeroDivisionError):
+        raise TidlError(
+            f"--{name} is {text!r}; write it like 127.5, 1/255 or 104,117,123"
+        ) from None
 
 
 def _named_shape(text: str) -> tuple[str, Shape]:

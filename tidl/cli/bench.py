@@ -1,15 +1,12 @@
 """`tidl bench`: latency, throughput and each layer's time."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
-from typing import Annotated
-
-import typer
 
 from tidl.cli.arguments import BackendFlags, Json, Model, ModelFlags
-from tidl.cli.tables import format_table, shortened
+from tidl.cli.flags import flag
+from tidl.cli.terminal import format_table
+from tidl.graph.text import shortened
 from tidl.tools.benchmark import Benchmark, benchmark
 
 
@@ -17,22 +14,16 @@ def command(
     model: Model,
     loading: ModelFlags,
     backend: BackendFlags,
-    threads: Annotated[int, typer.Option(help="Threads that share one frame.")] = 1,
-    devices: Annotated[
-        int | None,
-        typer.Option(help="Frames in flight for throughput.", show_default="what the cores allow"),
-    ] = None,
-    seconds: Annotated[float, typer.Option(help="Roughly how long to measure.")] = 3.0,
+    threads: int = flag("--threads", "Threads that share one frame.", 1),
+    devices: int | None = flag(
+        "--devices", "Frames in flight for throughput.", show_default="what the cores allow"
+    ),
+    seconds: float = flag("--seconds", "Roughly how long to measure.", 3.0),
     as_json: Json = False,
 ) -> None:
     """Measure a model's latency, throughput and each layer's time, on a frame of noise."""
-    result = benchmark(
-        loading.load(model),
-        seconds=seconds,
-        devices=devices,
-        threads=threads,
-        options=backend.options(),
-    )
+    network, options = loading.load(model), backend.options()
+    result = benchmark(network, seconds=seconds, devices=devices, threads=threads, options=options)
     print(_json(result) if as_json else f"{_layer_table(result)}\n\n{_summary(result)}")
 
 

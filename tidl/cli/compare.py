@@ -1,56 +1,45 @@
 """`tidl compare`: where a quantized model loses accuracy, why, and what would help."""
 
-from __future__ import annotations
-
 import json
 import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
-from tidl.cli.accuracy_report import AccuracyReport, percentage
-from tidl.cli.arguments import Json, ModelFlags
-from tidl.cli.recipe_flags import RecipeFlags
-from tidl.cli.sources import count_frames, find_sources, read_frames, ready_for
-from tidl.cli.tables import counted, shortened
-from tidl.cli.terminal import printable, progress_bar, report
+from tidl.cli.arguments import Json, ModelFlags, RecipeFlags
+from tidl.cli.flags import flag
+from tidl.cli.terminal import progress_bar, report
 from tidl.formats.loading import load
 from tidl.graph.errors import require
+from tidl.graph.text import counted, percentage, printable, shortened
 from tidl.quantization.comparison import DEFAULT_LIMIT, compare
 from tidl.quantization.results import Comparison
+from tidl.vision.sources import Sources
 
 _NAME_WIDTH = 56
 _ROWS = 5
 
 
 def command(
-    model: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FLOAT_MODEL", help="The float model, or a quantized or TI network alone."
-        ),
-    ],
-    inputs: Annotated[
-        list[str],
-        typer.Option(
-            "--inputs", metavar="FOLDER", help="Typical inputs, as for `tidl run`. Repeatable."
-        ),
-    ],
+    *,
+    model: Path = typer.Argument(
+        metavar="FLOAT_MODEL", help="The float model, or a quantized or TI network alone."
+    ),
+    inputs: list[str] = flag(
+        "--inputs FOLDER", "Typical inputs, as for `tidl run`. Repeatable.", ...
+    ),
     loading: ModelFlags,
     recipe: RecipeFlags,
-    quantized: Annotated[
-        Path | None, typer.Argument(metavar="[QUANTIZED_MODEL]", help="The model to diagnose.")
-    ] = None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE.html", help="The report to write.")
-    ] = Path("accuracy-report.html"),
-    limit: Annotated[
-        int, typer.Option("--frames", min=1, help="Use the first so many frames.")
-    ] = DEFAULT_LIMIT,
+    quantized: Path | None = typer.Argument(
+        None, metavar="[QUANTIZED_MODEL]", help="The model to diagnose."
+    ),
+    output: Path = flag(
+        "--output -o FILE.html", "The report to write.", Path("accuracy-report.html")
+    ),
+    limit: int = flag("--frames", "Use the first so many frames.", DEFAULT_LIMIT, min=1),
     as_json: Json = False,
 ) -> None:
     """Rank tensors by what rounding each costs the output, name the cause, and try remedies.
@@ -59,30 +48,25 @@ def command(
     """
     require(output.suffix.lower() in (".html", ".htm"), f"the report {output} must end in .html")
     require(output.parent.is_dir(), f"cannot write {output}: there is no folder {output.parent}")
-    page = AccuracyReport()
+    # Before the long comparison, so that a missing library shows at once.
+    from tidl.tools.accuracy_report import write_report
+
     first = network = loading.load(model)
     if quantized is not None:
         # A .tidl file has its shapes and outputs fixed already.
-        network = (
-            load(quantized) if quantized.suffix.lower() == ".tidl" else loading.load(quantized)
-        )
+        network = (load if quantized.suffix.lower() == ".tidl" else loading.load)(quantized)
         first = replace(first, preprocessing=network.preprocessing or first.preprocessing)
-    sources = find_sources(inputs)
-    first = ready_for(sources, first, recipe)
-    frames = (frame.feed for frame in read_frames(sources, first))
-    with progress_bar("Comparing", count_frames(sources, first, limit)) as advance:
-        result = compare(
-            first if quantized else None, network, frames, limit=limit, progress=advance
-        )
+    sources = Sources(inputs, first, recipe.choices(), limit)
+    reference, frames = sources.network if quantized else None, (x.arrays for x in sources.frames())
+    with progress_bar("Comparing", sources.count()) as advance:
+        result = compare(reference, network, frames, limit=limit, progress=advance)
 
     importing = ["tidl", "import", str(model), "-o", "better.tidl"]
     for folder in inputs:
         importing += ["--calibration", folder]
-    page.write(output, result, quantized or model, model if quantized else None, importing)
-    if as_json:
-        print(json.dumps(result.as_dict()))
-    else:
-        print(printable("\n".join(_summary(result, importing))))
+    write_report(output, result, quantized or model, model if quantized else None, importing)
+    summary = printable("\n".join(_summary(result, importing)))
+    print(json.dumps(result.as_dict()) if as_json else summary)
     report("report", output)
 
 

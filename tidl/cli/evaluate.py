@@ -1,40 +1,35 @@
 """`tidl eval`: a classifier's accuracy on labelled data."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
-from tidl.cli.arguments import BackendFlags, Json, LabelsFile, Model, ModelFlags
-from tidl.cli.recipe_flags import RecipeFlags
-from tidl.cli.terminal import printable, progress_bar
+from tidl.cli.arguments import BackendFlags, Json, LabelsFile, Model, ModelFlags, RecipeFlags
+from tidl.cli.flags import flag
+from tidl.cli.terminal import progress_bar
 from tidl.graph.errors import require
+from tidl.graph.text import printable
 from tidl.tools.evaluation import Evaluation, evaluate, needs_preprocessing
 from tidl.vision.datasets import read_dataset
 from tidl.vision.labels import read_labels
+from tidl.vision.recipes import with_recipe
 
 
 def command(
+    *,
     model: Model,
-    data: Annotated[
-        Path,
-        typer.Argument(
-            metavar="DATA",
-            help="A folder with a folder of images per class, or an .npz of x and y.",
-        ),
-    ],
+    data: Path = typer.Argument(
+        metavar="DATA", help="A folder with a folder of images per class, or an .npz of x and y."
+    ),
     loading: ModelFlags,
     recipe: RecipeFlags,
     backend: BackendFlags,
     labels: LabelsFile = None,
-    scheduler: Annotated[
-        str | None,
-        typer.Option(metavar="ADDRESS", help="Run on the workers of this dask scheduler."),
-    ] = None,
+    scheduler: str | None = flag(
+        "--scheduler ADDRESS", "Run on the workers of this dask scheduler."
+    ),
     as_json: Json = False,
 ) -> None:
     """Measure a classifier's top-1 and top-5 accuracy, on all cores or on a dask cluster."""
@@ -46,7 +41,7 @@ def command(
         f"the preprocessing flags apply to uint8 images, which {data} does not hold",
     )
     if recipe.given or needs_preprocessing(network, dataset):
-        network = recipe.apply(network)
+        network = with_recipe(network, **recipe.choices())
     with progress_bar("Evaluating", len(dataset.labels)) as advance:
         result = evaluate(
             network, dataset, scheduler=scheduler, progress=advance, options=backend.options()
@@ -55,17 +50,7 @@ def command(
 
 
 def _as_json(result: Evaluation) -> str:
-    return json.dumps(
-        {
-            "top1": result.top1,
-            "top5": result.top5,
-            "count": result.count,
-            "unreadable": list(map(str, result.unreadable)),
-            "predictions": result.predictions.tolist(),
-            "classes": result.classes.tolist(),
-            "files": list(map(str, result.files)),
-        }
-    )
+    return json.dumps(vars(result), default=lambda x: str(x) if isinstance(x, Path) else x.tolist())
 
 
 def _as_text(result: Evaluation) -> str:

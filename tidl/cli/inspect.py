@@ -1,20 +1,17 @@
 """`tidl inspect`: a model's layers as a table, JSON or a picture."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from tidl.cli.arguments import BackendFlags, Json, Model, ModelFlags
-from tidl.cli.graph_picture import Node, to_dot, write_svg
-from tidl.cli.tables import counted, format_table, one_line, shortened, sides
+from tidl.cli.flags import flag
+from tidl.cli.terminal import format_table
 from tidl.graph.errors import require
 from tidl.graph.tensor import Tensor
+from tidl.graph.text import counted, one_line, shortened, sides
+from tidl.tools.graph_picture import inspection_dot, write_svg
 from tidl.tools.inspection import Inspection, LayerSummary, inspect
 
 
@@ -22,12 +19,8 @@ def command(
     model: Model,
     loading: ModelFlags,
     backend: BackendFlags,
-    svg: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also draw the graph. Needs Graphviz.")
-    ] = None,
-    tensors: Annotated[
-        bool, typer.Option("--tensors", help="Add the name of each layer's outputs, in full.")
-    ] = False,
+    svg: Path | None = flag("--svg FILE", "Also draw the graph. Needs Graphviz."),
+    tensors: bool = flag("--tensors", "Add the name of each layer's outputs, in full.", False),
     as_json: Json = False,
 ) -> None:
     """List a model's inputs, outputs and layers, with the backend and kernel of each."""
@@ -36,7 +29,7 @@ def command(
     groups = loading.groups(model, network)
     result = inspect(network, groups=groups, options=backend.options())
     if svg is not None:
-        write_svg(to_dot(_nodes(result)), svg)
+        write_svg(inspection_dot(result), svg)
     if as_json:
         print(json.dumps(asdict(result), indent=1, default=str))
     else:
@@ -87,27 +80,3 @@ def _summary(result: Inspection) -> str:
         for (backend, reason), count in fallbacks.items()
     ]
     return "\n".join(lines)
-
-
-def _nodes(result: Inspection) -> list[Node]:
-    def edges(tensors: tuple[Tensor, ...]) -> dict[str, str]:
-        return {tensor.name: sides(tensor.shape) for tensor in tensors}
-
-    layers = [
-        Node(
-            lines=(
-                f"{layer.index}: {shortened(layer.name, 32)}",
-                f"{layer.kind} {layer.details}".strip(),
-                f"{layer.backend} {layer.kernel}",
-            ),
-            reads=[tensor.name for tensor in layer.inputs],
-            writes=edges(layer.outputs),
-            group=layer.group,
-            kind=layer.kind,
-            is_flagged=bool(layer.reason),
-        )
-        for layer in result.layers
-    ]
-    inputs = [Node((x.name, str(x.dtype)), (), edges((x,))) for x in result.inputs]
-    outputs = [Node((x.name, str(x.dtype)), (x.name,), {}) for x in result.outputs]
-    return inputs + layers + outputs

@@ -1,18 +1,16 @@
 """The `tidl` command: finds the subcommand, and reports its errors and warnings."""
 
-from __future__ import annotations
-
 import importlib
 import io
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 import tidl
-from tidl.cli.flag_groups import with_groups_spread
+from tidl.cli.flags import flag, with_groups_spread
 from tidl.cli.terminal import report
 from tidl.graph.errors import TidlError, TidlWarning
 from tidl.vision.extras import optional_imports
@@ -87,9 +85,8 @@ def _print_version(wanted: bool) -> None:
 
 
 def _overview(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
+    version: bool = flag(
+        "--version", "Show the version.", False, callback=_print_version, is_eager=True
+    ),
 ) -> None:
     """A fast, exact int8 CNN runtime for CPUs."""

@@ -1,73 +1,79 @@
 """`tidl run`: a model's answers for photos, video, cameras and arrays."""
 
-from __future__ import annotations
-
 import json
+import math
 import signal
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path
 from threading import Event
-from typing import Annotated
+from typing import Any
 
 import typer
 
-from tidl.cli.arguments import BackendFlags, Json, LabelsFile, Model, ModelFlags
-from tidl.cli.decoding import Decoder, ResultFlags
-from tidl.cli.recipe_flags import RecipeFlags
-from tidl.cli.results import Result, Summary
-from tidl.cli.run_files import RunFiles
-from tidl.cli.sources import Frame, count_frames, find_sources, read_frames, ready_for
-from tidl.cli.terminal import printable, progress_bar, report
+from tidl.cli.arguments import BackendFlags, Json, LabelsFile, Model, ModelFlags, RecipeFlags
+from tidl.cli.flags import Flags, flag
+from tidl.cli.terminal import progress_bar, report
 from tidl.graph.errors import require
-from tidl.graph.tensor import Array
+from tidl.graph.network import Network
+from tidl.graph.text import printable
 from tidl.runtime.session import Session
+from tidl.vision.box_layouts import BoxOrder
+from tidl.vision.decoding import Decoder, Task
 from tidl.vision.labels import Labels, read_labels
+from tidl.vision.results import Result, summarised
+from tidl.vision.run_files import RunFiles
+from tidl.vision.sources import Frame, Sources
+
+_SHOWN_VALUES = 8
+
+
+class ResultFlags(Flags):
+    panel = "Results"
+    task: Task | None = flag("--task", "What the output is, where the model does not show it.")
+    top: int = flag("--top", "How many classes to show.", Decoder.top, min=1)
+    softmax: bool = flag("--softmax", "Turn class logits into probabilities.", False)
+    threshold: float = flag(
+        "--threshold", "The least score of a box.", Decoder.threshold, min=0, max=1
+    )
+    boxes: BoxOrder | None = flag(
+        "--boxes", "The model is a detector, and its boxes are in this order."
+    )
+    box_pixels: bool = flag(
+        "--box-pixels", "Those boxes count the input's pixels, not fractions of it.", False
+    )
+    background: int | None = flag("--background", "That detector's class for no object.", min=0)
 
 
 def command(
+    *,
     model: Model,
-    inputs: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="INPUT...",
-            help="Photos, folders, videos, camera:0, .npy or .npz arrays, or raw frame files.",
-        ),
-    ],
+    inputs: list[str] = typer.Argument(
+        metavar="INPUT...",
+        help="Photos, folders, videos, camera:0, .npy or .npz arrays, or raw frame files.",
+    ),
     loading: ModelFlags,
     recipe: RecipeFlags,
     shown: ResultFlags,
     backend: BackendFlags,
     labels_file: LabelsFile = None,
     as_json: Json = False,
-    pictures: Annotated[
-        Path | None,
-        typer.Option("--pictures", metavar="FOLDER", help="Write annotated photos and video."),
-    ] = None,
-    raw_outputs: Annotated[
-        Path | None,
-        typer.Option(
-            "--save-outputs", metavar="FOLDER", help="Write each frame's outputs as .npz."
-        ),
-    ] = None,
-    limit: Annotated[
-        int | None, typer.Option("--frames", min=1, help="Stop after this many frames.")
-    ] = None,
-    frame_bytes: Annotated[
-        int | None,
-        typer.Option("--frame-bytes", min=1, help="A raw frame's size, if zeros must fill it up."),
-    ] = None,
+    pictures: Path | None = flag("--pictures FOLDER", "Write annotated photos and video."),
+    raw_outputs: Path | None = flag("--save-outputs FOLDER", "Write each frame's outputs as .npz."),
+    limit: int | None = flag("--frames", "Stop after this many frames.", min=1),
+    frame_bytes: int | None = flag(
+        "--frame-bytes", "A raw frame's size, if zeros must fill it up.", min=1
+    ),
 ) -> None:
     """Run a model, and print each frame's best classes, boxes or segments."""
-    sources = find_sources(inputs, frame_bytes)
-    network = ready_for(sources, loading.load(model), recipe)
+    sources = Sources(inputs, loading.load(model), recipe.choices(), limit, frame_bytes)
+    network = sources.network
     labels = read_labels(labels_file) if labels_file else Labels(network.labels, {})
-    decoder = Decoder(replace(network, labels=labels.names), shown)
+    decoder = Decoder(replace(network, labels=labels.names), **shown.given)
     require(
-        pictures is None or decoder.kind is not Summary,
+        pictures is None or decoder.kind != "outputs",
         "there is nothing to draw, as the outputs are not classes, boxes or a mask; "
         "say what they are with --task or --boxes, or use --save-outputs",
     )
@@ -81,29 +87,16 @@ def command(
         Session(decoder.network, options=backend.options()) as session,
         _interruption() as interrupted,
         RunFiles(network, labels.colours, pictures, raw_outputs) as files,
-        progress_bar("Running", count_frames(sources, network, limit)) as advance,
-        closing(read_frames(sources, network, skip)) as frames,
+        progress_bar("Running", sources.count()) as advance,
+        closing(sources.frames(skip)) as frames,
     ):
-        wanted = takewhile(lambda _: not interrupted.is_set(), islice(frames, limit))
-        for frame, outputs in _streamed(session, wanted):
-            result = decoder.decode(outputs, frame.image)
-            print(_as_json(frame, result) if as_json else _as_text(frame, result), flush=True)
-            files.write(frame, outputs[: len(network.outputs)], result)
+        wanted = takewhile(lambda _: not interrupted.is_set(), frames)
+        for frame, result in decoder.stream(session, wanted):
+            print((_as_json if as_json else _as_text)(network, frame, result), flush=True)
+            files.write(frame, result)
             advance(1)
     if interrupted.is_set() or unreadable:
         raise typer.Exit(128 + signal.SIGINT if interrupted.is_set() else 1)
-
-
-def _streamed(session: Session, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Sequence[Array]]]:
-    in_flight: deque[Frame] = deque()
-
-    def feeds() -> Iterator[Array | tuple[Array, ...]]:
-        for frame in frames:
-            in_flight.append(frame)
-            yield frame.feed
-
-    for outputs in session.stream(feeds()):
-        yield in_flight.popleft(), outputs
 
 
 @contextmanager
@@ -122,10 +115,43 @@ def _interruption() -> Iterator[Event]:
         signal.signal(signal.SIGINT, previous)
 
 
-def _as_text(frame: Frame, result: Result) -> str:
-    return printable("\n".join([frame.name, *result.lines()]))
+def _as_text(network: Network, frame: Frame, result: Result) -> str:
+    found = result.predictions
+    lines = [f"{result.score_text(x):>8}  {x.number:>4}  {x.label or ''}".rstrip() for x in found]
+    if result.kind == "boxes":
+        width = max(map(len, lines), default=0)
+        lines = [
+            f"{line:<{width}}  ({', '.join(f'{edge:.0f}' for edge in each.box)})"
+            for line, each in zip(lines, found, strict=True)
+        ] or ["  nothing found"]
+    elif result.kind == "outputs":
+        for tensor, stored in zip(network.outputs, result.outputs, strict=True):
+            values = tensor.dequantize(stored)
+            if values.size <= _SHOWN_VALUES:
+                figures = [f"{value:.4g}" for value in values.ravel().tolist()]
+            else:
+                figures = [f"{key} {value:.4g}" for key, value in summarised(values).items()]
+            lines += [f"  {tensor.name}: {tensor.dtype} {list(tensor.shape)}  {', '.join(figures)}"]
+    title = str(frame.path) + ("" if frame.index is None else f" [{frame.index}]")
+    return printable("\n".join([title, *lines]))
 
 
-def _as_json(frame: Frame, result: Result) -> str:
-    place = {"input": str(frame.source.path), "frame": frame.index or 0}
-    return json.dumps(place | result.as_json())
+def _as_json(network: Network, frame: Frame, result: Result) -> str:
+    score = "share" if result.kind == "segments" else "score"
+    entries: list[dict[str, Any]] = [
+        {"class": each.number, "label": each.label, score: _json_number(each.score)}
+        | ({"box": list(map(_json_number, each.box))} if each.box else {})
+        for each in result.predictions
+    ]
+    if result.kind == "outputs":
+        entries = [
+            {"name": tensor.name, "dtype": str(tensor.dtype), "shape": tensor.shape}
+            | {key: _json_number(x) for key, x in summarised(tensor.dequantize(stored)).items()}
+            for tensor, stored in zip(network.outputs, result.outputs, strict=True)
+        ]
+    return json.dumps({"input": str(frame.path), "frame": frame.index or 0, result.kind: entries})
+
+
+def _json_number(value: float) -> float | None:
+    """JSON has no NaN or infinity, and float32 has about seven digits."""
+    return float(f"{value:.7g}") if math.isfinite(value) else None

@@ -33,6 +33,15 @@ def draw_digits(count: int, seed: int = 0) -> tuple[Array, Array]:
     return np.stack(frames), digits
 
 
+def as_text(drawings: Array, answers: Array) -> str:
+    """The drawings side by side, a character for every 3x2 pixels, each over its answer."""
+    strip = np.hstack(list(drawings[:, 2:26]))
+    shades = strip.reshape(8, 3, -1, 2).mean((1, 3)) // 52
+    rows = ["".join(" .+#@"[int(shade)] for shade in row) for row in shades]
+    rows.append("".join(f"read as {answer}".center(drawings.shape[2] // 2) for answer in answers))
+    return "\n".join(row.rstrip() for row in rows)
+
+
 def _pen_path(digit: int, rng: np.random.Generator) -> Array:
     # Strokes that meet at a grid point move together.
     tremor = rng.normal(0, 0.45, (10, 10, 2))

@@ -5,7 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import cast
 
+from tidl.formats.ti.configuration import read_assignments
 from tidl.graph.board import BoardTensor
 from tidl.graph.errors import require
 from tidl.graph.network import Layer, Network
@@ -39,6 +42,24 @@ def layer_groups(network: Network, group_map: Mapping[int, int]) -> dict[str, in
         name: mapped.get(index, board.layers[index].group if board else 1)
         for name, index in layer_indices(network).items()
     }
+
+
+def configured_groups(path: Path, network: Network) -> dict[int, int]:
+    """The layer map, if the one file that the network came from is a TI configuration."""
+    if network.board is None or path.suffix.lower() == ".tidl":
+        return {}
+    found = dict(read_assignments(path)).get("layer_index_to_layer_group_id", {})
+    return cast(dict[int, int], found)
+
+
+def split_groups(network: Network, first_on_dsp: int) -> dict[int, int]:
+    indices = sorted(set(layer_indices(network).values()))
+    require(
+        first_on_dsp in indices[1:],
+        f"--split is {first_on_dsp}, but must be a layer after the first; "
+        f"the layers are {min(indices, default=0)} to {max(indices, default=0)}",
+    )
+    return {index: 1 if index < first_on_dsp else 2 for index in indices}
 
 
 def board_tensors(network: Network) -> dict[str, BoardTensor]:

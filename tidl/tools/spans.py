@@ -67,6 +67,20 @@ class Timeline:
             temporary.write_text(json.dumps({"traceEvents": events}))
 
 
+def device_figures(timeline: Timeline) -> list[dict[str, object]]:
+    """For each group on each device: its frames, their mean time, and its share of the whole."""
+    times = defaultdict(list)
+    for span in timeline.spans:
+        if span.kind == "stage":
+            times[span.name, span.device].append(span.duration)
+    whole = timeline.period_us * len(timeline.frames) or 1
+    return [
+        {"device": device, "stage": group, "frames": len(each)}
+        | {"mean_us": sum(each) / len(each), "busy": sum(each) / whole}
+        for (group, device), each in sorted(times.items())
+    ]
+
+
 def lanes(spans: Iterable[Span]) -> list[list[Span]]:
     """The fewest rows in which spans, given by start, do not overlap."""
     rows: list[list[Span]] = []

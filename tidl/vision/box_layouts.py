@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -23,6 +23,8 @@ _YX_TO_XY = [1, 0, 3, 2]
 
 Candidates = tuple[Array, Array, Array]
 """Classes, scores, and corners (left, top, right, bottom) as fractions of the input."""
+BoxLayout = tuple[Sequence[str], Callable[..., Candidates]]
+"""The names of some tensors, and the function that reads their real values."""
 
 
 class BoxOrder(StrEnum):
@@ -31,25 +33,15 @@ class BoxOrder(StrEnum):
     CXCYWH = "cxcywh"
 
 
-@dataclass(frozen=True)
-class BoxLayout:
-    names: Sequence[str]
-    """The tensors whose real values `read` takes, in order."""
-    read: Callable[..., Candidates]
-
-    def candidates(self, values: Mapping[str, Array]) -> Candidates:
-        return self.read(*(values[name] for name in self.names))
-
-
 def recorded_layout(network: Network) -> BoxLayout | None:
     """The layout of a detection layer that defines its own."""
     for layer in network.layers:
         names = layer.outputs[:3]
         if set(names) <= set(network.output_names):
             if isinstance(layer.op, DetectionOutput):
-                return BoxLayout(names, _from_records)
+                return names, _from_records
             if isinstance(layer.op, DetectionPostProcess):
-                return BoxLayout(names, _from_columns)
+                return names, _from_columns
     return None
 
 
@@ -80,15 +72,15 @@ class StatedBoxes:
     def layout(self, network: Network) -> BoxLayout:
         outputs = network.outputs
         if names := _classes_scores_and_boxes(outputs):
-            return BoxLayout(names, self._chosen)
+            return names, self._chosen
         for name in network.output_names:
             if layer := _suppression_behind(network, name):
-                return BoxLayout((*layer.inputs, name), self._indexed)
+                return (*layer.inputs, name), self._indexed
         chooses = any(isinstance(layer.op, NonMaxSuppression | TopK) for layer in network.layers)
         if chooses and len(outputs) == 1 and outputs[0].shape[-1:] == (6,):
-            return BoxLayout(network.output_names, self._rows)
+            return network.output_names, self._rows
         if names := _boxes_and_score_rows(outputs):
-            return BoxLayout(names, self._suppressed)
+            return names, self._suppressed
         raise TidlError(
             "--boxes needs outputs that shape, type or name tells apart: N x 4 boxes with "
             "N x classes scores, or with N scores and N classes; N x 6 chosen rows; or "

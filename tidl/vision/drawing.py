@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tidl.cli.results import Boxes, Classes, Result, Segments
-from tidl.cli.terminal import printable
 from tidl.graph.tensor import Array
+from tidl.graph.text import printable
 from tidl.vision.images import opencv
 from tidl.vision.labels import Colour
+from tidl.vision.preprocessing import Region
+from tidl.vision.results import Prediction, Result
 
 # Smaller pictures are enlarged, to leave room for text.
 LEAST_LONGER_SIDE = 320
@@ -23,13 +24,13 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def annotated(image: Array, result: Result, colours: Mapping[int, Colour]) -> Array:
-    canvas = _Canvas(image, colours)
-    if isinstance(result, Classes):
-        canvas.legend([(f"{result.score_text(each)}  {each.name}", DARK) for each in result.best])
-    elif isinstance(result, Boxes):
-        canvas.boxes(result)
-    elif isinstance(result, Segments):
-        canvas.overlay(result)
+    canvas, found = _Canvas(image, colours), result.predictions
+    if result.kind == "classes":
+        canvas.legend([(f"{result.score_text(each)}  {each.name}", DARK) for each in found])
+    elif result.mask is not None:
+        canvas.overlay([each for each in found if not _is_background(each)], *result.mask)
+    else:
+        canvas.boxes(found)
     return canvas.pixels
 
 
@@ -70,39 +71,33 @@ class _Canvas:
         for text, colour in entries:
             top = self.tag(text, 0, top, colour)
 
-    def boxes(self, result: Boxes) -> None:
+    def boxes(self, found: Sequence[Prediction]) -> None:
         # The best is drawn last, on top.
-        for finding in reversed(result.found):
-            left, top, right, bottom = (round(edge * self.zoom) for edge in finding.box or ())
-            colour = self.colour(finding.number)
+        for each in reversed(found):
+            left, top, right, bottom = (round(edge * self.zoom) for edge in each.box)
+            colour = self.colour(each.number)
             self.cv2.rectangle(
                 self.pixels, (left, top), (right, bottom), colour, round(2 * self.unit)
             )
-            self.tag(f"{finding.name} {finding.score:.0%}", left, top, colour, above=True)
+            self.tag(f"{each.name} {each.score:.0%}", left, top, colour, above=True)
 
-    def overlay(self, result: Segments) -> None:
-        left, top, width, height = (edge * self.zoom for edge in result.region)
-        mask = result.mask
+    def overlay(self, shown: Sequence[Prediction], mask: Array, region: Region) -> None:
+        left, top, width, height = (edge * self.zoom for edge in region)
         rows = np.floor((np.arange(self.height) + 0.5 - top) * mask.shape[0] / height).astype(int)
         columns = np.floor((np.arange(self.width) + 0.5 - left) * mask.shape[1] / width).astype(int)
         # Blue, green, red, and whether to paint. A border of clear pixels covers what was cropped.
         paint = np.zeros((mask.shape[0] + 2, mask.shape[1] + 2, 4), np.uint8)
-        shown = [each for each in result.shares if not _is_background(each.number, each.label)]
-        for finding in shown:
-            paint[1:-1, 1:-1][mask == finding.number] = (*self.colour(finding.number), 1)
+        for each in shown:
+            paint[1:-1, 1:-1][mask == each.number] = (*self.colour(each.number), 1)
         paint = paint.take(rows + 1, axis=0, mode="clip").take(columns + 1, axis=1, mode="clip")
         tinted = self.cv2.addWeighted(
             self.pixels, 1 - OVERLAY_OPACITY, paint[..., :3], OVERLAY_OPACITY, 0
         )
         self.cv2.copyTo(tinted, paint[..., 3], self.pixels)
-        self.legend(
-            [
-                (f"{each.name} {each.score:.1%}", self.colour(each.number))
-                for each in shown
-                if each.score >= LEAST_SHARE_IN_LEGEND
-            ]
-        )
+        listed = (each for each in shown if each.score >= LEAST_SHARE_IN_LEGEND)
+        self.legend([(f"{x.name} {x.score:.1%}", self.colour(x.number)) for x in listed])
 
 
-def _is_background(number: int, label: str | None) -> bool:
-    return number == 0 if label is None else label.strip("_").lower() == "background"
+def _is_background(found: Prediction) -> bool:
+    label = found.label
+    return found.number == 0 if label is None else label.strip("_").lower() == "background"

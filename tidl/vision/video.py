@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tidl.formats.files import atomic_write
 from tidl.graph.errors import TidlWarning, require
@@ -20,28 +21,34 @@ DEFAULT_RATE = 30.0
 LEAST_SHARE_OF_STATED_FRAMES = 0.9
 
 
-class Timing(NamedTuple):
-    frames: int | None
-    rate: float
+def camera_number(path: Path) -> int | None:
+    match = re.fullmatch(r"(?:camera:|/dev/video)(\d{1,3})", str(path), re.IGNORECASE)
+    return int(match[1]) if match else None
 
 
-def read_video(source: Path | int) -> Iterator[tuple[Array, float]]:
-    """Each BGR frame of a file or of a numbered camera, with the frames per second."""
-    with _capture(source) as capture:
-        stated, rate = _timing(capture)
-        count = 0
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES or camera_number(path) is not None
+
+
+def read_video(path: Path) -> Iterator[tuple[Array, float]]:
+    """Each BGR frame of a file or of a camera such as camera:0, with the frames per second."""
+    camera, count = camera_number(path), 0
+    with _capture(path) as capture:
+        stated, rate = _length(capture), capture.get(opencv().CAP_PROP_FPS)
         while (image := capture.read()[1]) is not None:
             count += 1
-            yield image, rate
-    require(isinstance(source, Path), f"camera {source} stopped after {count} frames")
-    require(count > 0, f"cannot read {source}: no frame of it can be decoded")
+            yield image, rate if 0 < rate <= 1000 else DEFAULT_RATE
+    require(camera is None, f"camera {camera} stopped after {count} frames")
+    require(count > 0, f"cannot read {path}: no frame of it can be decoded")
     if count < LEAST_SHARE_OF_STATED_FRAMES * (stated or 0):
-        warnings.warn(f"{source} ends after {count} of its {stated} frames", TidlWarning, 2)
+        warnings.warn(f"{path} ends after {count} of its {stated} frames", TidlWarning, 2)
 
 
 def stated_frames(path: Path) -> int | None:
+    if camera_number(path) is not None:
+        return None
     with _capture(path) as capture:
-        return _timing(capture).frames
+        return _length(capture)
 
 
 @contextmanager
@@ -66,20 +73,20 @@ def write_video(path: Path, rate: float, first: Array) -> Iterator[Callable[[Arr
         finally:
             writer.release()
         # OpenCV does not report a failed write.
-        written = _timing(cv2.VideoCapture(os.fsencode(temporary), cv2.CAP_FFMPEG)).frames
+        written = _length(cv2.VideoCapture(os.fsencode(temporary), cv2.CAP_FFMPEG))
         require(written == count, f"cannot write {path}: frames were lost; is the disk full?")
 
 
 @contextmanager
-def _capture(source: Path | int) -> Iterator[Any]:
-    cv2 = opencv()
-    if isinstance(source, Path):
+def _capture(path: Path) -> Iterator[Any]:
+    cv2, camera = opencv(), camera_number(path)
+    if camera is None:
         # An absolute path is never taken for a URL.
-        capture = cv2.VideoCapture(os.fsencode(source.absolute()), cv2.CAP_FFMPEG)
-        problem = f"cannot read {source}: it is damaged, or not a video that OpenCV decodes"
+        capture = cv2.VideoCapture(os.fsencode(path.absolute()), cv2.CAP_FFMPEG)
+        problem = f"cannot read {path}: it is damaged, or not a video that OpenCV decodes"
     else:
-        capture = cv2.VideoCapture(source)
-        problem = f"cannot open camera {source}: it is absent, in use, or closed to this user"
+        capture = cv2.VideoCapture(camera)
+        problem = f"cannot open camera {camera}: it is absent, in use, or closed to this user"
     try:
         require(capture.isOpened(), problem)
         yield capture
@@ -87,7 +94,6 @@ def _capture(source: Path | int) -> Iterator[Any]:
         capture.release()
 
 
-def _timing(capture: Any) -> Timing:
-    cv2 = opencv()
-    frames, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
-    return Timing(int(frames) if frames > 0 else None, rate if 0 < rate <= 1000 else DEFAULT_RATE)
+def _length(capture: Any) -> int | None:
+    frames = capture.get(opencv().CAP_PROP_FRAME_COUNT)
+    return int(frames) if frames > 0 else None

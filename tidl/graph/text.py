@@ -1,20 +1,16 @@
-"""Plain-text tables."""
+"""Names, counts and shapes, as tables, pictures and reports write them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tidl.cli.terminal import printable
 
-
-def format_table(rows: Sequence[Sequence[object]], alignments: str) -> str:
-    """`alignments` has a "<" or a ">" for each column."""
-    cells = [[one_line(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    template = "  ".join(
-        f"{{:{side}{width}}}" for side, width in zip(alignments, widths, strict=True)
+def printable(text: str) -> str:
+    """Text from a model or a file name, with what would steer a terminal spelled out."""
+    return "".join(
+        character if character.isprintable() or character == "\n" else repr(character)[1:-1]
+        for character in text
     )
-    return "\n".join(template.format(*row).rstrip() for row in cells)
 
 
 def one_line(text: str) -> str:
@@ -31,6 +27,13 @@ def shortened(name: str, width: int = 40) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percentage(share: float | None, digits: int = 2) -> str:
+    if share is None:
+        return "-"
+    least = 10.0 ** -(digits + 2)
+    return f"<{least:.{digits}%}" if 0 < share < least else f"{share:.{digits}%}"
 
 
 def sides(shape: Sequence[int]) -> str:

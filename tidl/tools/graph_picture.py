@@ -7,10 +7,13 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tidl.cli.tables import one_line, shortened
 from tidl.formats.files import atomic_write
+from tidl.graph.board import BoardLayer
 from tidl.graph.errors import require
+from tidl.graph.text import one_line, shortened, sides
+from tidl.tools.inspection import Inspection
 
 # Fills by kind of layer, which may be spelled as the graph or as TI's tools spell it.
 _FILLS = {
@@ -36,16 +39,40 @@ _PREAMBLE = (
 @dataclass(frozen=True)
 class Node:
     lines: Sequence[str]
-    reads: Sequence[str]
-    writes: Mapping[str, str]
-    """Each tensor's name, and the label of its edges."""
+    reads: Sequence[object]
+    writes: Mapping[Any, Sequence[int]]
+    """Each tensor's name or number, and its shape."""
     group: int | None = None
     """None for the network's inputs and outputs."""
     kind: str = ""
     is_flagged: bool = False
 
 
-def to_dot(nodes: Sequence[Node]) -> str:
+def inspection_dot(result: Inspection) -> str:
+    nodes = [Node((x.name, str(x.dtype)), (), {x.name: x.shape}) for x in result.inputs]
+    for layer in result.layers:
+        lines = (
+            f"{layer.index}: {shortened(layer.name, 32)}",
+            f"{layer.kind} {layer.details}".strip(),
+            f"{layer.backend} {layer.kernel}",
+        )
+        reads, writes = [x.name for x in layer.inputs], {x.name: x.shape for x in layer.outputs}
+        nodes.append(Node(lines, reads, writes, layer.group, layer.kind, bool(layer.reason)))
+    return _dot(nodes + [Node((x.name, str(x.dtype)), (x.name,), {}) for x in result.outputs])
+
+
+def records_dot(layers: Sequence[BoardLayer]) -> str:
+    def node(index: int, layer: BoardLayer) -> Node:
+        writes = {tensor.data_id: tensor.dims[1:] for tensor in layer.outputs}
+        if layer.type == "Data":
+            return Node(["Data"], layer.input_ids, writes)
+        lines = [f"{index}: {layer.type}", layer.details]
+        return Node(lines, layer.input_ids, writes, layer.group, layer.type)
+
+    return _dot([node(index, layer) for index, layer in enumerate(layers)])
+
+
+def _dot(nodes: Sequence[Node]) -> str:
     members: dict[int | None, list[str]] = {None: []}
     for number, node in enumerate(nodes):
         members.setdefault(node.group, []).append(f"n{number} [{_attributes(node)}]")
@@ -56,7 +83,7 @@ def to_dot(nodes: Sequence[Node]) -> str:
     writers = {name: number for number, node in enumerate(nodes) for name in node.writes}
     for reader, node in enumerate(nodes):
         for name in filter(writers.__contains__, node.reads):
-            label = _quoted([f" {nodes[writers[name]].writes[name]}"])
+            label = _quoted([f" {sides(nodes[writers[name]].writes[name])}"])
             lines.append(f"n{writers[name]} -> n{reader} [label={label}]")
     return "\n".join([*lines, "}", ""])
 

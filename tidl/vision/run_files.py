@@ -1,4 +1,4 @@
-"""The files that `tidl run` writes: pictures, annotated video and raw outputs."""
+"""The files that a run leaves: pictures, annotated video and raw outputs."""
 
 from __future__ import annotations
 
@@ -10,22 +10,22 @@ from pathlib import Path
 
 import numpy as np
 
-from tidl.cli.annotation import annotated
-from tidl.cli.results import Result
-from tidl.cli.sources import FOLDER_SUFFIXES, OUTPUTS_MARK, PICTURE_MARK, Frame, Source
-from tidl.cli.video import write_video
 from tidl.formats.files import atomic_write
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network, unused_name
 from tidl.graph.tensor import Array
+from tidl.vision.drawing import annotated
 from tidl.vision.images import write_image
 from tidl.vision.labels import Colour
 from tidl.vision.preprocessing import image_input
+from tidl.vision.results import Result
+from tidl.vision.sources import FOLDER_SUFFIXES, OUTPUTS_MARK, PICTURE_MARK, Frame
 from tidl.vision.ti_preprocessing import TI_RECIPES
+from tidl.vision.video import write_video
 
 
 class RunFiles(ExitStack):
-    """Takes frames in order. A video is finished when the next source starts, or on exit."""
+    """Takes frames in order. A video is finished when the next file starts, or on exit."""
 
     def __init__(
         self,
@@ -37,7 +37,6 @@ class RunFiles(ExitStack):
         super().__init__()
         self._network, self._colours = network, colours
         self._pictures, self._raw_outputs = pictures, raw_outputs
-        self._source: Source | None = None
         self._stem = ""
         self._stems: set[str] = set()
         self._append_to_video: Callable[[Array], None] | None = None
@@ -51,14 +50,14 @@ class RunFiles(ExitStack):
             except OSError as error:
                 raise TidlError(f"cannot make the folder {folder}: {error.strerror}") from None
 
-    def write(self, frame: Frame, outputs: Sequence[Array], result: Result) -> None:
-        if frame.source is not self._source:
+    def write(self, frame: Frame, result: Result) -> None:
+        if not frame.index:
             self.close()
-            self._source, self._append_to_video = frame.source, None
-            self._stem = unused_name(frame.source.path.stem.replace(":", ""), self._stems)
+            self._append_to_video = None
+            self._stem = unused_name(frame.path.stem.replace(":", ""), self._stems)
         name = self._stem if frame.index is None else f"{self._stem}.{frame.index:06}"
         if self._raw_outputs is not None:
-            self._write_outputs(self._raw_outputs / f"{name}{OUTPUTS_MARK}.npz", outputs)
+            self._write_outputs(self._raw_outputs / f"{name}{OUTPUTS_MARK}.npz", result.outputs)
         if self._pictures is None:
             return
         image = self._image_in(frame.arrays[0]) if frame.image is None else frame.image
@@ -66,7 +65,7 @@ class RunFiles(ExitStack):
             return
         picture = annotated(image, result, self._colours)
         if frame.rate is None:
-            suffix = ".jpg" if frame.source.path.suffix.lower() in (".jpg", ".jpeg") else ".png"
+            suffix = ".jpg" if frame.path.suffix.lower() in (".jpg", ".jpeg") else ".png"
             write_image(self._pictures / f"{name}{PICTURE_MARK}{suffix}", picture)
             return
         if self._append_to_video is None:
