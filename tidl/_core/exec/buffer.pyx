@@ -23,6 +23,7 @@ cdef class Buffer:
             self.data = <uint8_t*>allocate_aligned(size + 1, CACHE_LINE)
         else:
             self.mapping = map_pages(<size_t>size + 2 * HUGE_PAGE)
+            # Rounded up to a huge page, NULL stays NULL.
             self.data = <uint8_t*>((<uintptr_t>self.mapping + HUGE_PAGE - 1) & -HUGE_PAGE)
         if not self.data:
             raise MemoryError(f"cannot allocate {size:,} bytes")

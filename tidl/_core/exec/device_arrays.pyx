@@ -10,7 +10,7 @@ from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from libc.stdint cimport uint8_t
 from libc.string cimport memcmp, memcpy
 
-from tidl._core.exec.buffer cimport Buffer
+from tidl._core.exec.buffer cimport Buffer, address_of
 from tidl._core.exec.device cimport Devices
 from tidl._core.exec.device_job cimport Job
 from tidl._core.exec.workspace cimport Workspace
@@ -89,13 +89,10 @@ cdef class Ports:
 
     cdef object new_outputs(self, uint8_t** edges):
         cdef Port port
-        cdef Py_buffer view
         cdef Py_ssize_t index
         arrays = [empty(port.shape, port.dtype) for port in self.outputs]
         for index, array in enumerate(arrays):
-            PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
-            edges[index] = <uint8_t*>view.buf
-            PyBuffer_Release(&view)
+            edges[index] = <uint8_t*>address_of(array, PyBUF_SIMPLE)
         return self.result_type(arrays)
 
     cdef str overlap(self, uint8_t** edges):
@@ -143,6 +140,7 @@ cdef class Runner:
     def run(self, frame, out):
         cdef Ports ports = self.ports
         cdef Py_ssize_t input_count = len(ports.inputs)
+        # The cheapest memory that frees itself.
         table = PyBytes_FromStringAndSize(NULL, (input_count + len(ports.outputs)) * sizeof(void*))
         cdef uint8_t** edges = <uint8_t**>PyBytes_AsString(table)
         _held_inputs = ports.locate(frame, False, edges)
