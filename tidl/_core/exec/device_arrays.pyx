@@ -135,7 +135,7 @@ cdef class Runner:
 
     def __init__(self, Ports ports not None, first, spare, refusal):
         self.ports, self.first, self.spare, self.refusal = ports, first, spare, refusal
-        self.idle = [first]
+        self.idle = []
 
     def run(self, frame, out):
         cdef Ports ports = self.ports
@@ -159,14 +159,21 @@ cdef class Runner:
 
     def close(self):
         """Close the idle workspaces. One that is running is closed when its frame ends."""
-        self.closed, self.first, self.spare = True, None, None
+        self.closed, self.spare = True, None
+        if self.first is not None:
+            self.idle.append(self.first)
+            self.first = None
         while self.idle:
             self.idle.pop().close()
 
     cdef int execute(self, uint8_t** edges) except -1:
         if self.closed:
             raise self.refusal("the session is closed, and takes no more frames")
-        bound = self.idle.pop() if self.idle else self.spare()
+        cdef bint is_first = self.first is not None
+        if is_first:
+            bound, self.first = self.first, None
+        else:
+            bound = self.idle.pop() if self.idle else self.spare()
         cdef Workspace workspace = bound.workspace
         cdef int failed
         with nogil:
@@ -177,8 +184,10 @@ cdef class Runner:
         finally:
             if self.closed:
                 bound.close()
+            elif is_first:
+                self.first = bound
             else:
-                self.idle.insert(len(self.idle) if bound is self.first else 0, bound)
+                self.idle.append(bound)
         return 0
 
 
