@@ -21,10 +21,11 @@ from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import Tensor
 from tidl.runtime.outputs import Outputs
 from tidl.runtime.session import Session
-from tidl.ti.buffers import ArgInfo, allocate_memory, free_memory
+from tidl.ti.buffers import ArgInfo
 from tidl.ti.configuration import Configuration
 from tidl.ti.execution_object import ExecutionObject
 from tidl.ti.executor import Executor
+from tidl.ti.frame_processor import allocate_memory, free_memory
 from tidl.ti.layer_output import LayerOutput
 from tidl.ti.pipeline import ExecutionObjectPipeline
 from tidl.ti.soc import DeviceId, DeviceType

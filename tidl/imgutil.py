@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tidl.graph.errors import require
 from tidl.graph.tensor import Array
+from tidl.ti.configuration import Configuration
 from tidl.vision.preprocessing import as_bgr
 from tidl.vision.ti_preprocessing import TI_RECIPES, ti_pixels
-
-if TYPE_CHECKING:
-    from tidl.ti.configuration import Configuration
 
 __all__ = ["preprocess_image"]
 

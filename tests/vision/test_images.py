@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 from tests.sample_files import photo, write_photo
 from tidl import TidlError
 from tidl.vision.extras import optional_imports
-from tidl.vision.images import find_images, read_image
+from tidl.vision.images import find_files, read_image
 
 BGR = photo()
 GREY = np.repeat(BGR[..., :1], 3, axis=2)
@@ -68,9 +68,9 @@ def test_folders_are_searched_in_order_without_hidden_files(tmp_path):
     for path in [*wanted, root / "._a.png", root / ".thumbnails/a.png", root / "notes.txt"]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-    assert find_images(root) == wanted
+    assert find_files(root) == wanted
     with pytest.raises(TidlError, match="absent is not a folder"):
-        find_images(root / "absent")
+        find_files(root / "absent")
 
 
 def test_a_missing_extra_is_named_with_its_install_command(tmp_path, monkeypatch):

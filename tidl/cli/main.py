@@ -1,10 +1,10 @@
 """The `tidl` command: finds the subcommand, and reports its errors and warnings."""
 
-import importlib
 import io
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import typer
@@ -70,11 +70,8 @@ def _application(words: Sequence[str]) -> typer.Typer:
     application.callback()(_overview)
     chosen = next((word for word in words if not word.startswith("-")), None)
     for name, (module, summary) in COMMANDS.items():
-        if name == chosen:
-            command = importlib.import_module(f"tidl.cli.{module}").command
-            application.command(name, short_help=summary)(with_groups_spread(command))
-        else:
-            application.command(name, short_help=summary)(lambda: None)
+        command = import_module(f"tidl.cli.{module}").command if name == chosen else lambda: None
+        application.command(name, short_help=summary)(with_groups_spread(command))
     return application
 
 

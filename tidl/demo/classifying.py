@@ -1,7 +1,5 @@
 """Drawn digits through an EVE+DSP pipeline, by TI's API."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 _QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
@@ -22,21 +21,13 @@ def usable_cores() -> int:
     return min(cores, math.ceil(quota / period))
 
 
-@dataclass(frozen=True)
-class Shares:
-    devices: int
-    threads: int
-    """For a frame that runs by itself."""
-    device_threads: int
-    """For each of several frames that run at once."""
-
-
-def share_cores(devices: int | None, threads: int | None) -> Shares:
+def share_cores(devices: int | None, threads: int | None) -> tuple[int, int, int]:
+    """The devices, the threads for a frame that runs alone, and those for each of several."""
     cores = usable_cores()
     if threads is not None:
-        return Shares(devices or max(1, cores // threads), threads, threads)
+        return devices or max(1, cores // threads), threads, threads
     if devices is not None:
         threads = max(1, min(cores // devices, _MOST_THREADS_BY_DEFAULT))
-        return Shares(devices, threads, threads)
+        return devices, threads, threads
     # A frame gets done soonest on every core, and a stream with a frame on each.
-    return Shares(cores, min(cores, _MOST_THREADS_BY_DEFAULT), 1)
+    return cores, min(cores, _MOST_THREADS_BY_DEFAULT), 1

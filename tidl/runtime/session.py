@@ -51,8 +51,8 @@ class Session:
         devices = _count("devices", devices, _MAX_DEVICES)
         threads = _count("threads", threads, MAX_THREADS)
         settings = resolve_settings(options, backends, threads=threads or 0)
-        self._shares = share_cores(devices, settings.threads or None)
-        self._settings = replace(settings, threads=self._shares.threads)
+        self._devices, threads, device_threads = share_cores(devices, settings.threads or None)
+        self._settings = replace(settings, threads=threads)
         self._network = network
         self._pools: list[DevicePool] = []
         self._ports = Ports(
@@ -65,7 +65,7 @@ class Session:
         with allocating("this network"):
             self._program = program = Program(tabulate_layers(network, udl), self._settings)
             first = BoundWorkspace(program, udl)
-        self._bind = partial(_bind_beside_others, program, udl, self._shares.device_threads)
+        self._bind = partial(_bind_beside_others, program, udl, device_threads)
         self._runner = Runner(self._ports, first, self._bind, TidlError)
         self._finalizer = weakref.finalize(self, self._runner.close)
 
@@ -76,12 +76,12 @@ class Session:
     @property
     def devices(self) -> int:
         """How many frames of a stream run at once."""
-        return self._shares.devices
+        return self._devices
 
     @property
     def threads(self) -> int:
         """How many threads share a frame of `run`."""
-        return self._shares.threads
+        return self._settings.threads
 
     @property
     def placement(self) -> tuple[Placement, ...]:

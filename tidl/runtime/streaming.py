@@ -37,7 +37,10 @@ def stream_through(
                     asked = clock()
                     frame = next(frames)
                     reading = clock() - asked
-                    job = idle.pop() if idle else _new_job(pool, ports)
+                    if not idle:
+                        with allocating("a frame in flight"):
+                            idle.append(ArraysJob(pool.devices, ports))
+                    job = idle.pop()
                     job.start(frame)
                     flying.append(job)
                 except StopIteration:
@@ -62,8 +65,3 @@ def stream_through(
             job.cancel()
     if problem is not None:
         raise problem
-
-
-def _new_job(pool: DevicePool, ports: Ports) -> ArraysJob:
-    with allocating("a frame in flight"):
-        return ArraysJob(pool.devices, ports)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
-from tidl._core.exec.buffer import Buffer
 from tidl._core.exec.device_bytes import Span
 from tidl.graph.errors import require
-from tidl.runtime.devices import allocating
 
 
 class ArgInfo(Span):
@@ -32,35 +29,3 @@ class ArgInfo(Span):
 
     def __repr__(self) -> str:
         return f"<ArgInfo: ptr= {np.asarray(self).ctypes.data:#x} size= {self._size}>"
-
-
-@runtime_checkable
-class _Buffered(Protocol):
-    _buffers: tuple[ArgInfo, ArgInfo] | None
-
-    def get_input_buffer_size_in_bytes(self) -> int: ...
-    def get_output_buffer_size_in_bytes(self) -> int: ...
-
-
-def _members(objs: Iterable[_Buffered]) -> list[_Buffered]:
-    members = list(objs)
-    for member in members:
-        if not isinstance(member, _Buffered):
-            raise TypeError(f"expected ExecutionObjects or pipelines of them, not {member!r}")
-    return members
-
-
-def allocate_memory(objs: Iterable[_Buffered]) -> None:
-    """Give each ExecutionObject or pipeline its own zeroed input and output buffer."""
-    for member in _members(objs):
-        with allocating("the input and output buffers"):
-            member._buffers = (
-                ArgInfo(Buffer(member.get_input_buffer_size_in_bytes())),
-                ArgInfo(Buffer(member.get_output_buffer_size_in_bytes())),
-            )
-
-
-def free_memory(objs: Iterable[_Buffered]) -> None:
-    """Detach the buffers. Their memory goes when the last view of it does."""
-    for member in _members(objs):
-        member._buffers = None

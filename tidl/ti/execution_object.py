@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from tidl.ti.frame_processor import NANOSECONDS_PER_MS, FrameProcessor
 from tidl.ti.stage import Observation, Stage
-from tidl.ti.timestamps import FrameStamps
 
 
 class ExecutionObject(FrameProcessor):
@@ -45,6 +44,3 @@ class ExecutionObject(FrameProcessor):
 
     def _observations(self) -> Sequence[Observation | None]:
         return [self._stage.pool.devices.observation]
-
-    def _stamp_stages(self, stamps: FrameStamps) -> None:
-        """The caller's own start and wait are the only stage's."""

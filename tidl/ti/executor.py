@@ -13,7 +13,6 @@ from tidl.backends.plan.program import Program
 from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers
 from tidl.graph.errors import require
-from tidl.graph.network import Network
 from tidl.runtime.devices import allocating
 from tidl.ti import tracing
 from tidl.ti.configuration import Configuration, configured_network
@@ -53,7 +52,11 @@ class Executor:
         tracing.enabled = configuration.enable_api_trace
         with tracing.traced("Executor::Executor()"), ExitStack() as cleanup:
             whole = configured_network(configuration)
-            part = _configured_group(whole, configuration, group)
+            if configuration.run_full_net:
+                groups = {layer.name: group for layer in whole.layers}
+            else:
+                groups = layer_groups(whole, configuration.layer_index_to_layer_group_id)
+            part = group_network(whole, group, groups)
             check_heaps(part, configuration, device_type, indices)
             with allocating("this network"):
                 program = Program(tabulate_layers(part, udl), settings)
@@ -118,11 +121,3 @@ def _device_indices(device_type: DeviceType, ids: Iterable[DeviceId]) -> list[in
         f"{device_type.name} devices; ask Executor.get_num_devices, or set TIDL_SOC",
     )
     return indices
-
-
-def _configured_group(network: Network, configuration: Configuration, group: int) -> Network:
-    if configuration.run_full_net:
-        groups = {layer.name: group for layer in network.layers}
-    else:
-        groups = layer_groups(network, configuration.layer_index_to_layer_group_id)
-    return group_network(network, group, groups)

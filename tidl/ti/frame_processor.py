@@ -5,8 +5,9 @@ from __future__ import annotations
 import operator
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from tidl._core.exec.buffer import Buffer
 from tidl._core.exec.device_bytes import BytesJob
 from tidl._core.platform import clock
 from tidl.graph.errors import TidlError, require
@@ -22,7 +23,7 @@ NANOSECONDS_PER_MS = 1e6
 class FrameProcessor(ABC):
     _trace_name: str
 
-    def __init__(self, stages: Sequence[Stage], log_label: timestamps.StageLabel) -> None:
+    def __init__(self, stages: Sequence[Stage], log_label: tuple[str, str]) -> None:
         self._stages = tuple(stages)
         self._log_label = log_label
         with allocating(f"a frame on {self.get_device_name()}"):
@@ -30,7 +31,7 @@ class FrameProcessor(ABC):
             self._job = BytesJob(route, stages[-1].output_sizes())
         self._buffers: tuple[ArgInfo, ArgInfo] | None = None
         self._frame_index = 0
-        self._stamps: timestamps.FrameStamps | None = None
+        self._stamps: timestamps.Stamps | None = None
 
     def get_input_buffer(self) -> ArgInfo:
         return self._attached()[0]
@@ -103,9 +104,9 @@ class FrameProcessor(ABC):
     def _observations(self) -> Sequence[Observation | None]:
         """For each stage, of the last frame that was waited for."""
 
-    @abstractmethod
-    def _stamp_stages(self, stamps: timestamps.FrameStamps) -> None:
-        """Add what happened to the last frame between the caller's start and wait."""
+    def _stage_stamps(self) -> timestamps.Stamps:
+        """What happened to the last frame between the caller's start and wait."""
+        return {}
 
     def _dumps(self) -> Iterator[tuple[LayerDumps, Values]]:
         for stage, observation in zip(self._stages, self._observations(), strict=True):
@@ -140,7 +141,7 @@ class FrameProcessor(ABC):
                 raise self._busy()
         if stamps is not None:
             name, device = self._log_label
-            stamps.add(f"{name}:PFSA", began, clock(), device)
+            stamps[f"{name}:PFSA"] = (began, clock(), device)
         self._stamps = stamps
 
     def _wait_and_record(self) -> bool:
@@ -151,6 +152,30 @@ class FrameProcessor(ABC):
             tracing.trace(f"\twait for frame {self._frame_index} on {self.get_device_name()}")
             landed = self._job.wait()
         if self._stamps is not None:
-            self._stamps.add(f"{self._log_label[0]}:PFW", began, clock())
-            self._stamp_stages(self._stamps)
+            self._stamps[f"{self._log_label[0]}:PFW"] = (began, clock(), "")
+            self._stamps.update(self._stage_stamps())
         return landed
+
+
+def _members(objs: Iterable[FrameProcessor]) -> list[FrameProcessor]:
+    members = list(objs)
+    for member in members:
+        if not isinstance(member, FrameProcessor):
+            raise TypeError(f"expected ExecutionObjects or pipelines of them, not {member!r}")
+    return members
+
+
+def allocate_memory(objs: Iterable[FrameProcessor]) -> None:
+    """Give each ExecutionObject or pipeline its own zeroed input and output buffer."""
+    for member in _members(objs):
+        with allocating("the input and output buffers"):
+            member._buffers = (
+                ArgInfo(Buffer(member.get_input_buffer_size_in_bytes())),
+                ArgInfo(Buffer(member.get_output_buffer_size_in_bytes())),
+            )
+
+
+def free_memory(objs: Iterable[FrameProcessor]) -> None:
+    """Detach the buffers. Their memory goes when the last view of it does."""
+    for member in _members(objs):
+        member._buffers = None

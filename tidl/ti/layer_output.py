@@ -4,27 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from tidl.formats.files import atomic_write
+from tidl.graph.board import BoardTensor
 from tidl.graph.network import Layer, Network
-from tidl.graph.tensor import Array
+from tidl.graph.tensor import Array, Tensor
 from tidl.ti.groups import layer_indices
 from tidl.ti.indexing import checked_index
 
 Values = Mapping[str, Array]
-
-
-@dataclass(frozen=True)
-class _Slot:
-    """One output of what TI's API calls a layer."""
-
-    name: str
-    layer_index: int
-    buffer_id: int
-    dims: tuple[int, int, int]
-    """C, H and W, where W counts bytes."""
-    q: int
 
 
 class LayerOutput:
@@ -60,7 +48,7 @@ class LayerDumps:
 
     def __init__(self, whole: Network, group: Network) -> None:
         self._group = group
-        self._slots = _board_slots(whole) if whole.board else _slots_in_order(whole)
+        self._slots = _slots(whole)
         indices = layer_indices(whole)
         self._layers: dict[int, list[Layer]] = {}
         for layer in group.layers:
@@ -71,29 +59,29 @@ class LayerDumps:
         if layer_index not in self._layers:
             return None
         slot = slots[checked_index(output_index, len(slots), f"layer {layer_index}'s output")]
-        return _copied(slot, values) if slot.name in self._group.producers else None
+        return _copied(layer_index, slot, values) if slot.name in self._group.producers else None
 
     def outputs(self, values: Values) -> list[LayerOutput]:
-        return [_copied(slot, values) for slot in self._own_slots()]
+        return [_copied(index, slot, values) for index, slot in self._own_slots()]
 
     def write(self, values: Values, prefix: str) -> None:
-        for slot in self._own_slots():
-            stem = f"{prefix}{slot.buffer_id}_{slot.dims[2]}x{slot.dims[1]}"
-            low, high = self._extremes(slot, values)
+        for index, slot in self._own_slots():
+            stem = f"{prefix}{slot.data_id}_{slot.dims[3]}x{slot.dims[2]}"
+            low, high = self._extremes(index, slot, values)
             with atomic_write(f"{stem}.bin") as temporary:
-                temporary.write_bytes(_copied(slot, values).data())
+                temporary.write_bytes(_copied(index, slot, values).data())
             with atomic_write(f"{stem}.info") as temporary:
                 temporary.write_text(f"dataQ: {slot.q}\nminValue: {low}\nmaxValue: {high}\n")
 
-    def _own_slots(self) -> Iterator[_Slot]:
+    def _own_slots(self) -> Iterator[tuple[int, BoardTensor]]:
         for index in sorted(self._layers):
-            yield from (slot for slot in self._slots[index] if slot.name in self._group.producers)
+            yield from ((index, x) for x in self._slots[index] if x.name in self._group.producers)
 
-    def _extremes(self, slot: _Slot, values: Values) -> tuple[float, float]:
+    def _extremes(self, index: int, slot: BoardTensor, values: Values) -> tuple[float, float]:
         """Of the accumulators, which come before any fused pooling; else of the output itself."""
         group = self._group
         seen = values[slot.name]
-        for layer in reversed(self._layers[slot.layer_index]):
+        for layer in reversed(self._layers[index]):
             inputs = [values[name] for name in layer.inputs]
             sums = layer.op.accumulate(inputs, group.inputs_of(layer), group.outputs_of(layer))
             if sums is not None:
@@ -102,29 +90,22 @@ class LayerDumps:
         return seen.min().item(), seen.max().item()
 
 
-def _copied(slot: _Slot, values: Values) -> LayerOutput:
-    data = values[slot.name].tobytes()[: math.prod(slot.dims)]
-    return LayerOutput(slot.layer_index, slot.dims, data)
+def _copied(layer_index: int, slot: BoardTensor, values: Values) -> LayerOutput:
+    dims = slot.dims[1:]
+    return LayerOutput(layer_index, dims, values[slot.name].tobytes()[: math.prod(dims)])
 
 
-def _board_slots(network: Network) -> Sequence[Sequence[_Slot]]:
-    assert network.board is not None
-    return [
-        [_Slot(output.name, index, output.data_id, output.dims[1:], output.q) for output in outputs]
-        for index, outputs in enumerate(record.outputs for record in network.board.layers)
-    ]
+def _slots(network: Network) -> Sequence[Sequence[BoardTensor]]:
+    """The outputs of each of what TI's API calls layers."""
+    if network.board is not None:
+        return [record.outputs for record in network.board.layers]
+    # The last two axes serve as H and W, and buffers are numbered as they are computed.
+    data_ids = {name: number for number, name in enumerate(network.producers)}
 
-
-def _slots_in_order(network: Network) -> Sequence[Sequence[_Slot]]:
-    """The last two axes serve as H and W, and buffers are numbered as they are computed."""
-    buffer_ids = {name: number for number, name in enumerate(network.producers)}
-
-    def slot(name: str, index: int) -> _Slot:
-        tensor = network.tensors[name]
+    def slot(tensor: Tensor) -> BoardTensor:
         *outer, height, width = (1, 1, *tensor.shape)
-        dims = (math.prod(outer), height, width * tensor.dtype.itemsize)
-        return _Slot(name, index, buffer_ids[name], dims, round(255 / (tensor.scale or 1)))
+        dims = (1, math.prod(outer), height, width * tensor.dtype.itemsize)
+        q = round(255 / (tensor.scale or 1))
+        return BoardTensor(tensor.name, data_ids[tensor.name], dims, q, 0, 0)
 
-    return [
-        [slot(name, index) for name in layer.outputs] for index, layer in enumerate(network.layers)
-    ]
+    return [list(map(slot, network.outputs_of(layer))) for layer in network.layers]

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 from tidl.graph.errors import require
 from tidl.graph.tensor import Tensor
+from tidl.graph.text import sides
 from tidl.ti.execution_object import ExecutionObject
 from tidl.ti.frame_processor import NANOSECONDS_PER_MS, FrameProcessor
 from tidl.ti.indexing import checked_index
 from tidl.ti.stage import Observation, Stage
-from tidl.ti.timestamps import FrameStamps
+from tidl.ti.timestamps import Stamps
 
 if TYPE_CHECKING:
     from tidl._core.exec.device import Times
@@ -65,8 +66,15 @@ class ExecutionObjectPipeline(FrameProcessor):
     def _observations(self) -> Sequence[Observation | None]:
         return self._job.observations
 
-    def _stamp_stages(self, stamps: FrameStamps) -> None:
-        stamps.add_stages([stage.log_label for stage in self._stages], self._job.times())
+    def _stage_stamps(self) -> Stamps:
+        stamps, every = {}, self._job.times()
+        next_starts = [times["queued"] for times in every[1:]] + [every[-1]["left"]]
+        for stage, times, next_start in zip(self._stages, every, next_starts, strict=True):
+            name, device = stage.log_label
+            stamps[f"{name}:PFSA"] = (times["queued"], times["queued"], device)
+            stamps[f"{name}:PFW"] = (times["ended"], times["left"], "")
+            stamps["EOP:RAN"] = (times["ended"], next_start, "")
+        return stamps
 
 
 def _check_hand_over(earlier: Stage, later: Stage) -> None:
@@ -81,7 +89,7 @@ def _check_hand_over(earlier: Stage, later: Stage) -> None:
 
 def _listed(tensors: Sequence[Tensor]) -> str:
     return ", ".join(
-        f"{tensor.name!r} ({tensor.dtype} {'x'.join(map(str, tensor.shape))}"
+        f"{tensor.name!r} ({tensor.dtype} {sides(tensor.shape)}"
         + (f", scale {tensor.scale:.6g})" if tensor.scale else ")")
         for tensor in tensors
     )

@@ -16,10 +16,9 @@ import numpy as np
 from tidl.graph.errors import TidlError, require
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array
-from tidl.ti.buffers import allocate_memory
 from tidl.ti.configuration import Configuration, configured_network
-from tidl.ti.execution_object import ExecutionObject
 from tidl.ti.executor import Executor
+from tidl.ti.frame_processor import allocate_memory
 from tidl.ti.indexing import checked_index
 from tidl.ti.pipeline import ExecutionObjectPipeline
 from tidl.ti.soc import DeviceId, DeviceType, device_count
@@ -39,12 +38,12 @@ class _Subgraph:
     ) -> None:
         self.dsps = dsps
         configuration.run_full_net = not dsps
-        firsts = _execution_objects(kind, cores, configuration, 1)
-        routes = [[eo] for eo in firsts]
+        firsts = Executor(kind, map(DeviceId, cores), configuration, 1)
+        routes = [[eo] for eo in firsts.get_execution_objects()]
         if dsps:
-            seconds = _execution_objects(DeviceType.DSP, dsps, configuration, 2)
+            seconds = Executor(DeviceType.DSP, map(DeviceId, dsps), configuration, 2)
             for index, route in enumerate(routes):
-                route.append(seconds[index % len(seconds)])
+                route.append(seconds[index % len(dsps)])
         network = configured_network(configuration)
         first, last = (eo._stage.program.network for eo in (routes[0][0], routes[0][-1]))
         self.inputs = conversions("in", configuration, network, first.input_names)
@@ -232,10 +231,3 @@ def _trailing_group(network: Network) -> dict[int, int]:
             break
         groups[index] = 2
     return groups
-
-
-def _execution_objects(
-    kind: DeviceType, indices: Sequence[int], configuration: Configuration, group: int
-) -> list[ExecutionObject]:
-    ids = {DeviceId(index) for index in indices}
-    return Executor(kind, ids, configuration, group).get_execution_objects()

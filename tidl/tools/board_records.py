@@ -1,7 +1,5 @@
 """Any model as the records of a TI network, which is how TI's viewer shows one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -9,7 +9,7 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import distributed
 from distributed import KilledWorker, WorkerPlugin, get_worker
@@ -17,7 +17,7 @@ from distributed import KilledWorker, WorkerPlugin, get_worker
 from tidl.graph.errors import TidlError, require
 from tidl.graph.tensor import Array
 from tidl.runtime.session import Session
-from tidl.tools.ranking import UNREADABLE, Ranker, image_or_none
+from tidl.tools.ranking import UNREADABLE, Opener, image_or_none, rank
 from tidl.vision.datasets import Samples
 
 _dask: Any = distributed  # Its client has no type annotations.
@@ -31,8 +31,8 @@ _CHUNKS_PER_THREAD = 4
 class _Model(WorkerPlugin):
     """The scheduler gives a plugin to each worker once, also to those that join later."""
 
-    def __init__(self, ranker: Ranker) -> None:
-        self._ranker = ranker
+    def __init__(self, opener: Opener, are_images: bool) -> None:
+        self._opener, self._are_images = opener, are_images
         self._session: Session | None = None
 
     def setup(self, worker: Any) -> None:
@@ -41,8 +41,8 @@ class _Model(WorkerPlugin):
 
     def rank(self, samples: Samples) -> Array:
         with self._opening:
-            session = self._session = self._session or self._ranker.open(self._threads)
-        return self._ranker.rank(session, samples)
+            session = self._session = self._session or self._opener(self._threads)
+        return rank(session, samples, self._are_images)
 
     def teardown(self, worker: Any) -> None:
         if self._session:
@@ -50,13 +50,11 @@ class _Model(WorkerPlugin):
 
 
 def _rank(plugin: str, samples: Samples) -> Array:
-    model: Any = get_worker().plugins[plugin]
-    best: Array = model.rank(samples)
-    return best
+    return cast(_Model, get_worker().plugins[plugin]).rank(samples)
 
 
 def rank_on_cluster(
-    ranker: Ranker, chunks: Sequence[Samples], address: str
+    opener: Opener, chunks: Sequence[Samples], are_images: bool, address: str
 ) -> Generator[tuple[int, Array]]:
     """Yield each chunk's position and result, in the order they finish."""
     try:
@@ -68,7 +66,7 @@ def rank_on_cluster(
         ) from error
     plugin = f"tidl-{secrets.token_hex(8)}"
     try:
-        client.register_plugin(_Model(ranker), name=plugin)
+        client.register_plugin(_Model(opener, are_images), name=plugin)
         yield from _results(client, plugin, chunks)
     except KilledWorker as error:
         raise TidlError(f"the same samples ended several workers: {error}") from error

@@ -19,7 +19,8 @@ from tidl.graph.errors import require
 from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array
 from tidl.runtime.cores import usable_cores
-from tidl.tools.ranking import TOP, UNREADABLE, Ranker
+from tidl.runtime.session import Session
+from tidl.tools.ranking import TOP, UNREADABLE, Opener, rank
 from tidl.vision.datasets import Dataset, Samples, from_arrays, read_dataset, true_classes
 from tidl.vision.extras import optional_imports
 
@@ -61,14 +62,21 @@ def evaluate(
     if not isinstance(data, Dataset):
         data = from_arrays(*data) if isinstance(data, tuple) else read_dataset(data)
     classes = true_classes(data, network.labels, count)
-    ranker = Ranker(network, _takes_images(network, data), option_groups(options), udl, backends)
+    require(
+        network.preprocessing is not None or not needs_preprocessing(network, data),
+        "the data holds images, but the network carries no preprocessing; give it one with "
+        "dataclasses.replace(network, preprocessing=tidl.Preprocessing(...))",
+    )
+    are_images = data.holds_images and network.preprocessing is not None
+    groups = option_groups(options)
+    opener = partial(Session, network, threads=1, options=groups, udl=udl, backends=backends)
     chunks = [data.samples[start : start + _CHUNK] for start in range(0, len(classes), _CHUNK)]
     if scheduler is None:
-        results = _rank_here(ranker, chunks)
+        results = _rank_here(opener, chunks, are_images)
     else:
         with optional_imports():
             from tidl.tools.cluster import rank_on_cluster
-        results = rank_on_cluster(ranker, chunks, scheduler)
+        results = rank_on_cluster(opener, chunks, are_images, scheduler)
     predictions = np.empty((len(classes), min(TOP, count)), np.int64)
     with closing(results):
         for position, best in results:
@@ -81,25 +89,12 @@ def evaluate(
 
 def needs_preprocessing(network: Network, dataset: Dataset) -> bool:
     """Whether the samples are images that the network cannot take as they are."""
-    return dataset.holds_images and not _fits(network, dataset.samples)
-
-
-def _fits(network: Network, samples: Samples) -> bool:
-    source = network.inputs[0]
-    return (
+    samples, source = dataset.samples, network.inputs[0]
+    return dataset.holds_images and not (
         isinstance(samples, np.ndarray)
         and samples.dtype == source.dtype
         and source.shape in (samples.shape[1:], (1, *samples.shape[1:]))
     )
-
-
-def _takes_images(network: Network, dataset: Dataset) -> bool:
-    require(
-        network.preprocessing is not None or not needs_preprocessing(network, dataset),
-        "the data holds images, but the network carries no preprocessing; give it one with "
-        "dataclasses.replace(network, preprocessing=tidl.Preprocessing(...))",
-    )
-    return dataset.holds_images and network.preprocessing is not None
 
 
 def _class_count(network: Network) -> int:
@@ -112,15 +107,14 @@ def _class_count(network: Network) -> int:
     return output.size
 
 
-def _rank_here(ranker: Ranker, chunks: Sequence[Samples]) -> Generator[tuple[int, Array]]:
+def _rank_here(
+    opener: Opener, chunks: Sequence[Samples], are_images: bool
+) -> Generator[tuple[int, Array]]:
     # Decoding, resizing and the network all release the GIL, so threads fill the cores.
     threads = min(usable_cores(), len(chunks))
-    with (
-        ranker.open(threads) as session,
-        ThreadPoolExecutor(threads) as pool,
-    ):
+    with opener(threads) as session, ThreadPoolExecutor(threads) as pool:
         try:
-            yield from enumerate(pool.map(partial(ranker.rank, session), chunks))
+            yield from enumerate(pool.map(partial(rank, session, are_images=are_images), chunks))
         finally:
             pool.shutdown(cancel_futures=True)
 

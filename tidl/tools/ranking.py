@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from tidl.backends.options import Backends, Options
-from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.errors import TidlError
-from tidl.graph.network import Network
 from tidl.graph.tensor import Array
 from tidl.runtime.session import Session
 from tidl.vision.datasets import Samples, bgr_from_rgb
@@ -20,35 +17,25 @@ from tidl.vision.preprocessing import preprocess
 TOP = 5
 UNREADABLE = -1
 
+Opener = Callable[[int], Session]
+"""Takes a count of devices. It pickles, which a Session cannot, so each process opens its own."""
 
-@dataclass(frozen=True)
-class Ranker:
-    """It pickles, which a Session cannot, so each process opens its own session from it."""
 
-    network: Network
-    takes_images: bool
-    options: Options
-    udl: UDLBundle | None
-    backends: Backends
-
-    def open(self, devices: int) -> Session:
-        return Session(self.network, devices, 1, self.options, self.udl, self.backends)
-
-    def rank(self, session: Session, samples: Samples) -> Array:
-        """A row of classes for each sample, best first and the lower on ties, or UNREADABLE."""
-        scores = np.zeros((len(samples), self.network.outputs[0].size))
-        readable = np.zeros(len(samples), np.bool_)
-        for row, sample in enumerate(samples):
-            if (frame := self._frame(sample)) is not None:
-                scores[row], readable[row] = session.run(frame)[0].ravel(), True
-        best = np.argsort(-scores, axis=1, kind="stable")[:, :TOP]
-        return np.where(readable[:, None], best, UNREADABLE)
-
-    def _frame(self, sample: Path | Array) -> Array | None:
+def rank(session: Session, samples: Samples, are_images: bool) -> Array:
+    """A row of classes for each sample, best first and the lower on ties, or UNREADABLE."""
+    network = session.network
+    scores = np.zeros((len(samples), network.outputs[0].size))
+    readable = np.zeros(len(samples), np.bool_)
+    for row, sample in enumerate(samples):
         if isinstance(sample, Path):
-            image = image_or_none(sample)
-            return None if image is None else preprocess(image, self.network)
-        return preprocess(bgr_from_rgb(sample), self.network) if self.takes_images else sample
+            frame = image_or_none(sample)
+        else:
+            frame = bgr_from_rgb(sample) if are_images else sample
+        if frame is not None:
+            outputs = session.run(preprocess(frame, network) if are_images else frame)
+            scores[row], readable[row] = outputs[0].ravel(), True
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :TOP]
+    return np.where(readable[:, None], best, UNREADABLE)
 
 
 def image_or_none(path: Path) -> Array | None:

@@ -17,9 +17,9 @@ from tidl.formats.ti.timestamp_log import LoggedFrame, read_timestamp_log
 from tidl.graph.errors import require
 from tidl.graph.network import Network, require_network
 from tidl.runtime.cores import usable_cores
-from tidl.ti.buffers import allocate_memory
 from tidl.ti.configuration import Configuration
 from tidl.ti.executor import Executor
+from tidl.ti.frame_processor import allocate_memory
 from tidl.ti.groups import layer_groups
 from tidl.ti.pipeline import ExecutionObjectPipeline
 from tidl.ti.soc import DeviceId, DeviceType

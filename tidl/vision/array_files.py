@@ -1,7 +1,5 @@
 """Frames that need no decoding: NumPy's files, and raw bytes."""
 
-from __future__ import annotations
-
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence

@@ -90,9 +90,9 @@ class StatedBoxes:
 
     def _corners(self, boxes: Array) -> Array:
         corners = boxes.reshape(-1, 4).astype(np.float64)
-        if self.order is BoxOrder.YXYX:
+        if self.order == BoxOrder.YXYX:
             corners = corners[:, _YX_TO_XY]
-        elif self.order is BoxOrder.CXCYWH:
+        elif self.order == BoxOrder.CXCYWH:
             centres, halves = corners[:, :2], corners[:, 2:] / 2
             corners = np.hstack([centres - halves, centres + halves])
         return np.sort(corners.reshape(-1, 2, 2) / self.extent, axis=1).reshape(-1, 4)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from tidl.graph.errors import TidlError, require
 from tidl.graph.tensor import UINT8, Array
-from tidl.vision.images import find_images
+from tidl.vision.images import find_files
 
 Samples = Sequence[Path] | Array
 _ARRAY_NAMES = (("x", "y"), ("images", "labels"), ("x_test", "y_test"))
@@ -52,7 +52,7 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
 def _read_folders(root: Path) -> Dataset:
     visible = (path for path in root.absolute().iterdir() if not path.name.startswith("."))
     folders = sorted(path for path in visible if path.is_dir() and path.name != "__MACOSX")
-    images = [find_images(folder) for folder in folders]
+    images = [find_files(folder) for folder in folders]
     require(any(images), f"{root} has no images in class folders, such as {root / 'cat' / '1.jpg'}")
     labels = np.repeat(np.arange(len(folders)), [len(paths) for paths in images])
     names = tuple(folder.name for folder in folders)

@@ -47,10 +47,9 @@ def write_image(path: Path, image: Array) -> None:
         temporary.write_bytes(encoded.tobytes())
 
 
-def find_files(folder: str | os.PathLike[str], suffixes: tuple[str, ...]) -> list[Path]:
+def find_files(root: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[Path]:
     """The files with these suffixes in a folder and below it, sorted. Hidden ones are left out."""
-    root = Path(folder)
-    require(root.is_dir(), f"{folder} is not a folder")
+    require(root.is_dir(), f"{root} is not a folder")
     return sorted(
         path
         for path in root.rglob("*")
@@ -58,7 +57,3 @@ def find_files(folder: str | os.PathLike[str], suffixes: tuple[str, ...]) -> lis
         and not path.is_dir()
         and not any(part.startswith(".") for part in path.relative_to(root).parts)
     )
-
-
-def find_images(folder: str | os.PathLike[str]) -> list[Path]:
-    return find_files(folder, IMAGE_SUFFIXES)

@@ -1,7 +1,5 @@
 """What a frame's outputs mean. Places are in the photo's pixels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """Photos, folders, videos, cameras and files of arrays, as one run of a network's frames."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
