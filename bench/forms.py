@@ -16,6 +16,8 @@ from bench.graphs.writer import Writer
 from bench.machine import is_x86_without_vnni
 from bench.models import Model
 from bench.peers import Peer
+from tidl.backends.plan.dead_channels import settle_dead_channels
+from tidl.backends.plan.shuffles import untangle_shuffles
 from tidl.graph.evaluate import walk
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array
@@ -23,7 +25,7 @@ from tidl.graph.tensor import Array
 # The peers round differently, so their bytes are not ours. A wrong graph scores near 0.
 LEAST_CORRELATION = 0.9
 # Made before any graph is rebuilt. Each keeps the network's inputs and outputs.
-REWRITES = (rewrites.upsampling_as_resize,)
+REWRITES = (untangle_shuffles, settle_dead_channels, rewrites.upsampling_as_resize)
 
 
 @dataclass(frozen=True)

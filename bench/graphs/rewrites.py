@@ -8,7 +8,7 @@ from operator import is_
 import numpy as np
 
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Convolution, Resize, Samples, Weighted
+from tidl.graph.ops import Convolution, Resize, Sampling, Weighted
 from tidl.graph.tensor import Tensor
 
 
@@ -43,10 +43,7 @@ def upsampling_as_resize(network: Network) -> Network:
             return layer
         (source,), (output,) = network.inputs_of(layer), network.outputs_of(layer)
         tensors.append(replace(source, name=output.name, shape=output.shape))
-        rows, columns = (
-            Samples.linear((np.arange(after) + 0.5) * before / after - 0.5, before)
-            for before, after in zip(source.shape[2:], output.shape[2:], strict=True)
-        )
+        rows, columns = (Sampling(size=side) for side in output.shape[2:])
         return replace(layer, op=Resize(rows, columns))
 
     tensors: list[Tensor] = []

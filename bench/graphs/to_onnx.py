@@ -201,7 +201,7 @@ class OnnxWriter(Writer):
         self.store(self.node("Reshape", self.real(inputs[0]), shape), outputs[0])
 
     def write_resize(self, op: ops.Resize, inputs: Tensors, outputs: Tensors) -> None:
-        aligned = self.aligns_corners(op, inputs[0])
+        aligned = op.rows.convention == "align_corners"
         value = self.node(
             "Resize",
             *(self.real(inputs[0]), "", "", self.constant(self.written(outputs[0]).shape)),

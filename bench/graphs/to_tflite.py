@@ -256,7 +256,7 @@ class TfliteWriter(Writer):
         self._reshape(inputs[0], outputs[0], self.written(outputs[0]).shape)
 
     def write_resize(self, op: ops.Resize, inputs: Tensors, outputs: Tensors) -> None:
-        aligned = self.aligns_corners(op, inputs[0])
+        aligned = op.rows.convention == "align_corners"
         self.operator(
             "RESIZE_BILINEAR",
             [*inputs, self.integers(self.written(outputs[0]).shape[1:3])],

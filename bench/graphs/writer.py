@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Concat, Convolution, Resize, Slice, Weighted, Window
+from tidl.graph.ops import Concat, Convolution, Slice, Weighted, Window
 from tidl.graph.ops.window import image_shape
 from tidl.graph.tensor import Array, Tensor
 
@@ -52,8 +52,9 @@ class Writer(ABC):
         return self.order(tensor).index(axis)
 
     def starts(self, op: Slice, source: Tensor) -> list[int]:
-        assert set(op.steps) == {1}
-        return [op.starts[axis] for axis in self.order(source)]
+        ranges = op.ranges(source.shape)
+        assert all(taken.step == 1 for taken in ranges)
+        return [ranges[axis].start for axis in self.order(source)]
 
     def written(self, tensor: Tensor) -> Tensor:
         """The tensor in the format's axis order and type.
@@ -78,11 +79,6 @@ class Writer(ABC):
             for axis in (0, 1)
         )
         return window.pads[0], window.pads[1], bottom, right
-
-    def aligns_corners(self, op: Resize, source: Tensor) -> bool:
-        height = image_shape(source, self.source_channels_last)[2]
-        aligned = np.linspace(0, height - 1, len(op.rows.first))
-        return bool(np.allclose(op.rows.first + op.rows.fractions, aligned, atol=1e-2))
 
 
 def int8_weights(op: Weighted, source: Tensor, output: Tensor) -> tuple[Array, Array, Array]:

@@ -6,6 +6,8 @@ import pytest
 
 import tidl
 from tests import tflite_models, ti_networks
+from tests.formats.onnx import architectures
+from tests.formats.onnx.test_architectures import build
 from tidl.graph.evaluate import walk
 
 
@@ -39,7 +41,7 @@ def test_fixed_formats_are_cut_too(tmp_path, saved):
     np.testing.assert_array_equal(result, dict(walk(whole, pair.inputs))[name])
     assert len(cut.layers) == 2
     for arguments, message in [
-        ({"outputs": ["nothing"]}, "names no tensor"),
+        ({"outputs": ["nothing"]}, "names 'nothing', but the model has no such tensor"),
         ({"outputs": []}, "is empty"),
         ({"input_shapes": {whole.input_names[0]: (1, 3, 9, 9)}}, "inputs are fixed"),
     ]:
@@ -94,3 +96,34 @@ def test_halves_and_strangers(model, tmp_path):
     ]:
         with pytest.raises(tidl.TidlError, match=message):
             tidl.load(*paths)
+
+
+@pytest.mark.parametrize("holder", [bytes, bytearray, memoryview])
+def test_every_format_loads_from_bytes(model, tmp_path, holder):
+    pair = ti_networks.classifier(tmp_path)
+    tidl.save(tidl.load(model), tmp_path / "model.tidl")
+    exported = build(architectures.resnet, tmp_path)[0]
+    for paths in ([model], [exported], [tmp_path / "model.tidl"], [pair.net, pair.param]):
+        buffers = [bytearray(path.read_bytes()) for path in paths]
+        network = tidl.load(*(x if holder is bytearray else holder(x) for x in buffers))
+        for buffer in buffers:
+            buffer[:] = bytes(len(buffer))
+        tidl.save(network, tmp_path / "from bytes.tidl")
+        tidl.save(tidl.load(*paths), tmp_path / "from path.tidl")
+        assert len({path.read_bytes() for path in tmp_path.glob("from *.tidl")}) == 1
+
+
+def test_bytes_that_hold_no_model(model, tmp_path):
+    pair = ti_networks.classifier(tmp_path)
+    net, param = pair.net.read_bytes(), pair.param.read_bytes()
+    for contents, message in [
+        ([b""], "the buffer is empty"),
+        ([bytes(model)], "a file's name as a str or a Path"),
+        ([net], "TI network as its two binaries"),
+        ([param, net], "seem swapped"),
+        ([net, param[:-1]], "give the complete parameter file"),
+        ([model.read_bytes()[:200]], "the buffer: "),
+        ([model.read_bytes(), param], "takes no parameter file"),
+    ]:
+        with pytest.raises(tidl.TidlError, match=message):
+            tidl.load(*contents)

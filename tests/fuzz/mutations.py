@@ -5,20 +5,19 @@ Each function takes a `random.Random`, an original and a folder, and gives `tidl
 
 import copy
 import functools
-import json
 import math
 from unittest import mock
 
 import numpy as np
-import safetensors.numpy
 from flatbuffers import number_types, table
 
 from tests.fuzz.damage import change_elements, damaged, fitted, integer, real, times
 from tidl.formats.native import container
+from tidl.formats.native.schema import KINDS
 from tidl.formats.tflite.schema import parse_model
 from tidl.formats.ti import records
 from tidl.graph.fixed_point import Rounding
-from tidl.graph.ops import OPERATIONS, Averaging, Blending, elementwise, pointwise, reduction
+from tidl.graph.ops import Averaging, Blending, Stepping, elementwise, pointwise, reduction
 from tidl.graph.tensor import ELEMENT_TYPES
 
 WORDS = [
@@ -45,10 +44,13 @@ WORDS = [
     "\x00",
 ]
 CHOICES = {
-    "kind": sorted(OPERATIONS),
+    "kind": sorted(KINDS),
     "dtype": [dtype.name for dtype in ELEMENT_TYPES],
     "mode": ["constant", "edge", "reflect", "symmetric", "wrap"],
-    **{kind.__name__.lower(): [x.value for x in kind] for kind in (Rounding, Averaging, Blending)},
+    **{
+        kind.__name__.lower(): [x.value for x in kind]
+        for kind in (Rounding, Averaging, Blending, Stepping)
+    },
 }
 OPTIONAL_NUMBERS = ("clamp", "accumulator_minimum", "accumulator_maximum", "detections_per_class")
 RAW_SHARE = 0.15
@@ -305,8 +307,8 @@ def _change_description(rng, description, arrays):
 def native(rng, original, folder):
     if rng.random() < RAW_SHARE:
         return (written(folder / "case.tidl", damaged(rng, original)),)
-    arrays = safetensors.numpy.load(original)
-    description = json.loads(arrays.pop("network").tobytes())
+    version, description, arrays = container.unpack(original)
     for _ in times(rng):
         _change_description(rng, description, arrays)
-    return (written(folder / "case.tidl", container.pack(description, arrays)),)
+    with mock.patch.object(container, "VERSION", version):
+        return (written(folder / "case.tidl", container.pack(description, arrays)),)

@@ -5,6 +5,7 @@ import logging
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -123,6 +124,9 @@ def native(folder, thorough):
     networks += [tidl.quantize(floats, (model.frame()[0] for _ in range(3)))] + networks[:4] * 3
     contents = []
     for network in networks:
-        tidl.save(network, folder / "a.tidl", labels=["a", "b"])
+        # With the defaults spelled out, so that mutations reach those fields too.
+        with mock.patch("tidl.formats.native.writer._differs", return_value=True):
+            tidl.save(network, folder / "a.tidl", labels=["a", "b"])
         contents.append((folder / "a.tidl").read_bytes())
-    return contents
+    released = sorted((Path(__file__).parents[1] / "release").glob("version_*/*.tidl"))
+    return contents + [path.read_bytes() for path in released]

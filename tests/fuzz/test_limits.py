@@ -86,7 +86,7 @@ def onnx_recursion():
 
 def native(folder, change):
     tidl.save(tidl.load(tflite_chain((1,)).write(folder / "small.tflite")), folder / "small.tidl")
-    description, arrays = container.unpack(folder / "small.tidl")
+    _, description, arrays = container.unpack((folder / "small.tidl").read_bytes())
     change(description)
     return container.pack(description, arrays)
 
@@ -158,7 +158,7 @@ def test_files_past_the_limits(tmp_path, monkeypatch):
 
 
 def test_onnx_shape_arithmetic_does_not_count_as_layers(tmp_path, monkeypatch):
-    monkeypatch.setattr("tidl.formats.onnx.reader.MAX_LAYERS", 2)
+    monkeypatch.setattr("tidl.formats.builder.MAX_LAYERS", 2)
     nodes = [helper.make_node("Shape", ["0"], ["1"])]
     nodes += [helper.make_node("Abs", [str(at)], [str(at + 1)]) for at in range(1, 5)]
     nodes.append(helper.make_node("Reshape", ["0", "5"], ["6"]))

@@ -32,7 +32,7 @@ def test_nothing_can_be_changed_by_accident(network):
 
 
 def test_an_operation_is_checked_again_when_its_tensors_change(network):
-    with pytest.raises(tidl.TidlError, match=r"layer 'dense' \(dense\): maps 2 values"):
+    with pytest.raises(tidl.TidlError, match=r"layer 'dense' \(dense\): takes rows of 2 values"):
         network.rebuilt(network.layers, [Tensor("x", (3,), np.float32)])
 
 

@@ -12,7 +12,8 @@ from tests.graph.layers import compute
 from tidl import TidlError
 from tidl.graph import ops
 from tidl.graph.fixed_point import OutputStage
-from tidl.graph.ops import Averaging, Blending, Samples, Window
+from tidl.graph.ops import Averaging, Blending, Samples, Sampling, Window
+from tidl.graph.ops.window import surplus
 
 PAIRS = st.tuples(st.integers(1, 3), st.integers(1, 3))
 BYTE = (np.uint8, 1.0, 0)
@@ -69,6 +70,7 @@ def test_convolution(window, groups, transposed, channels_last):
         window=window,
         groups=groups,
         transposed=transposed,
+        extra=surplus(size, window.spread_size(7, 8)) if transposed else (0, 0),
         channels_last=channels_last,
     )
     result = compute(op, [image], expected.shape, (1.0, 99), (np.uint8, 1.0, 120))
@@ -99,7 +101,8 @@ def test_pools(kernel, strides, count_pads):
 
 def test_dense_reads_rows_whatever_the_shapes():
     weights = np.array([[1, 2, 3], [-1, 0, 1]], np.int8)
-    op = ops.Dense(weights=weights, bias=np.array([10, 20]), stage=OutputStage.float32([1, 0.5]))
+    stage = OutputStage.float32([1, 0.5])
+    op = ops.Dense(weights=weights, bias=np.array([10, 20]), stage=stage, shape=(4,))
     rows = np.array([[[2, 3], [4, 1], [1, 5]]], np.uint8)
     assert compute(op, [rows], (4,), (1.0, 1), BYTE).tolist() == [24, 11, 22, 12]
 
@@ -144,7 +147,7 @@ def test_softmax_on_bytes(round_down, expected):
 @pytest.mark.parametrize("blending", Blending)
 def test_blending_rounds_ties_away_from_zero(blending):
     rows, columns = Samples.linear(np.array([0, 1.0]), 2), Samples.linear(np.array([0.5, 9]), 2)
-    op = ops.Resize(rows, columns, blending=blending)
+    op = ops.Resize(Sampling(points=rows), Sampling(points=columns), blending=blending)
     assert compute(op, [np.int8([[[[2, 3], [-2, -3]]]])], (1, 1, 2, 2)).ravel().tolist() == [
         3,
         3,
@@ -173,25 +176,67 @@ IMAGE = np.zeros((1, 2, 4, 4), np.float32)
 @pytest.mark.parametrize(
     ("op", "shape"),
     [
-        (ops.Reshape(), (33,)),
+        (ops.Reshape((33,)), (33,)),
         (ops.Transpose((0, 1, 2, 2)), (1, 2, 4, 4)),
-        (ops.Slice((0, 0, 1, 0), (1, 1, 1, 1)), (1, 2, 4, 4)),
-        (ops.Slice((0, 0, 0, 2), (1, 1, 1, -1)), (1, 2, 4, 4)),
-        (ops.Broadcast(), (1, 4, 4, 4)),
+        (ops.Slice.along(2, 1, 4), (1, 2, 4, 4)),
+        (ops.Slice(((None, None, 0),)), (1, 2, 4, 4)),
+        (ops.Broadcast((1, 4, 4, 4)), (1, 4, 4, 4)),
         (ops.Pad(((0, 0), (0, 0), (0, 0), (-1, 1))), (1, 2, 4, 4)),
         (ops.Concat(4), (1, 2, 4, 4)),
-        (ops.MaxPool(Window((2, 2), (2, 2))), (1, 2, 3, 2)),
+        (ops.MaxPool(Window((2, 2), (2, 2)), extra=(1, 0)), (1, 2, 3, 2)),
         (ops.MaxPool(Window((1, 1), pads=(1, 0, 0, 0))), (1, 2, 5, 4)),
         (ops.Reduce("sum", (1, 1)), (8,)),
         (ops.Softmax((1, 3)), (1, 2, 4, 4)),
         (ops.Pointwise("clip"), (1, 2, 4, 4)),
-        (ops.Resize(*[Samples.nearest(np.array([4]))] * 2), (1, 2, 1, 1)),
+        (ops.Resize(*[Sampling(points=Samples.nearest(np.array([4])))] * 2), (1, 2, 1, 1)),
         (ops.Dense(weights=np.zeros((3, 5), np.float32), bias=np.zeros(3, np.float32)), (3,)),
     ],
 )
 def test_what_would_leave_its_tensors_is_refused(op, shape):
     with pytest.raises(TidlError):
         compute(op, [IMAGE], shape)
+
+
+ONE_FILTER = {"weights": np.ones((5, 2, 3, 3), np.float32), "bias": np.zeros(5, np.float32)}
+
+
+@pytest.mark.parametrize(("height", "width"), [(7, 8), (12, 5), (21, 16)])
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [
+        (ops.Reshape((2, -1)), lambda h, w: (2, h * w)),
+        (
+            ops.Slice(((0, 1, 1), (None, None, -1), (1, -1, 2))),
+            lambda h, w: (1, 2, (h - 1) // 2, w),
+        ),
+        (ops.MaxPool(Window((2, 2), (2, 2))), lambda h, w: (1, 2, h // 2, w // 2)),
+        (
+            ops.AveragePool(Window((2, 2), (2, 2)), ceil_mode=True),
+            lambda h, w: (1, 2, math.ceil(h / 2), math.ceil(w / 2)),
+        ),
+        (
+            ops.Resize(Sampling(factor=1.5), Sampling("floor", size=9)),
+            lambda h, w: (1, 2, 3 * h // 2, 9),
+        ),
+        (
+            ops.Convolution(
+                **ONE_FILTER,
+                window=Window((3, 3), (2, 2), pads=(1, 1, 1, 1)),
+                transposed=True,
+                extra=(1, 0),
+            ),
+            lambda h, w: (1, 5, 2 * h, 2 * w - 1),
+        ),
+        (ops.Reduce("sum", (2,), keep_axes=True), lambda h, w: (1, 2, 1, w)),
+        (ops.ArgMax(1), lambda h, w: (1, h, w)),
+    ],
+)
+def test_one_operation_serves_any_size(op, expected, height, width):
+    image = np.zeros((1, 2, height, width), np.float32)
+    target = (np.int32,) if isinstance(op, ops.ArgMax) else None
+    assert compute(op, [image], expected(height, width), (), target).shape == expected(
+        height, width
+    )
 
 
 def test_indices_are_checked_in_every_frame():

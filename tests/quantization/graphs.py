@@ -43,7 +43,9 @@ class Graph:
 
     def add(self, label, op, inputs, shape=None, dtype=np.float32):
         name = f"{label}{1 + sum(x.name.rstrip('0123456789') == label for x in self.layers)}"
-        output = self._tensor(f"{name}.out", shape or self.shape(inputs[0]), dtype)
+        output = self._tensor(
+            f"{name}.out", shape or op.infer([self.tensors[x] for x in inputs])[0], dtype
+        )
         self.layers.append(Layer(name, op, tuple(inputs), (output,)))
         return output
 
@@ -61,11 +63,12 @@ class Graph:
             groups=groups,
             channels_last=self.channels_last,
             transposed=transposed,
+            extra=(2 - kernel % 2,) * 2 if transposed else (0, 0),
         )
         return self.add("conv", op, [x], self._image(channels, self.shape(x)[2] << transposed))
 
     def dense(self, x, channels=10):
-        op = ops.Dense(**self._draw(channels, self.tensors[x].size))
+        op = ops.Dense(**self._draw(channels, self.tensors[x].size), shape=(1, channels))
         return self.add("dense", op, [x], (1, channels))
 
     def apply(self, function, x, *parameters):
@@ -89,12 +92,11 @@ class Graph:
         return self.add("pool", kind(ops.Window((2, 2), (2, 2)), self.channels_last), [x], shape)
 
     def mean(self, x, flat=True):
-        channels, axes = self.shape(x)[self.axis], (1, 2) if self.channels_last else (2, 3)
-        shape = (1, channels) if flat else self._image(channels, 1)
-        return self.add("mean", ops.Reduce("mean", axes), [x], shape)
+        axes = (1, 2) if self.channels_last else (2, 3)
+        return self.add("mean", ops.Reduce("mean", axes, keep_axes=not flat), [x])
 
     def reshape(self, x, *shape):
-        return self.add("reshape", ops.Reshape(), [x], shape)
+        return self.add("reshape", ops.Reshape(shape), [x])
 
     def op(self, layer):
         return next(x.op for x in self.layers if x.name == layer)

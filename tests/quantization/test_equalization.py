@@ -13,9 +13,7 @@ def shuffled(g, x):
 
 
 def sliced(g, x):
-    starts, shape = [0] * 4, list(g.shape(x))
-    starts[g.axis], shape[g.axis] = 1, 4
-    return g.add("slice", ops.Slice(tuple(starts), (1,) * 4), [x], shape)
+    return g.add("slice", ops.Slice.along(g.axis, 1, 4), [x])
 
 
 # What lies between two convolutions, and whether gains can pass it.

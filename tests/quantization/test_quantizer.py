@@ -71,7 +71,7 @@ def padded_and_resized(g):
     pads[0] = pads[g.axis] = (0, 0)
     shape = [side + sum(pad) for side, pad in zip(g.shape(x), pads, strict=True)]
     x = g.add("pad", ops.Pad(tuple(pads)), [x], shape)
-    samples = ops.Samples.linear(np.arange(20) / 2, 10)
+    samples = ops.Sampling(convention="asymmetric", factor=2)
     shape = [20 if side == 10 else side for side in shape]
     return g.conv(g.add("resize", ops.Resize(samples, samples, g.channels_last), [x], shape))
 
@@ -410,7 +410,7 @@ FRAME = np.ones((1, 3, 16, 16), np.float32)
         ([FRAME * 3e38], {}, "holds infinity or NaN, so it has no range"),
         ([FRAME], {"ranges": "entropy"}, "mse, minmax, percentile"),
         ([FRAME], {"percentile": 0.9999}, "above 50"),
-        ([FRAME], {"keep_float": "conv5"}, "no layer named 'conv5'.*did you mean"),
+        ([FRAME], {"keep_float": "conv5"}, "no layer named 'conv5'.*nearest names"),
         ([FRAME], {"keep_float": ["relu1.out"]}, "a tensor, computed by layer 'relu1'"),
     ],
 )

@@ -7,10 +7,15 @@ from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 
+import numpy as np
+
 from tidl.formats.arguments import (
     FilePath,
     InputShapes,
     ShapeFunctions,
+    name_of,
+    require_outputs,
+    size_of,
 )
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_FILE_BYTES
@@ -19,12 +24,13 @@ from tidl.graph.passes.pruning import drop_unused_layers
 from tidl.graph.recipe import Preprocessing
 
 _MODEL_SUFFIXES = (".onnx", ".tflite", ".tidl")
+_ONNX_FIELDS = b"\x12\x1a\x22\x28\x32\x3a"
 _TEXT_SUFFIXES = (".txt", ".cfg", ".conf", ".ini")
 
 
 def load(
-    path: FilePath,
-    param_path: FilePath | None = None,
+    path: FilePath | bytes | bytearray | memoryview,
+    param_path: FilePath | bytes | bytearray | memoryview | None = None,
     *,
     input_shapes: InputShapes | None = None,
     outputs: Sequence[str] | None = None,
@@ -32,10 +38,11 @@ def load(
 ) -> Network:
     """Read an .onnx, .tflite or .tidl file, a TI configuration, or TI's two binaries.
 
+    A model or a binary may also be given as its bytes.
     `input_shapes` fixes inputs' sizes by name. `outputs` cuts the graph at the named tensors.
     `udl_shapes` maps a user-defined type to `function(input_shapes, blob) -> output_shapes`.
     """
-    path = Path(path)
+    source = _source(path)
     names = [outputs] if isinstance(outputs, str) else outputs
     require(names is None or len(names) > 0, "outputs= is empty; name at least one tensor")
     for name, shape in (input_shapes or {}).items():
@@ -43,42 +50,58 @@ def load(
             isinstance(shape, Iterable) and all(isinstance(side, Integral) for side in shape),
             f"input_shapes= gives {name!r} the shape {shape!r}; give whole numbers",
         )
+    name, shapes = name_of(source), input_shapes or {}
     try:
-        if param_path is not None:
-            return _fitted(_read_pair(path, Path(param_path)), input_shapes, names)
-        suffix = _checked_suffix(path)
-        if suffix == ".onnx":
-            from tidl.formats.onnx.reader import read_onnx
-
-            return read_onnx(path, input_shapes=input_shapes, outputs=names, udl_shapes=udl_shapes)
-        if suffix == ".tflite":
-            from tidl.formats.tflite.reader import read_tflite
-
-            return read_tflite(
-                path, input_shapes=input_shapes, outputs=names, udl_shapes=udl_shapes
-            )
-        if suffix == ".tidl":
-            from tidl.formats.native.reader import read_native
-
-            return _fitted(read_native(path), input_shapes, names)
-        return _fitted(_read_configured(path), input_shapes, names)
+        # Infinities and NaNs in constants are values. Those in scales fail their layers' checks.
+        with np.errstate(all="ignore"):
+            if param_path is not None:
+                return _fitted(_read_pair(source, _source(param_path)), shapes, names)
+            return _read(source, shapes, names, udl_shapes or {})
     except OSError as error:
-        raise TidlError(f"cannot read {error.filename or path}: {error.strerror}") from error
+        raise TidlError(f"cannot read {error.filename or name}: {error.strerror}") from error
     except MemoryError as error:
-        raise TidlError(f"{path}: there is not enough memory to load it") from error
+        raise TidlError(f"{name}: there is not enough memory to load it") from error
     except TidlError as error:
-        if path.name in str(error):
+        if Path(name).name in str(error):
             raise
-        raise TidlError(f"{path}: {error}") from error.__cause__
+        raise TidlError(f"{name}: {error}") from error.__cause__
 
 
-def _first_bytes(path: Path) -> bytes:
-    require("\0" not in str(path), f"{str(path)!r} is not a file name")
-    size = path.stat().st_size
-    require(path.is_file(), f"{path} is not a file; name the model file itself")
-    require(size > 0, f"{path} is empty")
-    require(size <= MAX_FILE_BYTES, f"{path} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
-    with path.open("rb") as file:
+def _source(given: FilePath | bytes | bytearray | memoryview) -> Path | bytes:
+    """Weights stay views of the content, so what the caller could change is copied."""
+    return bytes(given) if isinstance(given, bytes | bytearray | memoryview) else Path(given)
+
+
+def _read(
+    source: Path | bytes, shapes: InputShapes, outputs: Sequence[str] | None, udl: ShapeFunctions
+) -> Network:
+    suffix = _checked_suffix(source)
+    if suffix == ".onnx":
+        from tidl.formats.onnx.reader import read_onnx
+
+        return read_onnx(source, shapes, outputs, udl)
+    if suffix == ".tflite":
+        from tidl.formats.tflite.reader import read_tflite
+
+        return read_tflite(source, shapes, outputs, udl)
+    if suffix == ".tidl":
+        from tidl.formats.native.reader import read_native
+
+        return _fitted(read_native(source), shapes, outputs)
+    return _fitted(_read_configured(name_of(source)), shapes, outputs)
+
+
+def _first_bytes(source: Path | bytes) -> bytes:
+    name = name_of(source)
+    require("\0" not in name, f"{name!r} is not a file name")
+    size = size_of(source)
+    is_file = isinstance(source, bytes) or source.is_file()
+    require(is_file, f"{name} is not a file; name the model file itself")
+    require(size > 0, f"{name} is empty")
+    require(size <= MAX_FILE_BYTES, f"{name} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+    if isinstance(source, bytes):
+        return source[:64]
+    with source.open("rb") as file:
         return file.read(64)
 
 
@@ -89,14 +112,22 @@ def _suffix_for(head: bytes) -> str | None:
     if head[4:10] == b'\0\0\0\0{"':
         return ".tidl"
     # ONNX has none, but its writers begin with the IR version and then a later field.
-    if len(head) > 2 and head[0] == 0x08 and 0 < head[1] < 0x20 and head[2] in b"\x12\x1a\x28\x3a":
+    if len(head) > 2 and head[0] == 0x08 and 0 < head[1] < 0x20 and head[2] in _ONNX_FIELDS:
         return ".onnx"
     return None
 
 
-def _checked_suffix(path: Path) -> str:
-    head, suffix = _first_bytes(path), path.suffix.lower()
+def _checked_suffix(path: Path | bytes) -> str:
+    head = _first_bytes(path)
     fitting = _suffix_for(head)
+    if isinstance(path, bytes):
+        if fitting is None:
+            raise TidlError(
+                "the buffer holds no ONNX, TFLite or .tidl model. Give a TI network as its two "
+                "binaries, and a file's name as a str or a Path"
+            )
+        return fitting
+    suffix = path.suffix.lower()
     require(fitting in (None, suffix), f"{path} holds a {fitting} model; give it that suffix")
     require(
         not head.startswith(b"version https://git-lfs"),
@@ -115,34 +146,33 @@ def _checked_suffix(path: Path) -> str:
     return suffix
 
 
-def _read_pair(net_path: Path, param_path: Path) -> Network:
+def _read_pair(net: Path | bytes, parameters: Path | bytes) -> Network:
     from tidl.formats.ti.reader import read_ti
 
-    suffix = _suffix_for(_first_bytes(net_path))
-    require(suffix is None, f"{net_path} holds a {suffix} model, which takes no parameter file")
-    return read_ti(net_path, param_path)
+    suffix = _suffix_for(_first_bytes(net))
+    require(suffix is None, f"{name_of(net)} holds a {suffix} model, which takes no parameter file")
+    return read_ti(net, parameters)
 
 
-def _read_configured(path: Path) -> Network:
+def _read_configured(path: str) -> Network:
     from tidl.formats.ti.configuration import binaries_of
 
     net_path, param_path, ti_type = binaries_of(path)
-    network = _read_pair(Path(net_path), Path(param_path))
+    network = _read_pair(net_path, param_path)
     return replace(network, preprocessing=Preprocessing(ti_type=ti_type))
 
 
-def _fitted(network: Network, shapes: InputShapes | None, outputs: Sequence[str] | None) -> Network:
+def _fitted(network: Network, shapes: InputShapes, outputs: Sequence[str] | None) -> Network:
     """Apply `load`'s arguments to a network whose sizes are all fixed."""
     own = {tensor.name: tensor.shape for tensor in network.inputs}
-    for name, shape in (shapes or {}).items():
+    for name, shape in shapes.items():
         require(
             own.get(name) == tuple(shape),
             f"input_shapes= gives {name!r} shape {tuple(shape)}, but the inputs are fixed at {own}",
         )
     if outputs is None:
         return network
-    unknown = [name for name in outputs if name not in network.tensors]
-    require(not unknown, f"outputs= names no tensor with {unknown}; `tidl inspect` lists them")
+    require_outputs(outputs, network.tensors)
     # What is left no longer matches the board's records and layer groups.
     layers = tuple(replace(layer, index=None) for layer in network.layers)
     return drop_unused_layers(

@@ -3,6 +3,8 @@
 MAX_FILE_BYTES = 1 << 30
 # What a reader derives from a file: widened weights, tables and folded constants.
 MAX_LOAD_BYTES = 1 << 30
+# The work of folding them, counted as a frame's is.
+MAX_FOLDED_WORK = 1 << 30
 # The JSON in a .tidl file.
 MAX_DESCRIPTION_BYTES = 1 << 25
 MAX_CONFIGURATION_BYTES = 1 << 20

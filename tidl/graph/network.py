@@ -17,7 +17,7 @@ from tidl.graph.cost import layer_work
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_FRAME_WORK, MAX_LAYERS, MAX_NETWORK_BYTES, MAX_OPERANDS
 from tidl.graph.ops import Operation
-from tidl.graph.ops.base import Tensors
+from tidl.graph.ops.base import Tensors, output_shapes, require_shape
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import Array, Tensor
 
@@ -215,6 +215,8 @@ def check_operation(op: Operation, inputs: Tensors, outputs: Tensors) -> int:
         return known[2]
     count = max(len(inputs), len(outputs))
     require(count <= MAX_OPERANDS, f"it has {count:,} operands; the limit is {MAX_OPERANDS:,}")
+    for output, shape in zip(outputs, output_shapes(op, inputs, len(outputs)), strict=True):
+        require_shape(output, shape)
     op.check(inputs, outputs)
     _freeze(op)
     work = layer_work(op, inputs, outputs)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tidl.graph.errors import TidlError, require
-from tidl.graph.tensor import Array, Shape, Tensor
+from tidl.graph.tensor import Array, Shape
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -21,13 +22,26 @@ def with_side(shape: Shape, axis: int, *sides: int) -> Shape:
     return (*shape[:axis], *sides, *shape[axis + 1 :])
 
 
-def common_shape(tensors: Sequence[Tensor]) -> Shape:
+def common_shape(shapes: Sequence[Shape]) -> Shape:
     """What they all broadcast to."""
-    shapes = [tensor.shape for tensor in tensors]
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
         raise TidlError(f"shapes {shapes} do not broadcast together") from None
+
+
+def reshaped(shape: Shape, wanted: Sequence[int] | None) -> Shape:
+    """The same elements as `wanted`, where one side may be -1. None leaves the shape alone."""
+    if wanted is None:
+        return shape
+    size, sides = math.prod(shape), list(wanted)
+    if sides.count(-1) == 1 and all(sides):
+        sides[sides.index(-1)] = size // -math.prod(sides)
+    require(
+        min(sides, default=0) >= 0 and math.prod(sides) == size,
+        f"cannot reshape {shape} to {list(wanted)}; it may have been made for other input sizes",
+    )
+    return tuple(sides)
 
 
 def along(values: Array, axis: int | None, rank: int) -> Array:

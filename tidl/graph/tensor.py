@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,11 +22,22 @@ ELEMENT_TYPES = (FLOAT32, INT8, UINT8, np.dtype(np.int32), np.dtype(np.int64), n
 _FLOAT32_RANGE = np.finfo(np.float32)
 
 
+class Encoding(NamedTuple):
+    """A Tensor's last fields. Where they are equal, equal stored values mean equal real ones."""
+
+    dtype: np.dtype[Any]
+    scale: float | None = None
+    zero_point: int = 0
+
+
+FLOATS, BOOLEANS, INDICES = (Encoding(np.dtype(name)) for name in ("float32", "bool", "int64"))
+
+
 @dataclass(frozen=True)
 class Tensor:
     """With a scale, a stored value q stands for `(q - zero_point) * scale`.
 
-    `is_byte`, `limits` and `every_value` are internal. The other members are public.
+    `encoding`, `is_byte`, `limits` and `every_value` are internal. The other members are public.
     """
 
     name: str
@@ -70,6 +81,10 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.dtype, self.scale, self.zero_point)
 
     @property
     def is_byte(self) -> bool:

@@ -72,7 +72,9 @@ class Grids:
     def _survivor(self, name: str) -> str:
         """The last tensor in a line of layers that only select values: the rest need no range."""
         while (layer := self._network.only_consumer(name)) and self._inherits(layer):
-            if len(layer.outputs) > 1 or (isinstance(layer.op, Resize) and not layer.op.is_nearest):
+            source = self._network.tensors[name]
+            blends = isinstance(layer.op, Resize) and not layer.op.is_nearest(source)
+            if len(layer.outputs) > 1 or blends:
                 break
             name = layer.outputs[0]
         return name

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tidl.graph.calibration import QuantizerSettings
-from tidl.graph.errors import TidlError
+from tidl.graph.errors import require_name
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import (
     ArgMax,
@@ -47,15 +46,10 @@ class Precision:
 def check_layer_names(network: Network, names: Sequence[str]) -> None:
     known = [layer.name for layer in network.layers]
     for name in names:
-        if name in known:
-            continue
+        problem = f"there is no layer named {name!r} to keep in float"
         if name in network.producers:
-            hint = f"that is a tensor, computed by layer {network.producers[name].name!r}"
-        elif close := difflib.get_close_matches(str(name), known):
-            hint = f"did you mean {' or '.join(map(repr, close))}?"
-        else:
-            hint = "`tidl inspect` lists them"
-        raise TidlError(f"there is no layer named {name!r} to keep in float; {hint}")
+            problem += f": that is a tensor, computed by layer {network.producers[name].name!r}"
+        require_name(name, known, problem)
 
 
 def choose_precision(
@@ -168,7 +162,7 @@ def _gives_unlike_results(network: Network, layer: Layer, seen: Mapping[str, Sta
         return False
     # A class can score near zero on a few frames by chance, but then its terms are not small.
     squared = replace(op, weights=np.square(op.weights, dtype=np.float64))
-    terms = squared.products(np.square(seen[layer.inputs[0]].mean), output)
+    terms = squared.products(np.square(seen[layer.inputs[0]].mean))
     sizes = np.maximum(sizes, np.sqrt(by_channel(terms, op.channel_axis).mean(1)))
     return bool(((sizes > 0) & (_UNLIKE_CHANNELS * sizes < sizes.max())).any())
 

@@ -15,10 +15,8 @@ from tidl.graph.calibration import Calibration, QuantizerSettings, TensorRecord
 from tidl.graph.errors import TidlWarning, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.ops import Weighted
-from tidl.graph.passes.folding import fold_clamps
 from tidl.graph.passes.integer_rules import add_integer_rules
-from tidl.graph.passes.shuffles import untangle_shuffles
-from tidl.graph.passes.tables import fold_pointwise_into_tables
+from tidl.graph.passes.pipeline import simplify
 from tidl.graph.shapes import along
 from tidl.quantization.conversion import Conversion
 from tidl.quantization.equalization import equalizing_gains, rescale_channels
@@ -27,8 +25,6 @@ from tidl.quantization.grids import Grids
 from tidl.quantization.normalization import convolve_normalizations
 from tidl.quantization.precision import check_layer_names, choose_precision, tail_layers
 from tidl.quantization.statistics import Observations, observe
-
-_PASSES = (add_integer_rules, fold_clamps, fold_pointwise_into_tables, untangle_shuffles)
 
 
 def quantize(
@@ -94,10 +90,7 @@ def quantize_observed(
     balanced = rescale_channels(network, gains)
     grids = Grids(balanced, seen, gains, precision, settings)
     conversion = Conversion(balanced, precision, grids, means)
-    result = conversion.network
-    for apply in _PASSES:
-        result = apply(result)
-    result = tabulate_layers(result, udl)
+    result = tabulate_layers(simplify(add_integer_rules(conversion.network), exact=True), udl)
 
     stored = {name: x.name for name, x in conversion.bytes.items() if x.name in result.tensors}
     records = tuple(

@@ -30,7 +30,7 @@ def quantize_weights(op: Weighted, source: Tensor, output: Tensor, mean: Array |
     steps = along(scales, 0, weights.ndim)
     rounded = _round_kernels(weights / steps)
     if mean is not None:
-        errors = replace(op, weights=rounded * steps - weights).products(mean, output)
+        errors = replace(op, weights=rounded * steps - weights).products(mean)
         bias -= by_channel(errors, op.channel_axis).mean(1)
     units = scales * source.scale
     return replace(
@@ -38,6 +38,7 @@ def quantize_weights(op: Weighted, source: Tensor, output: Tensor, mean: Array |
         weights=rounded.astype(np.int8),
         bias=np.rint(bias / units).clip(-1.5 * _LARGEST_BIAS, 1.5 * _LARGEST_BIAS).astype(np.int32),
         stage=OutputStage.float32(units / output.scale),
+        scales=scales.astype(np.float32),
     )
 
 
@@ -58,6 +59,6 @@ def real_weights(op: Weighted, source: Tensor, output: Tensor) -> Weighted:
     """The float layer that an integer one stands for, without its activation."""
     assert op.stage is not None and source.scale is not None and output.scale is not None
     units = op.stage.gains * output.scale
-    weights = op.weights * along(units / source.scale, 0, op.weights.ndim)
-    bias = op.bias * units
-    return replace(op, weights=weights.astype(np.float32), bias=bias.astype(np.float32), stage=None)
+    weights = (op.weights * along(units / source.scale, 0, op.weights.ndim)).astype(np.float32)
+    bias = (op.bias * units).astype(np.float32)
+    return replace(op, weights=weights, bias=bias, stage=None, scales=None)

@@ -22,6 +22,7 @@ from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings, instruction_sets
 from tidl.graph import ops
 from tidl.graph.fixed_point import OutputStage
+from tidl.graph.ops.window import surplus
 from tidl.graph.tensor import Tensor
 
 pytestmark = pytest.mark.parametrize("isa", instruction_sets())
@@ -126,6 +127,7 @@ def random_convolution(rng, kind, largest=None):
         groups=groups,
         channels_last=last,
         transposed=kind == "transposed",
+        extra=surplus(out, window.spread_size(*size)) if kind == "transposed" else (0, 0),
     )
     return op, source, output
 
@@ -182,7 +184,7 @@ def test_between_a_slice_and_a_concatenation(isa, force, method):
         joined = wider(other, "joined", output.shape[axis])
         network = network_of(
             (ops.Pointwise("negate"), [whole], [moved]),
-            (ops.Slice(tuple(2 * (at == axis) for at in range(4)), (1,) * 4), [moved], [source]),
+            (ops.Slice.along(axis, 2, source.shape[axis]), [moved], [source]),
             (op, [source], [output]),
             (ops.Concat(axis), [other, output], [replace(joined, scale=0.05)]),
         )

@@ -19,6 +19,7 @@ from tidl.backends.plan import machine
 from tidl.backends.settings import instruction_sets
 from tidl.graph import ops
 from tidl.graph.errors import TidlError
+from tidl.graph.ops.window import surplus
 from tidl.graph.tensor import Tensor
 
 SIDES = (1, 2, 3, 4, 5, 15, 16, 17, 33)
@@ -109,6 +110,7 @@ def pooling(rng):
             )
             if op.averaging is ops.Averaging.RESCALED:
                 output = byte_tensor(rng, "y", output.shape)
+        op = replace(op, extra=surplus(size, window.output_size(*sides)))
         try:
             return network_of((op, [source], [output]))
         except TidlError:
@@ -122,7 +124,7 @@ def reduction(rng):
     output = byte_tensor(rng, "y", [1 if at in axes else n for at, n in enumerate(source.shape)])
     gain = pick(rng, (1, 83))
     stage = random_stage(rng, 1, 150 * gain * source.size // output.size, output)
-    return network_of((ops.Reduce("mean", axes, gain, stage), [source], [output]))
+    return network_of((ops.Reduce("mean", axes, gain, stage, keep_axes=True), [source], [output]))
 
 
 def argmax(rng):
@@ -148,12 +150,10 @@ def softmax(rng):
 
 def resize(rng):
     source, last, sides, shape = random_image(rng)
-    size = [pick(rng, SIDES) for _ in sides]
-    points = [(np.arange(n) + 0.5) * side / n - 0.5 for n, side in zip(size, sides, strict=True)]
-    samples = [ops.Samples.linear(at, side) for at, side in zip(points, sides, strict=True)]
-    if rng.random() < 0.3:
-        samples = [ops.Samples.nearest(own.first) for own in samples]
-    op = ops.Resize(*samples, last, pick(rng, list(ops.Blending)))
+    size = [pick(rng, (*SIDES, 2 * side)) for side in sides]
+    mode = "floor" if rng.random() < 0.3 else "linear"
+    rules = (ops.Sampling(mode, size=count) for count in size)
+    op = ops.Resize(*rules, last, pick(rng, list(ops.Blending)))
     return network_of((op, [source], [like(source, shape(size))]))
 
 
@@ -168,13 +168,14 @@ def one_movement(rng, source, name, constants):
         op = ops.Transpose(tuple(int(at) for at in rng.permutation(rank)))
         shape = [shape[at] for at in op.order]
     elif kind == "reshape":
-        op, shape = ops.Reshape(), [int(side) for side in rng.permutation(shape)]
+        shape = [int(side) for side in rng.permutation(shape)]
+        op = ops.Reshape(tuple(shape))
     elif kind == "slice":
         starts, steps = (
             [int(rng.integers(side)) for side in shape],
             [pick(rng, (1, 1, 2, -1)) for _ in shape],
         )
-        op = ops.Slice(tuple(starts), tuple(steps))
+        op = ops.Slice(tuple((at, None, step) for at, step in zip(starts, steps, strict=True)))
         shape = [len(range(n)[at::step]) for n, at, step in zip(shape, starts, steps, strict=True)]
     elif kind == "pad":
         pads = tuple((int(rng.integers(3)), int(rng.integers(2))) for _ in shape)
@@ -192,9 +193,10 @@ def one_movement(rng, source, name, constants):
     elif shape[axis] > 1:
         rest = like(source, [n if at != axis else 1 for at, n in enumerate(shape)], f"{name} rest")
         shape[axis] -= 1
-        return ops.Split(axis), inputs, [rest, like(source, shape, name)]
+        return ops.Split(axis, (1, shape[axis])), inputs, [rest, like(source, shape, name)]
     else:
-        op, shape[axis] = ops.Broadcast(), 3
+        shape[axis] = 3
+        op = ops.Broadcast(tuple(shape))
     return op, inputs, [like(source, shape, name)]
 
 

@@ -29,8 +29,8 @@ def run_kernel(op, values, inputs, output):
     return edges[2].reshape(output.shape)
 
 
-def assert_same_bits(op, values, inputs, keep):
-    output = Tensor("detections", (keep, 7), np.float32)
+def assert_same_bits(op, values, inputs):
+    output = Tensor("detections", (op.detections, 7), np.float32)
     op.check(inputs, [output])
     with np.errstate(all="ignore"):
         (expected,) = op.compute(values, inputs, [output])
@@ -58,6 +58,7 @@ def operations(draw):
         background=draw(st.integers(-1, classes - 1)),
         score_threshold=draw(st.sampled_from([0.15, 0.0, 0.01, 0.25, 0.5, 0.9, 1.0])),
         overlap_threshold=draw(st.sampled_from([0.45, 0.0, 0.1, 0.9, 1.0])),
+        detections=draw(st.sampled_from([20, 1, 3, 100])),
         eta=draw(st.sampled_from([1.0, 0.9, 0.5])),
         top_k=draw(st.sampled_from([40, 1, 2, 7, 10**9, None])),
     )
@@ -69,25 +70,24 @@ def operations(draw):
     st.sampled_from([np.int8, np.uint8]),
     st.sampled_from([0.05, 1e-4, 0.3, 50.0]),
     st.sampled_from([range(256), range(120, 123), [0, 255]]),
-    st.sampled_from([20, 1, 3, 100]),
     st.integers(0, 2**32 - 1),
 )
-def test_random_layers(op, dtype, scale, pool, keep, seed):
+def test_random_layers(op, dtype, scale, pool, seed):
     rng = np.random.default_rng(seed)
     inputs = [
         Tensor("offsets", (op.priors * 4,), dtype, scale, int(rng.integers(100))),
         Tensor("scores", (op.priors * op.classes,), dtype, scale),
     ]
     values = [tensor.every_value()[rng.choice(pool, tensor.size)] for tensor in inputs]
-    assert_same_bits(op, values, inputs, keep)
+    assert_same_bits(op, values, inputs)
 
 
 @pytest.mark.parametrize("scale", [0.03, 0.25])
 def test_screening_loses_no_class_at_the_threshold(scale):
     """One cell for every gap below the background; those that pass are counted in closed form."""
     head = Head((256, 1), (256.0, 1.0), (1.0, 1.0), 0.5, (0.0,) * 4, ((0.5, 0.5),))
-    op = DetectionOutput((head,), 2, 0, score_threshold=0.01, overlap_threshold=0.5)
+    op = DetectionOutput((head,), 2, 0, score_threshold=0.01, overlap_threshold=0.5, detections=256)
     inputs = [Tensor("offsets", (1024,), np.uint8, 1), Tensor("scores", (512,), np.uint8, scale)]
     scores = np.concatenate([np.full(256, 255), np.arange(256)]).astype(np.uint8)
-    found = assert_same_bits(op, [np.zeros(1024, np.uint8), scores], inputs, 256)
+    found = assert_same_bits(op, [np.zeros(1024, np.uint8), scores], inputs)
     assert (found[:, 0] == 0).sum() == int(np.log(99) / scale) + 1

@@ -117,7 +117,7 @@ def test_several_inputs_and_outputs_of_any_type():
         Tensor("sum", (4,), np.float32),
         Tensor("best", (), np.int64),
     ]
-    layer = Layer("both", UserDefined("Both"), ("a", "b"), ("sum", "best"))
+    layer = Layer("both", UserDefined("Both", shapes=((4,), ())), ("a", "b"), ("sum", "best"))
     network = Network({x.name: x for x in tensors}, (layer,), ("a", "b"), ("sum", "best"))
     udl = registry_of(Both=lambda a, b: (a + b, np.argmax(a + b)))
     frame = np.uint8([0, 8, 9, 12]), np.int32([1, 2, 30, 4])

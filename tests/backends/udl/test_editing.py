@@ -261,7 +261,7 @@ def test_a_reader_with_a_table_gets_the_old_range_and_a_warning():
 @pytest.mark.parametrize(
     ("edit", "arguments", "message"),
     [
-        (tidl.replace_layer, {"layer": "Convolution_3"}, r"nearest names are \['convolution_3'"),
+        (tidl.replace_layer, {"layer": "Convolution_3"}, r"nearest names are 'convolution_3'"),
         (tidl.replace_layer, {"layer": 0}, "index 0; they run from 1 to 6"),
         (tidl.insert_layer, {"after": "softmax"}, "no tensor or layer.*softmax_6"),
         (tidl.insert_layer, {"after": 2, "name": "softmax_6"}, "already named"),

@@ -12,9 +12,10 @@ import safetensors.numpy
 import tidl
 from tests import tflite_models, ti_networks
 from tidl.formats.native import container
-from tidl.formats.native.schema import analyse, field_types
+from tidl.formats.native.schema import KINDS, RECORDS, analyse
+from tidl.graph import ops
 from tidl.graph.network import Layer
-from tidl.graph.ops import OPERATIONS, Pad, Pointwise, UserDefined
+from tidl.graph.ops import Pad, Pointwise, UserDefined
 from tidl.graph.tensor import Tensor
 
 HERE = Path(__file__).parent
@@ -150,9 +151,11 @@ def test_no_damaged_or_truncated_file_is_misread(network, saved):
 
 def test_newer_and_foreign_files_are_named_as_such(network, saved, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(container, "VERSION", 2)
+        patch.setattr(container, "VERSION", container.VERSION + 1)
         tidl.save(network, saved)
-    with pytest.raises(tidl.TidlError, match=r"format version 2.*upgrade tidl"):
+    with pytest.raises(
+        tidl.TidlError, match=rf"format version {container.VERSION + 1}.*upgrade tidl"
+    ):
         tidl.load(saved)
     safetensors.numpy.save_file({"weight": np.ones(3)}, saved)
     with pytest.raises(tidl.TidlError, match=r"tidl\.save did not write it"):
@@ -176,43 +179,51 @@ def test_newer_and_foreign_files_are_named_as_such(network, saved, monkeypatch):
     ],
 )
 def test_fields_are_held_to_their_types(saved, change, message):
-    description, arrays = container.unpack(saved)
+    _, description, arrays = container.unpack(saved.read_bytes())
     description["layers"][0]["op"].update(change)
     saved.write_bytes(container.pack(description, arrays))
     with pytest.raises(tidl.TidlError, match=message):
         tidl.load(saved)
 
 
+def test_defaults_are_left_out(saved):
+    _, description, _ = container.unpack(saved.read_bytes())
+    assert description.keys() == {"tensors", "layers", "input_names", "output_names"}
+    op = description["layers"][0]["op"]
+    assert op["kind"] == "convolution" and not op.keys() & {"groups", "transposed", "extra"}
+
+
+def test_the_schema_holds_every_field_of_every_operation():
+    """A field that the table lacked would be lost in a save, without a word."""
+    for built, known in RECORDS.items():
+        assert known.keys() == set(
+            getattr(built, "_fields", None) or (x.name for x in fields(built))
+        )
+    exported = (getattr(ops, name) for name in ops.__all__)
+    assert set(KINDS.values()) == {x for x in exported if "kind" in vars(x)}
+
+
 def current_schema():
     """A line for each field and enumeration member that a file can hold."""
-    lines = set()
+    lines = {f"kind = {kind}" for kind in KINDS}
 
     def spelled(hint):
         if hint is Ellipsis:
             return "..."
         kind, arguments, optional = analyse(hint)
-        name = kind.__name__
-        if name in ("tuple", "Mapping"):
-            name += f"[{', '.join(map(spelled, arguments))}]"
-        elif issubclass(kind, Enum):
-            lines.update(f"{name} = {member.value}" for member in kind)
-        elif is_dataclass(kind):
-            add(name, kind)
-        return name + " | None" * optional
+        if issubclass(kind, Enum):
+            lines.update(f"{kind.__name__} = {member.value}" for member in kind)
+        inner = f"[{', '.join(map(spelled, arguments))}]" if arguments else ""
+        return kind.__name__ + inner + " | None" * optional
 
-    def add(name, record):
-        for field in fields(record):
-            plain = field.default is not MISSING and not is_dataclass(field.default)
-            default = f" = {field.default}" if plain else ""
-            lines.add(f"{name}.{field.name}: {spelled(field_types(record)[field.name])}{default}")
-
-    add("Network", tidl.Network)
-    for kind, operation in OPERATIONS.items():
-        lines.add(f"kind = {kind}")
-        add(kind, operation)
+    for built, known in RECORDS.items():
+        record = built.kind if built in KINDS.values() else built.__name__
+        for name, (hint, default) in known.items():
+            stated = "" if default is MISSING else f" = {getattr(default, 'value', default)!r}"
+            lines.add(f"{record}.{name}: {spelled(hint)}{stated}")
     return sorted(lines)
 
 
 def test_the_schema_is_pinned():
-    """Saved files open for ever: add a line for a new kind or defaulted field, but change none."""
+    """Add a line for a new kind or defaulted field. To change one, write a migration."""
     assert current_schema() == (HERE / "schema.txt").read_text().splitlines()

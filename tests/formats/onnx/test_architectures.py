@@ -18,6 +18,7 @@ from tests.onnx_models import (
     oracle,
     run,
 )
+from tidl.backends.plan.shuffles import untangle_shuffles
 from tidl.graph.evaluate import evaluate
 from tidl.graph.ops import Weighted
 
@@ -90,7 +91,7 @@ def test_quantized_layers_match_onnxruntime(architecture, style, tmp_path, caplo
 def test_shuffles_that_stay_in_float_become_copies_of_bytes(tmp_path, caplog):
     options = {"op_types_to_quantize": ["Conv", "Relu"]}
     path, frame = quantized(architectures.shufflenet, "qoperator", tmp_path, caplog, **options)
-    network = tidl.load(path)
+    network = untangle_shuffles(tidl.load(path))
     assert "Transpose" in {node.op_type for node in onnx.load(path).graph.node}
     assert float_tensors_inside(network) == []
     kinds = [layer.kind for layer in network.layers]

@@ -229,6 +229,12 @@ def test_external_weights_load_from_another_working_directory(external, monkeypa
     assert run("models/model.onnx", np.ones(3, np.float32))[0].tolist() == [11, 22, 33]
 
 
+def test_external_weights_need_the_models_path(external, monkeypatch):
+    monkeypatch.chdir(external.parent)
+    with pytest.raises(tidl.TidlError, match=r"side\.bin.*by its path"):
+        tidl.load(external.read_bytes())
+
+
 def test_a_model_and_its_weights_may_both_be_links_into_one_store(external):
     store = external.parents[1] / "blobs"
     store.mkdir()

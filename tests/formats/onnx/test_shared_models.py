@@ -6,6 +6,7 @@ from PIL import Image
 
 import tidl
 from tests.onnx_models import assert_close, assert_layers_agree, float_tensors_inside, oracle, run
+from tidl.backends.plan.shuffles import untangle_shuffles
 
 IMAGENET = (np.array([0.485, 0.456, 0.406]) * 255, np.array([0.229, 0.224, 0.225]) * 255)
 
@@ -36,14 +37,14 @@ def test_shufflenet_matches_onnxruntime_layer_by_layer(data):
     compared = assert_layers_agree(path, photo(data, "cat.png", "RGB", (224, 224), *IMAGENET))
     weighted = {x.name for x in tidl.load(path).layers if x.kind in ("convolution", "dense")}
     assert len(weighted) == 57
-    # Two depthwise layers keep their channels in another order. The layers after them vouch.
-    assert len(weighted & set(compared)) == 55
+    assert weighted <= set(compared)
 
 
 def test_shufflenet_runs_on_bytes_alone(data, instruction_set):
     path = data / "models" / "shufflenet_v2_qoperator.onnx"
     network, frame = tidl.load(path), photo(data, "jockey.jpg", "RGB", (224, 224), *IMAGENET)
-    assert float_tensors_inside(network) == []
-    assert not {"gather", "transpose"} & {layer.kind for layer in network.layers}
+    planned = untangle_shuffles(network)
+    assert float_tensors_inside(planned) == []
+    assert not {"gather", "transpose"} & {layer.kind for layer in planned.layers}
     with tidl.Session(network, devices=1, threads=1, backends=["CpuAcc"]) as session:
         assert session.run(frame)[0].argmax() == oracle(path, frame)["output"].argmax()

@@ -1,10 +1,14 @@
 """Pooling, resizing and rearranging, against LiteRT."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from tests.tflite_models import RELU_N1_TO_1, SAME, VALID, Model, options
-from tidl.graph.ops import Blending
+from tidl.backends.acc import resize
+from tidl.backends.plan.program import Program
+from tidl.backends.settings import Settings
 
 TYPES = [np.int8, np.uint8, np.float32]
 
@@ -48,11 +52,14 @@ def test_resize_conventions(agree, dtype, table, convention):
         agree(resizing(dtype, table, source, targets, **convention), steps=steps)
 
 
-def test_fixed_point_blending_is_chosen_only_where_it_is_exact(agree):
+def test_fixed_point_blending_is_chosen_only_where_it_is_exact(agree, monkeypatch):
     network = agree(
         resizing(np.uint8, "ResizeBilinear", (3, 3), [(33, 33), (8, 8)], alignCorners=1)
     )
-    assert [layer.op.blending for layer in network.layers] == [Blending.FIXED, Blending.FLOAT32]
+    monkeypatch.setattr(resize, "Bilinear", spy := mock.Mock(wraps=resize.Bilinear))
+    Program(network, Settings())
+    in_float32 = [call.args[5] for call in spy.call_args_list]
+    assert in_float32 == [False, True]
 
 
 def masks(**given):

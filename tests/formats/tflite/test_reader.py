@@ -83,7 +83,7 @@ def test_a_symbolic_batch_is_one_and_other_symbols_must_be_given(load, run_every
         ({"input_shapes": {"image": (8, 8, 3)}}, "has 4 axes"),
         ({"input_shapes": {"image": (1, 0, 8, 3)}}, "at least 1"),
         ({"input_shapes": {"image": (1, 8.5, None, 3)}}, "whole numbers"),
-        ({"outputs": ["logit"]}, r"no tensor with \['logit'\]"),
+        ({"outputs": ["logit"]}, "no such tensor; the nearest names are 'logits'"),
     ],
 )
 def test_bad_arguments(load, arguments, message):

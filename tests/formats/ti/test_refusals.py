@@ -100,7 +100,7 @@ def test_folder(pair, tmp_path):
         (3, OUTPUT + 4, [0, 0], r"layer 3 \(Convolution\): its stored range is 0 to 0"),
         (3, OUTPUT + 4, [2**31 - 1, -(2**31)], "never measured"),
         (3, OUTPUT + 12, 5, r"must have \(1, 16, 4, 4\)"),
-        (4, OUTPUT + 12, 15, "does not give"),
+        (4, OUTPUT + 12, 15, r"cannot reshape \(1, 16\) to \[1, 1, 1, 15\]"),
         (5, 9, [34, 5], "takes 34 values"),
         (6, 50, 4, r"layer 6 \(PReLU\): tidl does not run this type"),
         (6, 50, 9, r"\(Bias\)"),

@@ -48,8 +48,8 @@ def lower_broadcast(
 
 def lower_slice(builder: PlanBuilder, op: ops.Slice, inputs: Tensors, outputs: Tensors) -> str:
     view = builder.views(inputs[0])[0]
-    for axis, cut in enumerate(zip(op.starts, outputs[0].shape, op.steps, strict=True)):
-        view = view.sliced(axis, *cut)
+    for axis, taken in enumerate(op.ranges(view.shape)):
+        view = view.sliced(axis, taken.start, len(taken), taken.step)
     builder.define(outputs[0], view)
     return "view"
 

@@ -54,7 +54,7 @@ def lower_average_pool(
         zeros, gain = (unsigned_zero(source), unsigned_zero(output)), source.scale / output.scale
     make = partial(
         PackedAverage,
-        divisors=op.divisors(source, output).astype(np.int32),
+        divisors=op.divisors(source).astype(np.int32),
         input_zero=zeros[0],
         output_zero=zeros[1],
         gain=gain,

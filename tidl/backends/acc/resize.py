@@ -11,11 +11,14 @@ from tidl.backends.plan.builder import PlanBuilder
 from tidl.backends.plan.views import unsigned_flip
 from tidl.graph.ops import ArgMax, Blending, Resize, Samples
 from tidl.graph.ops.base import Tensors
+from tidl.graph.ops.sampling import FRACTION_BITS
 from tidl.graph.ops.window import image_axes, image_shape
 from tidl.graph.tensor import Array
 
 # Sample of _core/kernels/resize.pyx.
 _SAMPLE = np.dtype([("first", "i4"), ("second", "i4"), ("share", "i4"), ("fraction", "f4")])
+# If a byte, both fractions and a half fit float32's 24 bits, the faster fixed blend equals it.
+_SPARE_BITS = 16
 _CYCLES_PER_OUTPUT = 0.3
 
 
@@ -26,23 +29,30 @@ def lower_resize(builder: PlanBuilder, op: Resize, inputs: Tensors, outputs: Ten
     planar = feeds_argmax or not builder.has(source, image_order(op.channels_last, planar=False))
     order = image_order(op.channels_last, planar)
     image = builder.read(source, order)
-    if op.is_nearest:
-        rows, columns = image_axes(op.channels_last)[2:]
-        wider = take(builder, image, columns, op.columns.first)
-        builder.define(output, take(builder, wider, rows, op.rows.first))
+    rows, columns = op.samples(source)
+    if op.is_nearest(source):
+        down, across = image_axes(op.channels_last)[2:]
+        wider = take(builder, image, across, columns.first)
+        builder.define(output, take(builder, wider, down, rows.first))
         return "gather"
     batch, channels, height, width = image_shape(source, op.channels_last)
     kernel = Bilinear(
         machine.isa,
         (batch * channels, height, width, 1) if planar else (batch, height, width, channels),
-        _packed(op.rows),
-        _packed(op.columns),
+        _packed(rows),
+        _packed(columns),
         unsigned_flip(source),
-        op.blending is Blending.FLOAT32,
-        machine.parts(output.size * _CYCLES_PER_OUTPUT, len(op.rows.first)),
+        op.blending is Blending.FLOAT32 and _bits(rows) + _bits(columns) >= _SPARE_BITS,
+        machine.parts(output.size * _CYCLES_PER_OUTPUT, len(rows.first)),
     )
     builder.emit(kernel, [image], [builder.write(output, order)])
     return f"bilinear ({machine.name})"
+
+
+def _bits(samples: Samples) -> int:
+    """What holds every fraction exactly in fixed point, or more than float32 can spare."""
+    exact = (n for n in range(FRACTION_BITS + 1) if not np.any(samples.fractions * (1 << n) % 1))
+    return next(exact, _SPARE_BITS)
 
 
 def _packed(samples: Samples) -> Array:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
-from tidl.backends.settings import CPU_REF
+from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Weighted
@@ -24,6 +25,19 @@ class Placement:
     kernel: str
     reason: str = ""
     """Why each backend that was preferred declined it."""
+
+
+def owner(name: str, layers: Set[str]) -> str:
+    """The user's layer that a planned one works for. Rewrites only ever extend its name."""
+    while name and name not in layers:
+        name = name.rpartition("/")[0]
+    return name
+
+
+def as_the_user_sees(planned: Iterable[Placement], network: Network) -> tuple[Placement, ...]:
+    """One for each of the user's layers. Those that a rewrite took away cost nothing."""
+    found = {place.layer: place for place in planned}
+    return tuple(found.get(x.name) or Placement(x.name, CPU_ACC, "view") for x in network.layers)
 
 
 def refuse_unplaced(placement: tuple[Placement, ...], backends: tuple[str, ...]) -> None:

@@ -9,8 +9,17 @@ from tidl._core.exec.kernel import Kernel
 from tidl._core.exec.workspace import Workspace
 from tidl.backends.acc.lowering import lower_to_kernels
 from tidl.backends.plan.builder import Declined, PlanBuilder, edge_view
+from tidl.backends.plan.dead_channels import settle_dead_channels
+from tidl.backends.plan.fast_math import use_cheapest_rounding
 from tidl.backends.plan.machine import Machine
-from tidl.backends.plan.placement import Placement, refuse_unplaced, warn_of_slow_fallbacks
+from tidl.backends.plan.placement import (
+    Placement,
+    as_the_user_sees,
+    owner,
+    refuse_unplaced,
+    warn_of_slow_fallbacks,
+)
+from tidl.backends.plan.shuffles import untangle_shuffles
 from tidl.backends.plan.steps import UserBinder, plan_arena
 from tidl.backends.plan.views import View
 from tidl.backends.reference import arena_array, lower_to_numpy
@@ -18,7 +27,6 @@ from tidl.backends.settings import CPU_ACC, CPU_REF, Settings
 from tidl.backends.udl.lowering import lower_user_layer
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import UserDefined
-from tidl.graph.passes.fast_math import use_cheapest_rounding
 from tidl.graph.tensor import Array
 
 _LOWERINGS = {CPU_ACC: lower_to_kernels, CPU_REF: lower_to_numpy}
@@ -42,6 +50,10 @@ class Program:
         self._threads = settings.threads
         machine = Machine(settings.instruction_set, settings.threads)
         in_place = settings.backends[0] == CPU_ACC and not settings.keep_tensors
+        if in_place:
+            network = untangle_shuffles(network)
+        if settings.backends[0] == CPU_ACC:
+            network = settle_dead_channels(network)
         builder = PlanBuilder(network, machine, joins_in_place=in_place)
         builder.layer = network.layers[0].name if network.layers else ""
         self._kept: dict[str, View] = {}
@@ -49,9 +61,8 @@ class Program:
             for tensor in network.inputs:
                 self._kept[tensor.name] = builder.read(tensor, builder.views(tensor)[0].order)
 
-        self.placement = tuple(
-            _place(builder, layer, settings.backends) for layer in network.layers
-        )
+        placed = [_place(builder, layer, settings.backends) for layer in network.layers]
+        self.placement = as_the_user_sees(placed, self.network)
         refuse_unplaced(self.placement, settings.backends)
         for edge, tensor in enumerate(network.outputs, len(network.inputs)):
             if tensor.name in network.producers:
@@ -62,12 +73,12 @@ class Program:
                 tensor = network.tensors[name]
                 self._kept[name] = builder.read(tensor, builder.views(tensor)[0].order)
 
-        self._steps = builder.steps
-        self.step_layers = tuple(step.layer for step in self._steps)
+        self._steps, names = builder.steps, {layer.name for layer in self.network.layers}
+        self.step_layers = tuple(owner(step.layer, names) for step in self._steps)
         self.arena_bytes = plan_arena(self._steps, reuse=not settings.keep_tensors)
         kernels = (step.kernel for step in self._steps if isinstance(step.kernel, Kernel))
         self.scratch_bytes = max(kernel.scratch_bytes for kernel in kernels)
-        warn_of_slow_fallbacks(network, self.placement)
+        warn_of_slow_fallbacks(self.network, self.placement)
 
     def workspace(self, bind: UserBinder | None = None) -> Workspace:
         """A new arena and helper threads. `bind` is called for each user-defined layer in turn."""

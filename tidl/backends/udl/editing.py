@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import difflib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tidl.backends.udl.rescaling import rescale_tensor
 from tidl.graph.board import BoardTensor
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import require, require_name
 from tidl.graph.network import Layer, Network, require_network, unused_name
-from tidl.graph.ops import UserDefined
-from tidl.graph.tensor import INT8, UINT8, Tensor
+from tidl.graph.ops import ArgMax, Dense, Reduce, Reshape, Softmax, UserDefined
+from tidl.graph.tensor import INT8, UINT8, Shape, Tensor
+
+_RESHAPING = ArgMax | Dense | Reduce | Reshape | Softmax
 
 
 def replace_layer(network: Network, layer: str | int, type: str, *, blob: bytes = b"") -> Network:
@@ -26,11 +27,12 @@ def replace_layer(network: Network, layer: str | int, type: str, *, blob: bytes 
     written = [name for old in replaced for name in old.outputs]
     read = [name for old in replaced for name in old.inputs]
     needed = {*network.output_names}.union(*(x.inputs for x in network.layers if x not in replaced))
+    outputs = tuple(name for name in written if name in needed or name not in read)
     new = replace(
         replaced[0],
-        op=_user_defined(type, blob),
+        op=_user_defined(type, blob, *(network.tensors[name].shape for name in outputs)),
         inputs=tuple(name for name in read if name not in written),
-        outputs=tuple(name for name in written if name in needed or name not in read),
+        outputs=outputs,
     )
     return network.rebuilt(
         new if old is replaced[-1] else old for old in network.layers if old not in replaced[:-1]
@@ -53,7 +55,9 @@ def insert_layer(
     shape and scale, unless `shape` or `value_range`, its lowest and highest real value, is given.
     """
     require_network(network)
-    op, source = _user_defined(type, blob), _find_tensor(network, after)
+    source = _find_tensor(network, after)
+    result = source if shape is None else replace(source, shape=tuple(shape))
+    op = _user_defined(type, blob, *([] if shape is None else [result.shape]))
     layer_names = {layer.name for layer in network.layers}
     require(name not in layer_names, f"a layer is already named {name!r}; choose another name")
     name = name or unused_name(type, layer_names)
@@ -75,27 +79,29 @@ def insert_layer(
         layers = [replace(x, inputs=renamed(x.inputs)) for x in network.layers]
         new = Layer(name, op, (source.name,), (spare,), readers[0].index)
         layers.insert(network.layers.index(readers[0]), new)
-    result = replace(
-        source, name=new.outputs[0], shape=tuple(source.shape if shape is None else shape)
-    )
+    result = replace(result, name=new.outputs[0])
+    for at, reader in enumerate(layers if result.shape != source.shape else ()):
+        # These take the same values in any shape, and give what they gave.
+        if result.name in reader.inputs and isinstance(reader.op, _RESHAPING):
+            given = network.tensors[reader.outputs[0]].shape
+            layers[at] = replace(reader, op=replace(reader.op, shape=given))
     edited = network.rebuilt(layers, [replace(source, name=new.inputs[0]), result])
     if value_range is not None:
         edited = rescale_tensor(edited, _covering(result, value_range, network.board is not None))
     return _with_current_board(edited, network)
 
 
-def _user_defined(type: str, blob: bytes) -> UserDefined:
+def _user_defined(type: str, blob: bytes, *shapes: Shape) -> UserDefined:
     if not isinstance(type, str):
         raise TypeError(f"a layer's type is the name that it is registered under, not {type!r}")
-    return UserDefined(type, bytes(memoryview(blob)))
+    return UserDefined(type, bytes(memoryview(blob)), shapes)
 
 
 def _find_layers(network: Network, wanted: str | int) -> list[Layer]:
     if isinstance(wanted, str):
-        found = [layer for layer in network.layers if layer.name == wanted]
-        if not found:
-            raise _unknown("layer", wanted, (layer.name for layer in network.layers))
-        return found
+        layers = {layer.name: layer for layer in network.layers}
+        require_name(wanted, layers, f"no layer is named {wanted!r}")
+        return [layers[wanted]]
     if not isinstance(wanted, int):
         raise TypeError(f"a layer is given by its name or index, not by {wanted!r}")
     indices = [x.index if network.board else position for position, x in enumerate(network.layers)]
@@ -112,17 +118,11 @@ def _find_tensor(network: Network, wanted: str | int) -> Tensor:
     if isinstance(wanted, str):
         if wanted in network.tensors:
             return network.tensors[wanted]
-        names = [layer.name for layer in network.layers]
-        if wanted not in names:
-            raise _unknown("tensor or layer", wanted, [*network.tensors, *names])
+        names = [*network.tensors, *(layer.name for layer in network.layers)]
+        require_name(wanted, names, f"no tensor or layer is named {wanted!r}")
     outputs = _find_layers(network, wanted)[-1].outputs
     require(len(outputs) == 1, f"layer {wanted!r} has several outputs; name one of {outputs}")
     return network.tensors[outputs[0]]
-
-
-def _unknown(kind: str, wanted: str, names: Iterable[str]) -> TidlError:
-    nearest = difflib.get_close_matches(wanted, set(names), cutoff=0)
-    return TidlError(f"no {kind} is named {wanted!r}; the nearest names are {nearest}")
 
 
 def _covering(tensor: Tensor, value_range: tuple[float, float], on_board: bool) -> Tensor:

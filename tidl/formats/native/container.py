@@ -5,21 +5,20 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
+from tidl.formats.native.migrations import VERSION
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_DESCRIPTION_BYTES, MAX_FILE_BYTES
 from tidl.graph.tensor import Array
 
-VERSION = 1
 _STAMP = "tidl"
 _DESCRIPTION = "network"
-_TYPES = ("BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F32", "F64")
+_FLOAT_TYPES = {"float32", "float64"}
 
 
 def pack(description: object, arrays: Mapping[str, Array]) -> bytes:
@@ -35,39 +34,37 @@ def pack(description: object, arrays: Mapping[str, Array]) -> bytes:
     return content
 
 
-def unpack(path: Path) -> tuple[Any, dict[str, Array]]:
-    with path.open("rb") as raw:
-        start = raw.read(9)
-    require(start[8:] == b"{", "it is not a .tidl file: the safetensors header is missing")
-    _require_size("header", int.from_bytes(start[:8], "little"), MAX_DESCRIPTION_BYTES)
+def unpack(content: bytes) -> tuple[int, Any, dict[str, Array]]:
+    """The version, the description and the arrays."""
+    require(content[8:9] == b"{", "it is not a .tidl file: the safetensors header is missing")
+    size = int.from_bytes(content[:8], "little")
+    _require_size("header", size, MAX_DESCRIPTION_BYTES)
     try:
-        with safe_open(path, "numpy") as file:
-            checksum = _stated_checksum(file.metadata() or {})
-            names = file.keys()
-            types = {file.get_slice(name).get_dtype() for name in names}
-            require(types.issubset(_TYPES), f"it is damaged: it holds arrays of {sorted(types)}")
-            entries = {name: file.get_tensor(name) for name in names}
-    except (SafetensorError, ValueError, OverflowError) as error:
+        entries = safetensors.numpy.load(content)
+    except (SafetensorError, LookupError, ValueError, OverflowError) as error:
         raise TidlError(f"it is truncated or damaged: {error}") from None
+    version, checksum = _stamp(_parsed(content[8 : 8 + size]).get("__metadata__") or {})
+    types = {x.dtype.name for x in entries.values() if x.dtype.kind not in "biu"} - _FLOAT_TYPES
+    require(not types, f"it is damaged: it holds arrays of {sorted(types)}")
     require(
         _DESCRIPTION in entries and _checksum(entries) == checksum,
         "it is damaged: its checksum does not match its contents",
     )
     text = entries.pop(_DESCRIPTION)
     _require_size("description", text.nbytes, MAX_DESCRIPTION_BYTES)
-    return _parsed(text.tobytes()), entries
+    return version, _parsed(text.tobytes()), entries
 
 
-def _stated_checksum(metadata: Mapping[str, str]) -> object:
+def _stamp(metadata: Mapping[str, str]) -> tuple[int, object]:
     require(_STAMP in metadata, "it is a safetensors file, but tidl.save did not write it")
     stamp = _parsed(metadata[_STAMP])
-    version = stamp.get("version") if isinstance(stamp, dict) else None
+    version: Any = stamp.get("version") if isinstance(stamp, dict) else None
     require(type(version) is int and version > 0, "it is damaged: it states no version")
     require(
-        version == VERSION,
+        version <= VERSION,
         f"it has format version {version}, but this tidl reads up to {VERSION}; upgrade tidl",
     )
-    return stamp.get("sha256")
+    return version, stamp.get("sha256")
 
 
 def _parsed(text: str | bytes) -> Any:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING
 from enum import Enum
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tidl.formats.arguments import Source, content_of
 from tidl.formats.native.container import unpack
-from tidl.formats.native.schema import analyse, field_types, item_types
+from tidl.formats.native.migrations import migrate
+from tidl.formats.native.schema import KINDS, RECORDS, analyse, item_types
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_LAYERS, MAX_RANK, MAX_TENSORS
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import OPERATIONS, Operation
+from tidl.graph.ops import Operation
 from tidl.graph.tensor import ELEMENT_TYPES, Array, Tensor
 
 _ELEMENT_TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
@@ -25,11 +26,10 @@ _MOST_ITEMS = {Layer: MAX_LAYERS, Tensor: MAX_TENSORS}
 _NEWER = "a newer tidl must have written it; upgrade tidl"
 
 
-def read_native(path: Path) -> Network:
-    description, arrays = unpack(path)
-    # Numbers that overflow in a layer's checks fail them.
-    with np.errstate(all="ignore"):
-        network: Network = _Decoder(arrays).decode(description, Network, "network")
+def read_native(source: Source) -> Network:
+    version, description, arrays = unpack(content_of(source))
+    migrate(description, version)
+    network: Network = _Decoder(arrays).decode(description, Network, "network")
     return network
 
 
@@ -68,21 +68,21 @@ class _Decoder:
             }
         if kind is Operation:
             name = str(self.decode(value.pop("kind", None), str, f"{place}.kind"))
-            require(name in OPERATIONS, f"{place} has the unknown kind {name!r}: {_NEWER}")
-            kind = OPERATIONS[name]
-        return self._record(value, kind, place) if is_dataclass(kind) else None
+            require(name in KINDS, f"{place} has the unknown kind {name!r}: {_NEWER}")
+            kind = KINDS[name]
+        return self._record(value, kind, place) if kind in RECORDS else None
 
     def _record(self, value: dict[str, Any], kind: Any, place: str) -> Any:
-        hints = field_types(kind)
-        if unknown := value.keys() - hints.keys():
+        fields = RECORDS[kind]
+        if unknown := value.keys() - fields.keys():
             raise TidlError(f"{place} has the unknown field {min(unknown)!r}: {_NEWER}")
-        # A field that is added to the graph has a default, which is what older files mean.
-        for field in fields(kind):
-            if field.name not in value and field.default is field.default_factory is MISSING:
-                raise TidlError(f"{place} lacks its {field.name}")
-        return kind(
-            **{key: self.decode(x, hints[key], f"{place}.{key}") for key, x in value.items()}
-        )
+        found = {}
+        for name, (hint, default) in fields.items():
+            require(name in value or default is not MISSING, f"{place} lacks its {name}")
+            found[name] = (
+                self.decode(value[name], hint, f"{place}.{name}") if name in value else default
+            )
+        return kind(**found)
 
     def _from_text(self, text: str, kind: Any) -> Any:
         if kind is str:

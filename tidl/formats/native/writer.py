@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from numbers import Integral
 from pathlib import Path
@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from tidl.formats.files import atomic_write
-from tidl.formats.native.schema import analyse, field_types, item_types
+from tidl.formats.native.schema import KINDS, RECORDS, analyse, item_types
 from tidl.graph.errors import TidlError, require
 from tidl.graph.network import Network, require_network
-from tidl.graph.ops import OPERATIONS, Operation
+from tidl.graph.ops import Operation
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import Array
 
@@ -65,10 +65,15 @@ def _encode(value: Any, hint: Any, arrays: dict[str, Array]) -> Any:
     if kind is Mapping:
         return {key: _encode(item, arguments[1], arrays) for key, item in value.items()}
     if kind is Operation:
-        require(OPERATIONS.get(value.kind) is type(value), f"{value.kind!r} layers cannot be saved")
-        return {"kind": value.kind, **_encode_fields(value, type(value), arrays)}
-    if is_dataclass(kind):
-        return _encode_fields(value, type(value), arrays)
+        require(KINDS.get(value.kind) is type(value), f"{value.kind!r} layers cannot be saved")
+        return {"kind": value.kind, **_encode(value, type(value), arrays)}
+    if kind in RECORDS:
+        fields = ((name, getattr(value, name), *field) for name, field in RECORDS[kind].items())
+        return {
+            name: _encode(item, item_hint, arrays)
+            for name, item, item_hint, default in fields
+            if isinstance(item, np.ndarray) or _differs(item, default)
+        }
     if isinstance(value, Enum):
         return value.value
     if kind is np.dtype:
@@ -80,6 +85,6 @@ def _encode(value: Any, hint: Any, arrays: dict[str, Array]) -> Any:
     return kind(value)
 
 
-def _encode_fields(value: Any, record: type, arrays: dict[str, Array]) -> dict[str, Any]:
-    hints = field_types(record)
-    return {name: _encode(getattr(value, name), hint, arrays) for name, hint in hints.items()}
+def _differs(value: object, default: object) -> bool:
+    """Equal is not enough for floats: a pad of -0.0 must stay one."""
+    return value != default or (isinstance(value, float) and repr(value) != repr(default))

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tidl.formats.arguments import (
-    InputShapes,
-)
+from tidl.formats.arguments import InputShapes
 from tidl.formats.onnx.model import Declaration, Graph
 from tidl.graph.errors import TidlError, require
 from tidl.graph.tensor import ELEMENT_TYPES, Tensor

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Site
+from tidl.formats.onnx.site import Site
 from tidl.graph.errors import TidlError
 from tidl.graph.ops import (
     ArgMax,
@@ -33,8 +33,9 @@ from tidl.graph.ops import (
     TopK,
     UserDefined,
 )
+from tidl.graph.ops.base import Tensors
 from tidl.graph.shapes import with_side
-from tidl.graph.tensor import FLOAT32, Shape, Tensor
+from tidl.graph.tensor import BOOLEANS, FLOAT32, INDICES, Encoding, Shape, Tensor
 
 # What a padding element must be to leave a reduction unchanged.
 _NEUTRAL = {"maximum": -math.inf, "minimum": math.inf, "product": 1.0, "sum": 0.0}
@@ -43,39 +44,38 @@ _NEUTRAL = {"maximum": -math.inf, "minimum": math.inf, "product": 1.0, "sum": 0.
 class PaddingSite(Site):
     def mark(self, tensor: Tensor, mask: Tensor) -> Tensor:
         """Declare a tensor real only where `mask`, which broadcasts to it, is true."""
-        self._draft.masks[tensor.name] = self._spread(mask, tensor.shape)
+        self._reading.masks[tensor.name] = self._spread(mask, tensor.shape)
         return tensor
 
     def filled(self, tensor: Tensor, fill: float) -> Tensor:
         """The tensor with `fill`, or the nearest that its type has, as padding, and no mask."""
-        mask = self._draft.masks.get(tensor.name)
+        mask = self._reading.masks.get(tensor.name)
         if mask is None:
             return tensor
         dtype: np.dtype[Any] = tensor.dtype if tensor.scale is None else FLOAT32
         if dtype.kind in "iu":
             fill = min(max(fill, np.iinfo(dtype).min), np.iinfo(dtype).max)
         blank = self.literal(np.array(fill > 0 if dtype.kind == "b" else fill, dtype))
-        output = (tensor.shape, tensor.dtype, tensor.scale, tensor.zero_point)
-        return super().emit_several(Select(), [mask, tensor, blank], [output])[0]
+        return super().emit_several(Select(), [mask, tensor, blank], [tensor.encoding])[0]
 
     def emit_several(
-        self, op: Operation, inputs: Sequence[Tensor], outputs: Sequence[tuple[Any, ...]]
+        self, op: Operation, inputs: Tensors, encodings: Sequence[Encoding], may_fold: bool = True
     ) -> list[Tensor]:
-        if not any(tensor.name in self._draft.masks for tensor in inputs):
-            return super().emit_several(op, inputs, outputs)
+        if not any(tensor.name in self._reading.masks for tensor in inputs):
+            return super().emit_several(op, inputs, encodings, may_fold)
         op, guarded = self._guard(op, inputs)
-        results = super().emit_several(op, guarded, outputs)
+        results = super().emit_several(op, guarded, encodings)
         masks = self._masks(op, inputs, guarded, [result.shape for result in results])
         for result, mask in zip(results, masks, strict=False):
             self.mark(result, mask)
         return results
 
     def _published(self, name: str, result: Tensor) -> Tensor:
-        mask = self._draft.masks.get(result.name)
+        mask = self._reading.masks.get(result.name)
         if mask is None:
             return result
-        self._draft.masks[name] = mask
-        return self._blanked(result) if name in self._draft.outputs else result
+        self._reading.masks[name] = mask
+        return self._blanked(result) if name in self._reading.outputs else result
 
     def _blanked(self, tensor: Tensor) -> Tensor:
         return self.filled(tensor, -1 if tensor.dtype.kind == "i" and not tensor.scale else 0)
@@ -107,41 +107,45 @@ class PaddingSite(Site):
     ) -> list[Tensor]:
         if isinstance(op, NonMaxSuppression | UserDefined):
             return []
-        outputs: list[tuple[Shape, type]] = [(shape, np.bool_) for shape in shapes]
         if isinstance(op, Gather | GatherND):
             return [self._gathered_mask(op, inputs, guarded[1], shapes[0])]
         if isinstance(op, TopK):
-            outputs[1] = (shapes[1], np.int64)
-            return self.emit_several(TopK(op.axis), [self._mask(inputs[0])], outputs)[:1] * 2
+            largest = replace(op, smallest=False)
+            return self.emit_several(largest, [self._mask(inputs[0])], [BOOLEANS, INDICES])[:1] * 2
         if isinstance(op, Reduce | ArgMax):
             axes = op.axes if isinstance(op, Reduce) else (op.axis,)
-            return self.emit_several(Reduce("maximum", axes), [self._mask(inputs[0])], outputs)
+            any_real = Reduce("maximum", axes, keep_axes=op.keep_axes)
+            return [self.emit(any_real, [self._mask(inputs[0])])]
         if isinstance(op, Movement | Concat):
             moving = replace(op, value=1) if isinstance(op, Pad) else op
-            return self.emit_several(moving, [self._mask(tensor) for tensor in inputs], outputs)
-        return [self._all([self._draft.masks.get(tensor.name) for tensor in inputs])]
+            return self.emit_several(
+                moving, list(map(self._mask, inputs)), [BOOLEANS] * len(shapes)
+            )
+        return [self._all([self._reading.masks.get(tensor.name) for tensor in inputs])]
 
     def _gathered_mask(
         self, op: Gather | GatherND, inputs: Sequence[Tensor], indices: Tensor, shape: Shape
     ) -> Tensor:
-        moved, chosen = (self._draft.masks.get(tensor.name) for tensor in inputs)
+        moved, chosen = (self._reading.masks.get(tensor.name) for tensor in inputs)
         if moved is not None:
-            moved = self.emit(op, [moved, indices], shape)
+            moved = self.emit(op, [moved, indices])
         if chosen is not None and isinstance(op, Gather):
             ones = (1,) * len(inputs[0].shape)
             chosen = self.reshape(chosen, with_side(ones, op.axis, *chosen.shape))
         elif chosen is not None:
             last = len(chosen.shape) - 1
             rows = (*chosen.shape[:last], *[1] * (len(shape) - last))
-            chosen = self.emit(Reduce("minimum", (last,)), [chosen], rows)
+            chosen = self.emit(Reduce("minimum", (last,), shape=rows), [chosen])
         return self._all([moved, chosen])
 
     def _mask(self, tensor: Tensor) -> Tensor:
-        return self._draft.masks.get(tensor.name) or self._spread(self.literal(True), tensor.shape)
+        return self._reading.masks.get(tensor.name) or self._spread(
+            self.literal(True), tensor.shape
+        )
 
     def _all(self, masks: Sequence[Tensor | None]) -> Tensor:
         distinct = list(dict.fromkeys(filter(None, masks)))
         return self.combine("and", *distinct) if len(distinct) > 1 else distinct[0]
 
     def _spread(self, mask: Tensor, shape: Shape) -> Tensor:
-        return mask if mask.shape == shape else self.emit(Broadcast(), [mask], shape)
+        return mask if mask.shape == shape else self.emit(Broadcast(shape), [mask])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from tidl.formats.arguments import Source, content_of, name_of
 from tidl.formats.onnx.model import (
     ELEMENT_TYPES,
     Declaration,
@@ -35,9 +36,10 @@ _LIST_FIELDS = {
 }
 
 
-def parse_model(path: Path) -> Model:
+def parse_model(source: Source) -> Model:
+    path = name_of(source)
     try:
-        proto = ModelProto.FromString(path.read_bytes())
+        proto = ModelProto.FromString(content_of(source))
     except DecodeError:
         raise TidlError(f"{path} is not an ONNX model, or it is cut short or damaged") from None
     require(proto.HasField("graph"), f"{path} holds no ONNX graph; it may be cut short")
@@ -49,7 +51,7 @@ def parse_model(path: Path) -> Model:
         f"{path} uses opset {opset}; export it with opset {OLDEST_OPSET} or later, "
         "or convert it with onnx.version_converter",
     )
-    parser = _Parser(path)
+    parser = _Parser(None if isinstance(source, bytes) else Path(source))
     functions = {(_domain(f.domain), _text(f.name)): parser.function(f) for f in proto.functions}
     return Model(parser.graph(proto.graph), opset, functions)
 
@@ -87,10 +89,8 @@ def _declaration(proto: Any) -> Declaration:
 
 
 class _Parser:
-    def __init__(self, path: Path) -> None:
-        self._folder = path.parent.resolve()
-        # Download caches link a model and its weights to neighbouring files in one store.
-        self._store = path.resolve().parent
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
         self._external_bytes = 0
         self._node_count = 0
         self._node_names: set[str] = set()
@@ -196,11 +196,14 @@ class _Parser:
             f"{what} at an unreadable position",
         )
         offset, length = map(int, numbers)
-        folder = self._folder
+        if self._path is None:
+            raise TidlError(f"{what}; load a model with external weights by its path")
+        # Download caches link a model and its weights to neighbouring files in one store.
+        folder, store = self._path.parent.resolve(), self._path.resolve().parent
         link = folder / location.replace("\\", "/")
         path = link.resolve()
         require(
-            path.is_relative_to(folder) or (link.parent == folder and path.parent == self._store),
+            path.is_relative_to(folder) or (link.parent == folder and path.parent == store),
             f"{what}, which leads outside the model's folder; copy the file beside the model",
         )
         require(path.is_file(), f"{what}, which is missing; put that file in {folder}")

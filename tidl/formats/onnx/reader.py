@@ -2,73 +2,60 @@
 
 from __future__ import annotations
 
-import difflib
-import os
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
-import numpy as np
-
-from tidl.formats.arguments import InputShapes, ShapeFunctions
-from tidl.formats.onnx.draft import Draft, Site
+from tidl.formats.arguments import InputShapes, ShapeFunctions, Source, name_of, require_outputs
+from tidl.formats.builder import Builder
 from tidl.formats.onnx.inlining import branch_nodes, call_nodes
 from tidl.formats.onnx.inputs import bind_symbols, input_tensor
 from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, count_unfoldable, nodes_needed
 from tidl.formats.onnx.operators import CONVERTERS
 from tidl.formats.onnx.padding import PaddingSite
 from tidl.formats.onnx.parsing import parse_model
+from tidl.formats.onnx.site import Reading, Site
 from tidl.formats.onnx.user_layers import stated_shape, user_layer
-from tidl.formats.onnx.values import Lost, QuantizedConstant, Skipped
+from tidl.formats.onnx.values import Lost, QuantizedConstant, Skipped, Value
 from tidl.graph.errors import TidlError, require
-from tidl.graph.limits import MAX_LAYERS, MAX_NESTING, MAX_NODES
+from tidl.graph.limits import MAX_NESTING, MAX_NODES
 from tidl.graph.network import Network
-from tidl.graph.passes.pipeline import simplify
 from tidl.graph.tensor import Tensor
 
 _MOST_PROBLEMS = 200
 
 
 def read_onnx(
-    path: str | os.PathLike[str],
-    *,
-    input_shapes: InputShapes | None = None,
-    outputs: Sequence[str] | None = None,
-    udl_shapes: ShapeFunctions | None = None,
+    source: Source, input_shapes: InputShapes, cut: Sequence[str] | None, udl_shapes: ShapeFunctions
 ) -> Network:
-    # Infinities and NaNs in constants are values, as they are in onnxruntime.
-    with np.errstate(all="ignore"):
-        return simplify(
-            _Translation(parse_model(Path(path)), input_shapes or {}, udl_shapes or {}).run(
-                str(path), outputs
-            )
-        )
+    return _Translation(parse_model(source), input_shapes, cut, udl_shapes).run(name_of(source))
 
 
 class _Translation:
     """Goes on past a refused node, so that one error can name everything in the way."""
 
-    def __init__(self, model: Model, input_shapes: InputShapes, udl_shapes: ShapeFunctions) -> None:
+    def __init__(
+        self, model: Model, shapes: InputShapes, cut: Sequence[str] | None, udl: ShapeFunctions
+    ) -> None:
         graph = model.graph
         computed = (name for node in graph.nodes for name in node.outputs)
-        self._model, self._input_shapes, self._udl_shapes = model, input_shapes, udl_shapes
-        self._draft = Draft(model.opset, {*graph.inputs, *graph.initializers, *computed})
-        self._draft.values.update(graph.initializers)
-        self._symbols = bind_symbols(graph, input_shapes)
+        self._model, self._input_shapes, self._cut, self._udl_shapes = model, shapes, cut, udl
+        self._builder = Builder((*graph.inputs, *graph.initializers, *computed))
+        self._values: dict[str, Value] = dict(graph.initializers)
+        outputs = tuple(cut or graph.outputs)
+        self._reading = Reading(self._builder, model.opset, outputs, self._values)
+        self._symbols = bind_symbols(graph, shapes)
         self._problems: list[str] = []
         self._cause: BaseException | None = None
         self._node_count = 0
 
-    def run(self, path: str, cut: Sequence[str] | None) -> Network:
-        graph, draft = self._model.graph, self._draft
-        draft.outputs = outputs = tuple(graph.outputs if cut is None else cut)
-        for name in cut or ():
-            _require_tensor(name, draft.tensor_names)
+    def run(self, path: str) -> Network:
+        graph, cut, outputs = self._model.graph, self._cut, self._reading.outputs
+        require_outputs(cut or (), self._builder.names)
         nodes = nodes_needed(graph.nodes, outputs)
         read = {*outputs, *(name for node in nodes for name in node.reads)}
         inputs = tuple(name for name in graph.inputs if cut is None or name in read)
         # Converting takes ten times as long as counting.
-        _require_few_layers(count_unfoldable(nodes, inputs))
+        self._builder.require_few_layers(count_unfoldable(nodes, inputs))
         for name in inputs:
             self._add_input(graph, name)
         for node in nodes:
@@ -77,25 +64,25 @@ class _Translation:
             self._add_output(name, is_declared=cut is None)
         if self._problems:
             raise TidlError(self._report(path)) from self._cause
-        return Network(draft.tensors, tuple(draft.layers), inputs, outputs, draft.constants)
+        return self._builder.network(inputs, outputs, exact=False)
 
     def _add_input(self, graph: Graph, name: str) -> None:
         try:
             tensor = input_tensor(name, graph.declarations[name], self._input_shapes, self._symbols)
-            self._draft.values[name] = self._draft.tensors[name] = tensor
+            self._values[name] = self._builder.tensors[name] = tensor
         except TidlError as error:
             self._problems.append(f"input {name!r}: {error}")
-            self._draft.values[name] = Lost()
+            self._values[name] = Lost()
 
     def _add(self, node: Node, depth: int) -> None:
         self._node_count += 1
-        _require_few_layers(len(self._draft.layers))
+        self._builder.require_few_layers()
         if len(self._problems) >= _MOST_PROBLEMS or self._node_count > MAX_NODES:
             require(bool(self._problems), f"the model has over {MAX_NODES:,} nodes, the limit")
             self._give_up_on(node)
             return
         try:
-            inlined = self._convert(PaddingSite(self._draft, node))
+            inlined = self._convert(PaddingSite(self._reading, node))
             require(depth < MAX_NESTING, f"is nested over {MAX_NESTING} deep, the limit")
         except Skipped:
             self._give_up_on(node)
@@ -110,7 +97,7 @@ class _Translation:
 
     def _convert(self, site: Site) -> list[Node]:
         """Add a node's layers, or return the nodes that stand for it."""
-        node, taken = site.node, self._draft.tensor_names
+        node, taken = site.node, self._builder.names
         key, shape_function = (node.domain, node.operator), self._udl_shapes.get(node.operator)
         if shape_function is None and key in CONVERTERS:
             site.finish(CONVERTERS[key].convert(site))
@@ -131,16 +118,15 @@ class _Translation:
     def _give_up_on(self, node: Node) -> None:
         """Where the file states an output's shape, the nodes after it can still be checked."""
         for name in node.outputs:
-            self._draft.values[name] = Lost()
+            self._values[name] = Lost()
             stated = self._model.graph.declarations.get(name)
             shape = stated_shape(stated, self._symbols)
             if stated and stated.dtype is not None and shape is not None:
                 with suppress(TidlError):
-                    self._draft.values[name] = Tensor(name, shape, stated.dtype)
+                    self._values[name] = Tensor(name, shape, stated.dtype)
 
     def _add_output(self, name: str, is_declared: bool) -> None:
-        draft = self._draft
-        value = draft.values.get(name, Unreadable("is not computed by any node"))
+        value = self._values.get(name, Unreadable("is not computed by any node"))
         try:
             if isinstance(value, Unreadable):
                 raise TidlError(f"it {value.problem}")
@@ -148,8 +134,8 @@ class _Translation:
                 return
             if not isinstance(value, Tensor):
                 array = value.real() if isinstance(value, QuantizedConstant) else value
-                draft.constants[name] = array
-                draft.tensors[name] = value = Tensor(name, array.shape, array.dtype)
+                self._builder.constants[name] = array
+                self._builder.tensors[name] = value = Tensor(name, array.shape, array.dtype)
             stated = self._model.graph.declarations[name].dtype if is_declared else None
             require(
                 stated is None or stated == value.dtype,
@@ -166,14 +152,3 @@ class _Translation:
                 "and udl_shapes= turns its operator into a user-defined layer."
             )
         return "\n".join(lines)
-
-
-def _require_few_layers(count: int) -> None:
-    require(count <= MAX_LAYERS, f"the model has more layers than the limit of {MAX_LAYERS:,}")
-
-
-def _require_tensor(name: str, known: set[str]) -> None:
-    if name not in known:
-        similar = ", ".join(map(repr, difflib.get_close_matches(str(name), known)))
-        hint = f"; the nearest names are {similar}" if similar else ""
-        raise TidlError(f"outputs= names {name!r}, but the model has no such tensor{hint}")

@@ -11,8 +11,8 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Result, Site
 from tidl.formats.onnx.model import Node, Unreadable
+from tidl.formats.onnx.site import Result, Site
 from tidl.graph.errors import TidlError, require
 
 Flag = Literal[0, 1]

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tidl.formats.arguments import (
-    ShapeFunction,
-    ask_for_shapes,
-)
-from tidl.formats.onnx.draft import Site
+from tidl.formats.arguments import ShapeFunction, ask_for_shapes
 from tidl.formats.onnx.model import Declaration, Graph, Node
+from tidl.formats.onnx.site import Site
 from tidl.graph.errors import TidlError, require
 from tidl.graph.ops import UserDefined
-from tidl.graph.tensor import FLOAT32, Shape, Tensor
+from tidl.graph.tensor import FLOATS, Encoding, Shape, Tensor
 
 _DYNAMIC_QUANTIZATION = (
     "ConvInteger",
@@ -46,7 +43,7 @@ def user_layer(
     blob = _blob(node)
     names = node.outputs
     declared = [declarations.get(name) for name in names]
-    shapes: Sequence[Any] = [stated_shape(entry, symbols) for entry in declared]
+    shapes: tuple[Any, ...] = tuple(stated_shape(entry, symbols) for entry in declared)
     require(
         shape_function is not None or None not in shapes,
         "tidl has no such operator, and the file does not state its output shapes; to supply it "
@@ -55,11 +52,8 @@ def user_layer(
     inputs = [site.tensor(at) for at in range(len(node.inputs)) if site.has(at)]
     if shape_function is not None:
         shapes = ask_for_shapes(shape_function, inputs, blob, len(names))
-    dtypes = [
-        FLOAT32 if entry is None or entry.dtype is None else entry.dtype for entry in declared
-    ]
-    op = UserDefined(node.operator, blob)
-    return site.emit_several(op, inputs, list(zip(shapes, dtypes, strict=True)))
+    encodings = [FLOATS if x is None or x.dtype is None else Encoding(x.dtype) for x in declared]
+    return site.emit_several(UserDefined(node.operator, blob, shapes), inputs, encodings)
 
 
 def stated_shape(declaration: Declaration | None, symbols: Mapping[str, int]) -> Shape | None:

@@ -44,7 +44,6 @@ def stored_bounds(bounds: Bounds, output: Tensor) -> tuple[int, int]:
 
 
 def clamping(bounds: Bounds, output: Tensor) -> Pointwise | None:
-    """A fused activation as a layer of its own, unless it changes nothing."""
     if bounds == UNBOUNDED:
         return None
     op = Pointwise("relu") if bounds == RELU else Pointwise("clip", bounds)
@@ -53,7 +52,7 @@ def clamping(bounds: Bounds, output: Tensor) -> Pointwise | None:
     stored = stored_bounds(bounds, output)
     if stored == output.limits:
         return None
-    return Pointwise(op.function, op.parameters, np.clip(output.every_value(), *stored))
+    return op.with_table(np.clip(output.every_value(), *stored), output)
 
 
 def twice_rounded(gains: ArrayLike, clamp: tuple[int, int] | None = None) -> OutputStage:

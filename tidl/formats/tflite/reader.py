@@ -4,62 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
-import numpy as np
-
-from tidl.formats.arguments import InputShapes, ShapeFunctions
-from tidl.formats.tflite.builder import Builder, Node, describe
+from tidl.formats.arguments import InputShapes, ShapeFunctions, Source, content_of, require_outputs
+from tidl.formats.tflite.node import Node, Reading, describe
 from tidl.formats.tflite.operators import CONVERTERS
 from tidl.formats.tflite.schema import ModelRecord, OperatorRecord, TensorRecord, parse_model
 from tidl.graph.errors import TidlError, require
 from tidl.graph.network import Network
-from tidl.graph.passes.folding import fold_pads
-from tidl.graph.passes.tables import fold_pointwise_into_tables
 
 _NAMES_PER_PROBLEM = 5
 
 
 def read_tflite(
-    path: Path,
-    *,
-    input_shapes: InputShapes | None = None,
-    outputs: Sequence[str] | None = None,
-    udl_shapes: ShapeFunctions | None = None,
+    source: Source, input_shapes: InputShapes, cut: Sequence[str] | None, udl_shapes: ShapeFunctions
 ) -> Network:
-    model = parse_model(path.read_bytes())
-    builder = Builder(model, udl_shapes or {})
-    wanted = _wanted_outputs(model, outputs)
+    model = parse_model(content_of(source))
+    reading = Reading(model, udl_shapes)
+    numbers = {record.name: number for number, record in enumerate(model.tensors)}
+    require_outputs(cut or (), numbers)
+    wanted = [numbers[name] for name in cut] if cut else model.outputs
     inputs = [model.tensors[number] for number in model.inputs]
-    unknown = set(input_shapes or ()) - {record.name for record in inputs}
+    unknown = set(input_shapes) - {record.name for record in inputs}
     require(
         not unknown,
         f"input_shapes= names {sorted(unknown)}, but the inputs are {[x.name for x in inputs]}",
     )
-    problems = _Problems(builder)
-    # Scales from a damaged file overflow; the checks that follow refuse what comes of that.
-    with np.errstate(all="ignore"):
-        for record in inputs:
-            try:
-                _define_input(builder, record, (input_shapes or {}).get(record.name))
-            except TidlError as error:
-                problems.add("input", [record], error)
-        for operator in _needed_operators(model, wanted):
-            _convert(builder, operator, problems)
+    problems = _Problems(reading)
+    for record in inputs:
+        try:
+            _define_input(reading, record, input_shapes.get(record.name))
+        except TidlError as error:
+            problems.add("input", [record], error)
+    for operator in _needed_operators(model, wanted):
+        reading.builder.require_few_layers()
+        _convert(reading, operator, problems)
     problems.raise_any()
-    names = [builder.tensor(model.tensors[number]).name for number in wanted]
-    network = builder.network([record.name for record in inputs], names)
-    with np.errstate(all="ignore"):
-        return fold_pointwise_into_tables(fold_pads(network))
-
-
-def _wanted_outputs(model: ModelRecord, names: Sequence[str] | None) -> Sequence[int]:
-    if names is None:
-        return model.outputs
-    numbers = {record.name: number for number, record in enumerate(model.tensors)}
-    unknown = [name for name in names if name not in numbers]
-    require(not unknown, f"outputs= names no tensor with {unknown}")
-    return [numbers[name] for name in names]
+    names = [reading.tensor(model.tensors[number]).name for number in wanted]
+    return reading.builder.network([record.name for record in inputs], names, exact=True)
 
 
 def _needed_operators(model: ModelRecord, wanted: Sequence[int]) -> list[OperatorRecord]:
@@ -71,7 +52,7 @@ def _needed_operators(model: ModelRecord, wanted: Sequence[int]) -> list[Operato
     return kept[::-1]
 
 
-def _define_input(builder: Builder, record: TensorRecord, given: Sequence[int] | None) -> None:
+def _define_input(reading: Reading, record: TensorRecord, given: Sequence[int] | None) -> None:
     """Like LiteRT, this lets the caller resize any axis."""
     shape = list(record.shape)
     if given is not None:
@@ -85,21 +66,21 @@ def _define_input(builder: Builder, record: TensorRecord, given: Sequence[int] |
             f"axes {[axis for axis in record.open_axes if axis]} have no fixed size; "
             f"pass input_shapes={{{record.name!r}: ({', '.join(sides)})}}"
         )
-    builder.resized |= tuple(shape) != record.shape
-    builder.define(describe(record, shape))
+    reading.resized |= tuple(shape) != record.shape
+    reading.builder.define(describe(record, shape))
 
 
-def _convert(builder: Builder, operator: OperatorRecord, problems: _Problems) -> None:
-    node = Node(builder, operator)
-    results = [builder.records[number] for number in operator.outputs]
+def _convert(reading: Reading, operator: OperatorRecord, problems: _Problems) -> None:
+    node = Node(reading, operator)
+    results = [reading.records[number] for number in operator.outputs]
     try:
         require(operator.kind in CONVERTERS, "tidl does not have this operator")
-        if any(builder.records[at].name in problems.lost for at in operator.inputs if at >= 0):
+        if any(reading.records[at].name in problems.lost for at in operator.inputs if at >= 0):
             problems.lost.update(record.name for record in results)
             return
         CONVERTERS[operator.kind](node)
         require(not node.unread, f"tidl does not support the options {node.unread}")
-        missing = [record.name for record in results if not builder.knows(record.name)]
+        missing = [record.name for record in results if not reading.knows(record.name)]
         require(not missing, f"it does not give the outputs {missing}")
     except TidlError as error:
         problems.add(operator.custom_type or operator.kind, results, error)
@@ -108,8 +89,8 @@ def _convert(builder: Builder, operator: OperatorRecord, problems: _Problems) ->
 class _Problems:
     """Collects everything that cannot run, so that the user learns of it all at once."""
 
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
         self._names: dict[tuple[str, str], list[str]] = {}
         self._cause: BaseException | None = None
         self.lost: set[str] = set()
@@ -118,13 +99,13 @@ class _Problems:
     def add(self, kind: str, results: Sequence[TensorRecord], error: TidlError) -> None:
         self._names.setdefault((kind, str(error)), []).append(results[0].name)
         self._cause = self._cause or error.__cause__
-        builder = self._builder
+        reading = self._reading
         for record in results:
             # With its recorded shape, the operators further on can be checked too.
-            if not builder.resized and not any(record.open_axes):
+            if not reading.resized and not any(record.open_axes):
                 with suppress(TidlError):
-                    builder.define(describe(record, record.shape))
-            if record.name not in builder.tensors:
+                    reading.builder.define(describe(record, record.shape))
+            if record.name not in reading.builder.tensors:
                 self.lost.add(record.name)
 
     def raise_any(self) -> None:

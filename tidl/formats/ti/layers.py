@@ -2,43 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from tidl.formats.ti import scaling
 from tidl.formats.ti.priors import detection_output
-from tidl.formats.ti.records import (
-    ElementwiseKind,
-    LayerRecord,
-    LayerType,
-    Parameters,
-    PoolKind,
-)
-from tidl.formats.ti.translation import Scaled, Translation
+from tidl.formats.ti.records import ElementwiseKind, LayerType, PoolKind
+from tidl.formats.ti.translation import Translation
 from tidl.graph import ops
 from tidl.graph.errors import TidlError, require
-from tidl.graph.ops.base import require_counts, require_shape
+from tidl.graph.ops.base import require_shape
 from tidl.graph.ops.ssd import RECORD_FLOATS
 from tidl.graph.tensor import FLOAT32, UINT8, Tensor
 
 
-def translate(
-    index: int, record: LayerRecord, parameters: Parameters, known: Mapping[int, Scaled]
-) -> Translation:
-    """`known` holds the earlier records' results."""
+def translate(layer: Translation) -> Translation:
     require(
-        record.type in _TRANSLATORS,
+        layer.record.type in _TRANSLATORS,
         "tidl does not run this type; TI's import tool can fold it into a batch norm",
     )
-    layer = Translation(index, record, parameters, known)
-    _TRANSLATORS[record.type](layer)
+    _TRANSLATORS[layer.record.type](layer)
     return layer
 
 
 def _data(layer: Translation) -> None:
-    layer.tensors += layer.outputs
+    for output in layer.outputs:
+        layer.builder.define(output)
 
 
 def _convolution(layer: Translation) -> None:
@@ -51,63 +42,45 @@ def _convolution(layer: Translation) -> None:
             record["groups"] == record["inputs"] == record["outputs"],
             f"has {record['groups']} groups; TI's deconvolution needs one for each channel",
         )
-        size = tuple(window.reach(a, source.shape[2 + a]) - 2 * window.pads[a] for a in (0, 1))
     else:
-        size = window.output_size(*source.shape[2:])
-        window = layer.offset(window, source, size)
-    require(min(size) >= 1, f"{window} leaves nothing of an input of shape {source.shape}")
-    op = ops.Convolution(
-        weights=layer.weights(),
-        bias=layer.bias(),
-        stage=layer.stage(),
-        window=window,
-        groups=record["groups"],
-        transposed=transposed,
-    )
-    shape = (*output.shape[:2], *size)
+        window = layer.offset(window, source, window.output_size(*source.shape[2:]))
+    groups = record["groups"]
+    op = ops.Convolution(**layer.weighted(), window=window, groups=groups, transposed=transposed)
     if record["has_pooling"]:
-        unpooled = replace(output, name=f"{output.name}_unpooled", shape=shape)
-        layer.emit(op, [source], [unpooled])
-        layer.emit_pooling(unpooled, output, "_pooling")
+        (unpooled,) = layer.add(op, [source], [replace(output, name=f"{output.name}_unpooled")])
+        layer.finish_pooling(unpooled, "_pooling")
     else:
-        require_shape(output, shape)
-        layer.emit_whole(op)
+        layer.finish(op)
 
 
 def _batch_norm(layer: Translation) -> None:
     layer.one_to_one()
-    weights = layer.weights()
-    layer.emit_whole(
-        ops.Convolution(
-            weights=weights,
-            bias=layer.bias(),
-            stage=layer.stage(),
-            window=ops.Window((1, 1)),
-            groups=len(weights),
-        )
+    fields = layer.weighted()
+    layer.finish(
+        ops.Convolution(**fields, window=ops.Window((1, 1)), groups=len(fields["weights"]))
     )
 
 
 def _inner_product(layer: Translation) -> None:
-    source, _ = layer.one_to_one()
+    source, output = layer.one_to_one()
     depth = layer.record["inputs"]
     require(source.size == source.shape[0] * depth, f"takes {depth} values, not {source.shape}")
-    layer.emit_whole(ops.Dense(weights=layer.weights(), bias=layer.bias(), stage=layer.stage()))
+    layer.finish(ops.Dense(**layer.weighted(), shape=output.shape))
 
 
 def _pooling(layer: Translation) -> None:
     source, output = layer.one_to_one()
-    batch, channels, height, width = source.shape
+    height, width = source.shape[2:]
     if not layer.record.is_global_pooling:
-        layer.emit_pooling(source, output)
+        layer.finish_pooling(source)
     elif layer.kind("pool_kind", PoolKind) is PoolKind.MAX:
-        planar = replace(output, name=f"{output.name}_planar", shape=(batch, channels, 1, 1))
-        layer.emit(ops.MaxPool(ops.Window((height, width))), [source], [planar])
-        layer.emit(ops.Reshape(), [planar], [output], "_flatten")
+        planar = [replace(output, name=f"{output.name}_planar")]
+        pooled = layer.add(ops.MaxPool(ops.Window((height, width))), [source], planar)
+        layer.finish(ops.Reshape(output.shape), pooled, suffix="_flatten")
     else:
         gain = scaling.AVERAGE_UNIT // (height * width)
         require(gain > 0, f"averages {height}x{width} pixels; the limit is {scaling.AVERAGE_UNIT}")
-        layer.emit_whole(ops.Reduce("mean", (2, 3), gain, layer.stage()))
+        layer.finish(ops.Reduce("mean", (2, 3), gain, layer.stage(), shape=output.shape))
 
 
 def _relu(layer: Translation) -> None:
@@ -115,7 +88,8 @@ def _relu(layer: Translation) -> None:
     limit = layer.relu_limit(layer.input_qs[0])
     highest = min(output.limits[1], 255 if limit is None else limit)
     table = source.every_value().astype(np.int32).clip(0, highest).astype(output.dtype)
-    layer.emit_whole(ops.Pointwise("relu", table=table))
+    clip = ops.Term("clip", (0,), output.encoding, (0.0, highest * (output.scale or 1.0)))
+    layer.finish(ops.Pointwise("relu", table=table, formula=(clip,)))
 
 
 def _elementwise(layer: Translation) -> None:
@@ -127,7 +101,7 @@ def _elementwise(layer: Translation) -> None:
     else:
         function = "add" if kind is ElementwiseKind.SUM else "maximum"
         gains = tuple(256 * max(layer.input_qs) // q for q in layer.input_qs)
-    layer.emit_whole(ops.Elementwise(function, gains, layer.stage()))
+    layer.finish(ops.Elementwise(function, gains, layer.stage()))
 
 
 def _concat(layer: Translation) -> None:
@@ -137,46 +111,45 @@ def _concat(layer: Translation) -> None:
         for source, gain in zip(layer.inputs, scaling.concat_gains(layer.input_qs), strict=True)
     )
     is_flat = output.shape[1:3] == (1, 1)
-    layer.emit_whole(ops.Concat(3 if is_flat else 1, tables))
+    layer.finish(ops.Concat(3 if is_flat else 1, tables))
 
 
 def _copy(layer: Translation) -> None:
-    require_counts(layer.inputs, layer.outputs, 1, len(layer.outputs))
     for slot, output in enumerate(layer.outputs):
-        if layer.record.type is not LayerType.FLATTEN:
-            require_shape(output, layer.inputs[0].shape)
-        layer.emit(ops.Reshape(), layer.inputs, [output], f"_{slot}" if slot else "")
+        op = ops.Reshape(output.shape if layer.record.type is LayerType.FLATTEN else None)
+        layer.finish(op, outputs=[output], suffix=f"_{slot}" if slot else "")
 
 
 def _slice(layer: Translation) -> None:
-    layer.emit_whole(ops.Split(1))
+    layer.finish(ops.Split(1, tuple(output.shape[1] for output in layer.outputs)))
 
 
 def _crop(layer: Translation) -> None:
-    crop = ops.Slice((0, 0, *layer.record.pair("offset")), (1, 1, 1, 1))
-    layer.emit(crop, layer.inputs[:1], layer.outputs)
+    starts = (0, 0, *layer.record.pair("offset"))
+    require(min(starts) >= 0, f"its offsets {starts[2:]} leave the input")
+    sides = zip(starts, layer.outputs[0].shape, strict=True)
+    layer.finish(ops.Slice(tuple((at, at + side, 1) for at, side in sides)), layer.inputs[:1])
 
 
 def _softmax(layer: Translation) -> None:
     _, output = layer.one_to_one()
     layer.outputs = [replace(output, dtype=UINT8)]
-    layer.emit_whole(ops.Softmax((1, 2, 3), round_down=True))
+    layer.finish(ops.Softmax((1, 2, 3), round_down=True, shape=output.shape))
 
 
 def _argmax(layer: Translation) -> None:
-    source, output = layer.one_to_one()
-    require_shape(output, (source.shape[0], 1, *source.shape[2:]))
+    _, output = layer.one_to_one()
     layer.outputs = [replace(output, dtype=UINT8, scale=None)]
-    layer.emit_whole(ops.ArgMax(1))
+    layer.finish(ops.ArgMax(1, keep_axes=True))
 
 
 def _detection_output(layer: Translation) -> None:
-    require_counts(layer.inputs, layer.outputs, 2)
+    require(len(layer.outputs) == 1, f"has {len(layer.outputs)} outputs, but gives 1")
     (output,), kept = layer.outputs, layer.record["keep_top_k"]
     if output.size != kept * RECORD_FLOATS * 4:
         raise TidlError(f"keeps {kept} detections of 28 bytes, but its output has {output.size}")
     layer.outputs = [Tensor(output.name, (kept, RECORD_FLOATS), FLOAT32)]
-    layer.emit_whole(detection_output(layer.record, layer.parameters["priors"]))
+    layer.finish(detection_output(layer.record, layer.parameters["priors"]))
 
 
 _TRANSLATORS: dict[LayerType, Callable[[Translation], None]] = {

@@ -24,6 +24,7 @@ def detection_output(record: LayerRecord, priors: Array) -> DetectionOutput:
         background=record["background"],
         score_threshold=record.real("score_threshold"),
         overlap_threshold=record.real("overlap_threshold"),
+        detections=record["keep_top_k"],
         eta=record.real("eta"),
         top_k=None if record["top_k"] == -1 else record["top_k"],
     )

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tidl.formats.builder import Builder
 from tidl.formats.ti.description import tensor_name
 from tidl.formats.ti.layers import translate
 from tidl.formats.ti.records import LayerRecord, LayerType, TiModel
 from tidl.formats.ti.scaling import uses_stored_range
 from tidl.formats.ti.translation import Scaled, Translation
 from tidl.graph.ops.base import Arrays
-from tidl.graph.tensor import Array, Tensor
+from tidl.graph.tensor import Array
 
 
 def measure_ranges(model: TiModel, frames: Sequence[Arrays]) -> TiModel:
@@ -24,19 +25,20 @@ def measure_ranges(model: TiModel, frames: Sequence[Arrays]) -> TiModel:
         for frame in frames
     ]
     known: dict[int, Scaled] = {}
-    tensors: dict[str, Tensor] = {}
+    builder = Builder()
     measured = []
     for index, record in enumerate(model.net.layers):
         parameters = model.parameters[index]
         if uses_stored_range(record):
             # Accumulators do not depend on the layer's own range, so any valid one will do.
-            trial = translate(index, _with_range(record, 0, 2**16), parameters, known)
-            record = _with_range(record, *_extremes(trial, runs))
-        part = translate(index, record, parameters, known)
-        known.update(part.results)
-        tensors.update((tensor.name, tensor) for tensor in part.tensors)
-        for layer in part.layers:
-            inputs, outputs = ([tensors[x] for x in side] for side in (layer.inputs, layer.outputs))
+            trial = Translation(Builder(), index, _with_range(record, 0, 2**16), parameters, known)
+            record = _with_range(record, *_extremes(translate(trial), runs))
+        start = len(builder.layers)
+        known.update(translate(Translation(builder, index, record, parameters, known)).results)
+        for layer in builder.layers[start:]:
+            inputs, outputs = (
+                [builder.tensors[x] for x in n] for n in (layer.inputs, layer.outputs)
+            )
             for values in runs:
                 results = layer.op.compute([values[x] for x in layer.inputs], inputs, outputs)
                 values.update(zip(layer.outputs, results, strict=True))
@@ -45,10 +47,11 @@ def measure_ranges(model: TiModel, frames: Sequence[Arrays]) -> TiModel:
 
 
 def _extremes(part: Translation, runs: Sequence[dict[str, Array]]) -> tuple[int, int]:
-    layer = part.layers[0]
+    layer = part.builder.layers[0]
+    output = part.builder.tensors[layer.outputs[0]]
     extremes = []
     for values in runs:
-        sums = layer.op.accumulate([values[x] for x in layer.inputs], part.inputs, part.tensors[:1])
+        sums = layer.op.accumulate([values[x] for x in layer.inputs], part.inputs, [output])
         assert sums is not None
         extremes += [int(sums.min()), int(sums.max())]
     # A layer that stays silent still needs a span.

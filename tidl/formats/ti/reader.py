@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 
-from tidl.formats.arguments import (
-    FilePath,
-)
+from tidl.formats.arguments import FilePath, Source, content_of, name_of, size_of
+from tidl.formats.builder import Builder
 from tidl.formats.ti import records, scaling
 from tidl.formats.ti.description import describe, tensor_name
 from tidl.formats.ti.layers import translate
@@ -25,9 +23,9 @@ from tidl.graph.network import Network
 _TOLERATED_GAIN_ERROR = 0.05
 
 
-def read_ti(net_path: FilePath, param_path: FilePath) -> Network:
-    model = read_model(net_path, param_path)
-    with blaming(str(net_path)):
+def read_ti(net_file: Source, param_file: Source) -> Network:
+    model = read_model(net_file, param_file)
+    with blaming(name_of(net_file)):
         return to_network(model)
 
 
@@ -38,7 +36,7 @@ def read_board(net_path: FilePath) -> Board:
         return describe(net)
 
 
-def read_net(path: FilePath, hint: str = "") -> NetFile:
+def read_net(source: Source, hint: str = "") -> NetFile:
     def check(size: int) -> None:
         require(
             size in VERSIONS,
@@ -46,15 +44,16 @@ def read_net(path: FilePath, hint: str = "") -> NetFile:
             f"({records.OLD.file_bytes:,} before version 1.3){hint}",
         )
 
-    with blaming(str(path)):
-        return parse_net(_read(path, check))
+    with blaming(name_of(source)):
+        return parse_net(_read(source, check))
 
 
-def read_model(net_path: FilePath, param_path: FilePath) -> TiModel:
-    looks_swapped = os.path.isfile(param_path) and os.path.getsize(param_path) in VERSIONS
+def read_model(net_file: Source, param_file: Source) -> TiModel:
+    net_path, param_path = name_of(net_file), name_of(param_file)
+    looks_swapped = _is_readable(param_file) and size_of(param_file) in VERSIONS
     hint = f", as {param_path} does; the two seem swapped, so give the network file first"
-    net = read_net(net_path, hint if looks_swapped else "")
-    with blaming(str(net_path)):
+    net = read_net(net_file, hint if looks_swapped else "")
+    with blaming(net_path):
         wanted = sum(layer.parameter_bytes for layer in describe(net).layers)
 
     def check(size: int) -> None:
@@ -65,16 +64,20 @@ def read_model(net_path: FilePath, param_path: FilePath) -> TiModel:
         )
         require(size <= MAX_FILE_BYTES, f"has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
 
-    with blaming(str(param_path)):
-        return TiModel(net, parse_parameters(net, _read(param_path, check)))
+    with blaming(param_path):
+        return TiModel(net, parse_parameters(net, _read(param_file, check)))
 
 
-def _read(path: FilePath, check_size: Callable[[int], None]) -> bytes:
+def _is_readable(source: Source) -> bool:
+    return isinstance(source, bytes) or os.path.isfile(source)
+
+
+def _read(source: Source, check_size: Callable[[int], None]) -> bytes:
     try:
-        size = os.path.getsize(path)
-        require(os.path.isfile(path), "is not a file; name the binary itself")
+        size = size_of(source)
+        require(_is_readable(source), "is not a file; name the binary itself")
         check_size(size)
-        data = Path(path).read_bytes()
+        data = content_of(source)
     except OSError as error:
         raise TidlError(f"cannot be read: {error.strerror}") from None
     check_size(len(data))
@@ -83,21 +86,17 @@ def _read(path: FilePath, check_size: Callable[[int], None]) -> bytes:
 
 def to_network(model: TiModel) -> Network:
     known: dict[int, Scaled] = {}
-    parts = []
+    builder, parts = Builder(), []
     for index, record in enumerate(model.net.layers):
         with blaming(layer_place(index, record)):
-            parts.append(translate(index, record, model.parameters[index], known))
+            parts.append(
+                translate(Translation(builder, index, record, model.parameters[index], known))
+            )
         known.update(parts[-1].results)
     data = [record for record in model.net.layers if record.type is LayerType.DATA]
-    network = Network(
-        tensors={tensor.name: tensor for part in parts for tensor in part.tensors},
-        layers=tuple(layer for part in parts for layer in part.layers),
-        input_names=tuple(tensor_name(x.data_id) for record in data for x in record.outputs),
-        output_names=tuple(
-            dict.fromkeys(tensor_name(data_id) for record in data for data_id in record.input_ids)
-        ),
-        board=describe(model.net),
-    )
+    inputs = (tensor_name(x.data_id) for record in data for x in record.outputs)
+    outputs = dict.fromkeys(tensor_name(data_id) for record in data for data_id in record.input_ids)
+    network = builder.network(inputs, outputs, exact=True, board=describe(model.net))
     _warn_of_coarse_multipliers(parts)
     return network
 

@@ -5,24 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from tidl.formats.builder import Builder
 from tidl.formats.ti import scaling
 from tidl.formats.ti.description import tensor_name
-from tidl.formats.ti.records import (
-    LayerRecord,
-    LayerType,
-    Parameters,
-    PoolKind,
-    ReluKind,
-)
+from tidl.formats.ti.records import LayerRecord, LayerType, Parameters, PoolKind, ReluKind
 from tidl.graph import ops
 from tidl.graph.errors import require
 from tidl.graph.fixed_point import OutputStage, Rounding
-from tidl.graph.network import Layer
-from tidl.graph.ops.base import require_counts
+from tidl.graph.ops.base import Tensors, require_shape
+from tidl.graph.ops.window import surplus
 from tidl.graph.tensor import Array, Tensor
 
 Kind = TypeVar("Kind", bound=IntEnum)
@@ -31,12 +26,17 @@ Scaled = tuple[Tensor, int]
 
 
 class Translation:
-    """One record as `layers`, which write `tensors`."""
+    """One record on its way into a builder."""
 
     def __init__(
-        self, index: int, record: LayerRecord, parameters: Parameters, known: Mapping[int, Scaled]
+        self,
+        builder: Builder,
+        index: int,
+        record: LayerRecord,
+        parameters: Parameters,
+        known: Mapping[int, Scaled],
     ) -> None:
-        self.index, self.record, self.parameters = index, record, parameters
+        self.builder, self.index, self.record, self.parameters = builder, index, record, parameters
         self.inputs = [known[data_id][0] for data_id in record.input_ids]
         self.input_qs = [known[data_id][1] for data_id in record.input_ids]
         require(
@@ -48,8 +48,6 @@ class Translation:
             Tensor(tensor_name(output.data_id), output.dims, output.dtype, 255 / q)
             for output, q in zip(record.outputs, self.qs, strict=True)
         ]
-        self.layers: list[Layer] = []
-        self.tensors: list[Tensor] = []
 
     @property
     def results(self) -> dict[int, Scaled]:
@@ -57,24 +55,25 @@ class Translation:
         outputs = zip(self.record.outputs, self.outputs, self.qs, strict=True)
         return {output.data_id: (tensor, q) for output, tensor, q in outputs}
 
-    def emit(
-        self,
-        op: ops.Operation,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
-        suffix: str = "",
-    ) -> None:
-        op.check(inputs, outputs)
+    def add(
+        self, op: ops.Operation, inputs: Tensors, outputs: Tensors, suffix: str = ""
+    ) -> Tensors:
+        """`outputs` give their names and encodings, but not their shapes."""
         name = f"{self.record.type.name.lower()}_{self.index}{suffix}"
-        sources, targets = (tuple(tensor.name for tensor in side) for side in (inputs, outputs))
-        self.layers.append(Layer(name, op, sources, targets, self.index))
-        self.tensors += outputs
+        named = [(output.name, output.encoding) for output in outputs]
+        return self.builder.add(name, op, inputs, named, self.index)
 
-    def emit_whole(self, op: ops.Operation) -> None:
-        self.emit(op, self.inputs, self.outputs)
+    def finish(
+        self, op: ops.Operation, inputs: Tensors = (), outputs: Tensors = (), suffix: str = ""
+    ) -> None:
+        """Add a layer that must give the recorded shapes. By default it has the record's ends."""
+        outputs = outputs or self.outputs
+        results = self.add(op, inputs or self.inputs, outputs, suffix)
+        for recorded, result in zip(outputs, results, strict=True):
+            require_shape(recorded, result.shape)
 
     def one_to_one(self) -> tuple[Tensor, Tensor]:
-        require_counts(self.inputs, self.outputs, 1)
+        require(len(self.inputs) == len(self.outputs) == 1, "needs one input and one output")
         source, output = self.inputs[0], self.outputs[0]
         require(
             source.shape[0] == output.shape[0],
@@ -115,10 +114,13 @@ class Translation:
         require(kind is not ReluKind.PRELU, "asks for PReLU, but only a batch norm stores slopes")
         return scaling.relu6_limit(q) if kind is ReluKind.RELU6 else None
 
-    def weights(self) -> Array:
-        return ops.narrow_weights(self.centred("weights", "weight_zero"))
+    def weighted(self) -> dict[str, Any]:
+        """The fields that every operation with weights has."""
+        weights = ops.narrow_weights(self.centred("weights", "weight_zero"))
+        scales = np.array([256 / scaling.positive(self.record, "weight_q")], np.float32)
+        return {"weights": weights, "bias": self._bias(), "stage": self.stage(), "scales": scales}
 
-    def bias(self) -> Array:
+    def _bias(self) -> Array:
         record = self.record
         if not record.has_bias:
             return np.zeros(record["outputs"], np.int64)
@@ -147,10 +149,11 @@ class Translation:
                 pads[axis], pads[axis + 2] = total // 2, total - total // 2
         return replace(window, pads=(pads[0], pads[1], pads[2], pads[3]))
 
-    def emit_pooling(self, source: Tensor, output: Tensor, suffix: str = "") -> None:
-        window = self.offset(self.window("pool_", source), source, output.shape[2:])
-        if self.kind("pool_kind", PoolKind) is PoolKind.MAX:
-            self.emit(ops.MaxPool(window), [source], [output], suffix)
-        else:
-            average = ops.AveragePool(window, averaging=ops.Averaging.HALF_UP)
-            self.emit(average, [source], [output], suffix)
+    def finish_pooling(self, source: Tensor, suffix: str = "") -> None:
+        """The record's size stands, however TI's import tool rounded it."""
+        size = self.outputs[0].shape[2:]
+        window = self.offset(self.window("pool_", source), source, size)
+        extra = surplus(size, window.output_size(*source.shape[2:]))
+        average = ops.AveragePool(window, averaging=ops.Averaging.HALF_UP, extra=extra)
+        is_max = self.kind("pool_kind", PoolKind) is PoolKind.MAX
+        self.finish(ops.MaxPool(window, extra=extra) if is_max else average, [source], (), suffix)

@@ -10,32 +10,32 @@ from typing import ClassVar
 import numpy as np
 
 from tidl.graph.errors import require
-from tidl.graph.tensor import Array, Tensor
+from tidl.graph.tensor import Array, Shape, Tensor
 
 Arrays = Sequence[Array]
+Shapes = Sequence[Shape]
 Tensors = Sequence[Tensor]
-
-OPERATIONS: dict[str, type[Operation]] = {}
-"""Every operation by its `kind`, which is also its name in a saved file."""
 
 
 @dataclass(frozen=True, eq=False)
 class Operation(ABC):
     """A computation and its parameters. `compute` is the definition that CpuAcc must match.
 
-    Fields hold only numbers, strings, bytes, enums, arrays, tuples and dataclasses of those,
-    so that any operation can be saved.
+    Its fields and its inputs' shapes fix its outputs' shapes. Output tensors add only encodings.
+    Between them, `infer` and `check` refuse whatever would take a kernel out of bounds.
     """
 
     kind: ClassVar[str]
+    arity: ClassVar[int] = 1
+    is_variadic: ClassVar[bool] = False
+    """Whether it takes more inputs than its arity."""
 
-    def __init_subclass__(cls) -> None:
-        if "kind" in vars(cls):
-            OPERATIONS[cls.kind] = cls
+    def infer(self, inputs: Tensors) -> Shapes:
+        """The outputs' shapes, or TidlError if the inputs' do not fit. By default, the input's."""
+        return [inputs[0].shape]
 
-    @abstractmethod
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        """Raise TidlError unless the tensors fit. Native kernels rely on this for their bounds."""
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:  # noqa: B027
+        """Raise TidlError unless the encodings and the parameters' values fit."""
 
     @abstractmethod
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
@@ -59,11 +59,15 @@ def steps_from_zero(value: Array, tensor: Tensor) -> Array:
     return np.asarray(value.astype(np.int64) - tensor.zero_point)
 
 
-def require_counts(inputs: Tensors, outputs: Tensors, wanted: int, given: int = 1) -> None:
+def output_shapes(op: Operation, inputs: Tensors, count: int) -> Shapes:
+    """What `op` infers for a layer with these inputs and `count` outputs."""
     require(
-        (len(inputs), len(outputs)) == (wanted, given),
-        f"has {len(inputs)} inputs and {len(outputs)} outputs, but needs {wanted} and {given}",
+        len(inputs) >= op.arity if op.is_variadic else len(inputs) == op.arity,
+        f"has {len(inputs)} inputs, but needs {op.arity}",
     )
+    shapes = op.infer(inputs)
+    require(len(shapes) == count, f"has {count} outputs, but gives {len(shapes)}")
+    return shapes
 
 
 def require_shape(tensor: Tensor, shape: Sequence[int]) -> None:

@@ -14,12 +14,11 @@ from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops.base import (
     Arrays,
     Operation,
+    Shapes,
     Tensors,
     look_up,
     real_values,
     require_choice,
-    require_counts,
-    require_shape,
     require_table,
     steps_from_zero,
 )
@@ -75,21 +74,23 @@ class Elementwise(Operation):
     """
 
     kind = "elementwise"
+    arity, is_variadic = 2, True
     function: str
     gains: tuple[int, ...] = ()
     stage: OutputStage | None = None
     table: Array | None = None
 
+    def infer(self, inputs: Tensors) -> Shapes:
+        return [common_shape([tensor.shape for tensor in inputs])]
+
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, max(len(inputs), 2))
         require_choice(self.function, list(FUNCTIONS))
-        require_shape(outputs[0], common_shape(inputs))
         require(
             self.function in _ON_BOOLEANS or all(tensor.dtype != np.bool_ for tensor in inputs),
             f"{self.function} takes numbers, not booleans",
         )
         if self.table is not None:
-            require_counts(inputs, outputs, 2)
+            require(len(inputs) == 2, "a table takes two inputs")
             require_table(self.table, inputs, outputs[0])
         if self.stage is not None:
             require_choice(self.function, _ON_ACCUMULATORS)
@@ -124,10 +125,10 @@ class Select(Operation):
     """The second input where the first is true, else the third."""
 
     kind = "select"
+    arity = 3
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 3)
-        require_shape(outputs[0], common_shape(inputs))
+    def infer(self, inputs: Tensors) -> Shapes:
+        return [common_shape([tensor.shape for tensor in inputs])]
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         condition, chosen, otherwise = real_values(values, inputs)

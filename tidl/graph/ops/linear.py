@@ -7,19 +7,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import require
 from tidl.graph.fixed_point import OutputStage
 from tidl.graph.limits import MAX_TENSOR_ELEMENTS
-from tidl.graph.ops.base import (
-    Arrays,
-    Operation,
-    Tensors,
-    real_values,
-    require_counts,
-    require_shape,
+from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors, real_values
+from tidl.graph.ops.window import (
+    Pair,
+    Window,
+    from_planar,
+    image_shape,
+    laid_out,
+    lengthened,
+    to_planar,
 )
-from tidl.graph.ops.window import Pair, Window, from_planar, image_shape, to_planar
-from tidl.graph.tensor import Array, Tensor
+from tidl.graph.shapes import common_shape, reshaped
+from tidl.graph.tensor import Array, Shape, Tensor
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,17 +35,22 @@ class Weighted(Operation):
     weights: Array
     bias: Array
     stage: OutputStage | None = None
+    scales: Array | None = None
+    """What a step of the integer weights stands for, as float32: one, or one per channel.
+
+    They are for export, as the multipliers have lost their last bits. No result depends on them.
+    """
 
     @property
     def channel_axis(self) -> int:
         return -1
 
     @abstractmethod
-    def products(self, value: Array, output: Tensor) -> Array:
+    def products(self, value: Array) -> Array:
         """The sums without the bias, in float64, which holds any integer layer's exactly."""
 
-    def _check_numbers(self, source: Tensor, output: Tensor) -> None:
-        channels = len(self.weights)
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        (source,), (output,), channels = inputs, outputs, len(self.weights)
         require(self.bias.shape == (channels,), f"needs {channels} biases, not {self.bias.shape}")
         if self.stage is None:
             require(
@@ -57,29 +64,33 @@ class Weighted(Operation):
             self.bias.dtype.kind == "i" and float(np.abs(self.bias * 1.0).max()) < 2**60,
             "integer weights need an integer bias that fits 60 bits",
         )
+        require(
+            self.scales is None or self.scales.shape in ((1,), (channels,)),
+            f"its weights need one scale, or {channels}",
+        )
         self.stage.check(channels, output)
 
     def _biased(self, sums: Array) -> Array:
         shape = (-1, 1, 1) if self.channel_axis == 1 else (-1,)
         return np.asarray(sums + self.bias.reshape(shape))
 
-    def _accumulators(self, value: Array, source: Tensor, output: Tensor) -> Array:
-        sums = self.products(value.astype(np.float64) - source.zero_point, output)
+    def _accumulators(self, value: Array, source: Tensor) -> Array:
+        sums = self.products(value.astype(np.float64) - source.zero_point)
         return self._biased(sums.astype(np.int64))
 
     def accumulate(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Array | None:
         if self.stage is None:
             return None
-        accumulators = self._accumulators(values[0], inputs[0], outputs[0])
+        accumulators = self._accumulators(values[0], inputs[0])
         return self.stage.activate(accumulators, self.channel_axis).reshape(outputs[0].shape)
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         (output,) = outputs
         if self.stage is None:
             real = real_values(values, inputs)[0].astype(np.float64, copy=False)
-            result = output.quantize(self._biased(self.products(real, output)))
+            result = output.quantize(self._biased(self.products(real)))
         else:
-            accumulators = self._accumulators(values[0], inputs[0], output)
+            accumulators = self._accumulators(values[0], inputs[0])
             result = self.stage.apply(accumulators, output, self.channel_axis)
         return [result.reshape(output.shape)]
 
@@ -88,8 +99,7 @@ class Weighted(Operation):
 class Convolution(Weighted):
     """Weights are (output channels, input channels per group, height, width), transposed or not.
 
-    Transposed, input y adds to output `y * stride + tap * dilation - pad`. The output tensor then
-    sets the size, and the bottom and right pads are unused.
+    Transposed, input y adds to output `y * stride + tap * dilation - pad`.
     """
 
     kind = "convolution"
@@ -97,43 +107,46 @@ class Convolution(Weighted):
     groups: int = 1
     channels_last: bool = False
     transposed: bool = False
+    extra: Pair = (0, 0)
+    """Rows and columns that a transposed one adds at the end, or drops if they are negative."""
 
     @property
     def channel_axis(self) -> int:
         return -1 if self.channels_last else 1
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 1)
-        source = image_shape(inputs[0], self.channels_last)
-        target = image_shape(outputs[0], self.channels_last)
-        self.window.check(source)
-        require(
-            self.groups >= 1 and source[1] % self.groups == target[1] % self.groups == 0,
-            f"{self.groups} groups do not divide {source[1]} input and {target[1]} output channels",
-        )
-        wanted = (target[1], source[1] // self.groups, *self.window.kernel)
-        require(self.weights.shape == wanted, f"needs weights {wanted}, not {self.weights.shape}")
-        size = target[2:] if self.transposed else self.window.output_size(*source[2:])
-        require(
-            (target[0], *target[2:]) == (source[0], *size),
-            f"gives {source[0]} images of {size[0]}x{size[1]}, not {outputs[0].shape}",
-        )
+    def output_size(self, height: int, width: int) -> Pair:
         if self.transposed:
-            height, width = self._canvas_size(source[2:], target[2:])
+            return lengthened(self.window.spread_size(height, width), self.extra)
+        return self.window.output_size(height, width)
+
+    def infer(self, inputs: Tensors) -> Shapes:
+        source = image_shape(inputs[0], self.channels_last)
+        self.window.check(source)
+        require(self.weights.ndim == 4, f"needs weights of 4 axes, not {self.weights.shape}")
+        channels, size = len(self.weights), self.output_size(*source[2:])
+        require(
+            self.groups >= 1 and source[1] % self.groups == channels % self.groups == 0,
+            f"{self.groups} groups do not divide {source[1]} input and {channels} output channels",
+        )
+        wanted = (channels, source[1] // self.groups, *self.window.kernel)
+        require(self.weights.shape == wanted, f"needs weights {wanted}, not {self.weights.shape}")
+        require(min(size) >= 1, f"{self.window} leaves nothing of shape {inputs[0].shape}")
+        if self.transposed:
+            height, width = self._canvas_size(source[2:], size)
             require(
-                target[0] * target[1] * height * width <= 2 * MAX_TENSOR_ELEMENTS,
+                source[0] * channels * height * width <= 2 * MAX_TENSOR_ELEMENTS,
                 f"{self.window} spreads its input past {2 * MAX_TENSOR_ELEMENTS:,} elements",
             )
-        self._check_numbers(inputs[0], outputs[0])
+        return [laid_out((source[0], channels, *size), self.channels_last)]
 
     def macs(self, inputs: Tensors, outputs: Tensors) -> int:
         visited = inputs[0] if self.transposed else outputs[0]
         batch, _, height, width = image_shape(visited, self.channels_last)
         return batch * height * width * self.weights.size
 
-    def products(self, value: Array, output: Tensor) -> Array:
+    def products(self, value: Array) -> Array:
         image = to_planar(value, self.channels_last)
-        shape = image_shape(output, self.channels_last)
+        shape = (len(image), len(self.weights), *self.output_size(*image.shape[2:]))
         sums = self._scatter(image, shape) if self.transposed else self._gather(image, shape)
         return from_planar(sums, self.channels_last)
 
@@ -169,24 +182,23 @@ class Convolution(Weighted):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dense(Weighted):
-    """Weights are (outputs, inputs). Both tensors are read as rows, whatever their shapes."""
+    """Weights are (outputs, inputs), and meet the last axis."""
 
     kind = "dense"
+    shape: Shape | None = None
+    """If given, any input is read as rows, and the result is reshaped to this."""
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 1)
+    def infer(self, inputs: Tensors) -> Shapes:
         require(self.weights.ndim == 2 and self.weights.size > 0, "weights must be a matrix")
-        channels, depth = self.weights.shape
-        require(
-            inputs[0].size % depth == 0 and outputs[0].size == inputs[0].size // depth * channels,
-            f"maps {depth} values to {channels}, not {inputs[0].shape} to {outputs[0].shape}",
-        )
-        self._check_numbers(inputs[0], outputs[0])
+        (source,), (channels, depth) = inputs, self.weights.shape
+        rows = source.shape if self.shape is None else reshaped(source.shape, (-1, depth))
+        require(rows[-1:] == (depth,), f"takes rows of {depth} values, not shape {source.shape}")
+        return [reshaped((*rows[:-1], channels), self.shape)]
 
     def macs(self, inputs: Tensors, outputs: Tensors) -> int:
         return inputs[0].size * len(self.weights)
 
-    def products(self, value: Array, output: Tensor) -> Array:
+    def products(self, value: Array) -> Array:
         rows = value.reshape(-1, self.weights.shape[1])
         return np.asarray(rows @ self.weights.T.astype(np.float64))
 
@@ -196,17 +208,15 @@ class MatrixProduct(Operation):
     """NumPy's matmul of two tensors' real values, each with at least two axes."""
 
     kind = "matrix_product"
+    arity = 2
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 2)
+    def infer(self, inputs: Tensors) -> Shapes:
         left, right = (tensor.shape for tensor in inputs)
-        problem = f"cannot multiply matrices {left} and {right}"
-        require(min(len(left), len(right)) >= 2 and left[-1] == right[-2], problem)
-        try:
-            batch = np.broadcast_shapes(left[:-2], right[:-2])
-        except ValueError:
-            raise TidlError(problem) from None
-        require_shape(outputs[0], (*batch, left[-2], right[-1]))
+        require(
+            min(len(left), len(right)) >= 2 and left[-1] == right[-2],
+            f"cannot multiply matrices {left} and {right}",
+        )
+        return [(*common_shape([left[:-2], right[:-2]]), left[-2], right[-1])]
 
     def macs(self, inputs: Tensors, outputs: Tensors) -> int:
         return outputs[0].size * inputs[0].shape[-1]

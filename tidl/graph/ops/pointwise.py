@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,9 @@ from tidl.graph.ops.base import (
     look_up,
     real_values,
     require_choice,
-    require_counts,
-    require_shape,
     require_table,
 )
-from tidl.graph.tensor import Array, Tensor
+from tidl.graph.tensor import Array, Encoding, Tensor
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
@@ -78,21 +76,37 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
 }
 
 
+@dataclass(frozen=True)
+class Term:
+    """One step of a formula: a function of real values, whose result is stored in `encoding`."""
+
+    function: str
+    """Pointwise's, Elementwise's, "select", "cast", or "constant", whose value is its parameter."""
+    operands: tuple[int, ...]
+    """0 is the formula's input, and n its nth term."""
+    encoding: Encoding
+    parameters: tuple[float, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Pointwise(Operation):
     """Dequantize, apply a function, quantize. So "identity" converts between scales and types.
 
-    A table, where there is one, gives the result; `function` is then only a label.
+    A table, where there is one, gives the result, and `function` is then only a label.
     """
 
     kind = "pointwise"
     function: str
     parameters: tuple[float, ...] = ()
     table: Array | None = None
+    formula: tuple[Term, ...] = ()
+    """What the table stands for, if that is known. It may round otherwise."""
 
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 1)
-        require_shape(outputs[0], inputs[0].shape)
+        require(
+            all(0 <= at <= n for n, term in enumerate(self.formula) for at in term.operands),
+            "a term of its formula reads a later one",
+        )
         if self.table is not None:
             require_table(self.table, inputs, outputs[0])
             return
@@ -110,6 +124,16 @@ class Pointwise(Operation):
         function = FUNCTIONS[self.function][1]
         return [outputs[0].quantize(function(*real_values(values, inputs), *self.parameters))]
 
+    def terms(self, output: Tensor) -> tuple[Term, ...]:
+        """Its formula, or nothing where a table is all that is known."""
+        if self.table is not None:
+            return self.formula
+        return (Term(self.function, (0,), output.encoding, self.parameters),)
+
+    def with_table(self, table: Array, output: Tensor) -> Pointwise:
+        """The same function, with the bytes that a format prescribes for it."""
+        return replace(self, table=table, formula=self.terms(output))
+
     def tabulate(self, source: Tensor, output: Tensor) -> Array:
         """The result for each stored value of a byte input."""
         with np.errstate(all="ignore"):
@@ -121,10 +145,6 @@ class Cast(Operation):
     """Stored values in another type, as C converts them. Scales play no part."""
 
     kind = "cast"
-
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 1)
-        require_shape(outputs[0], inputs[0].shape)
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         return [values[0].astype(outputs[0].dtype)]

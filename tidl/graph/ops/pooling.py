@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from functools import reduce
 
@@ -11,39 +11,53 @@ import numpy as np
 from tidl.graph.errors import require
 from tidl.graph.fixed_point import round_half_away
 from tidl.graph.limits import MAX_TENSOR_ELEMENTS
-from tidl.graph.ops.base import (
-    Arrays,
-    Operation,
-    Tensors,
-    real_values,
-    require_counts,
-    require_same_type,
+from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors, real_values, require_same_type
+from tidl.graph.ops.window import (
+    Pair,
+    Window,
+    from_planar,
+    image_shape,
+    laid_out,
+    lengthened,
+    to_planar,
 )
-from tidl.graph.ops.window import Window, from_planar, image_shape, to_planar
 from tidl.graph.tensor import Array, Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class Pool(Operation):
-    """The output tensor sets the size. Every window must meet the image."""
+    """Every window must meet the image."""
 
     window: Window
     channels_last: bool = False
+    _: KW_ONLY
+    ceil_mode: bool = False
+    """Whether a last window may hang over the padded end. It must still start on the image."""
+    extra: Pair = (0, 0)
+    """Rows and columns to add at the end, or to drop if they are negative."""
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 1)
+    def output_size(self, height: int, width: int) -> Pair:
+        window = self.window
+        sides = list(window.output_size(height, width))
+        for axis, size in enumerate((height, width) if self.ceil_mode else ()):
+            before, after = window.pads[axis::2]
+            leaves_rest = window.reach(axis, sides[axis]) < before + size + after
+            sides[axis] += leaves_rest and sides[axis] * window.strides[axis] < before + size
+        return lengthened(sides, self.extra)
+
+    def infer(self, inputs: Tensors) -> Shapes:
         source = image_shape(inputs[0], self.channels_last)
-        target = image_shape(outputs[0], self.channels_last)
-        require(source[:2] == target[:2], f"cannot pool {inputs[0].shape} to {outputs[0].shape}")
         require(inputs[0].dtype != np.bool_, "pools numbers, not booleans")
         self.window.check(source)
+        size = self.output_size(*source[2:])
         for axis in (0, 1):
             require(
-                target[2 + axis] * self.window.kernel[axis] <= MAX_TENSOR_ELEMENTS // 16
-                and bool(self.tap_counts(axis, source[2 + axis], target[2 + axis]).all()),
+                0 < size[axis] * self.window.kernel[axis] <= MAX_TENSOR_ELEMENTS // 16
+                and bool(self.tap_counts(axis, source[2 + axis], size[axis]).all()),
                 f"{self.window} leaves the {source[2]}x{source[3]} image "
-                f"on the way to {target[2]}x{target[3]} outputs",
+                f"on the way to {size[0]}x{size[1]} outputs",
             )
+        return [laid_out((*source[:2], *size), self.channels_last)]
 
     def tap_counts(self, axis: int, size: int, outputs: int, with_pads: bool = False) -> Array:
         """How many of each window's taps along an axis fall on the image."""
@@ -51,9 +65,9 @@ class Pool(Operation):
         positions = self.window.positions(axis, outputs)
         return np.asarray(((positions >= -before) & (positions < size + after)).sum(axis=1))
 
-    def _fold(self, function: np.ufunc, value: Array, output: Tensor, fill: float) -> Array:
-        size = image_shape(output, self.channels_last)[2:]
-        taps = self.window.taps(to_planar(value, self.channels_last), size, fill)
+    def _fold(self, function: np.ufunc, value: Array, fill: float) -> Array:
+        image = to_planar(value, self.channels_last)
+        taps = self.window.taps(image, self.output_size(*image.shape[2:]), fill)
         return from_planar(reduce(function, (seen for _, seen in taps)), self.channels_last)
 
 
@@ -64,13 +78,12 @@ class MaxPool(Pool):
     kind = "max_pool"
 
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        super().check(inputs, outputs)
         require_same_type(inputs[0], outputs[0])
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         (value,) = values
         lowest = -np.inf if value.dtype.kind == "f" else np.iinfo(value.dtype).min
-        return [self._fold(np.maximum, value, outputs[0], lowest)]
+        return [self._fold(np.maximum, value, lowest)]
 
 
 class Averaging(Enum):
@@ -89,24 +102,23 @@ class AveragePool(Pool):
     averaging: Averaging = Averaging.RESCALED
 
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        super().check(inputs, outputs)
         if self.averaging is not Averaging.RESCALED:
             require(inputs[0].is_byte, "a mean of stored values needs int8 or uint8")
             require_same_type(inputs[0], outputs[0])
 
-    def divisors(self, source: Tensor, output: Tensor) -> Array:
+    def divisors(self, source: Tensor) -> Array:
         """The (height, width) counts that the sums are divided by."""
         sizes = image_shape(source, self.channels_last)[2:]
-        counts = image_shape(output, self.channels_last)[2:]
+        counts = self.output_size(*sizes)
         rows, columns = (self.tap_counts(a, sizes[a], counts[a], self.count_pads) for a in (0, 1))
         return np.outer(rows, columns)
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         (source,), (output,) = inputs, outputs
-        divisors = from_planar(self.divisors(source, output)[None, None], self.channels_last)
+        divisors = from_planar(self.divisors(source)[None, None], self.channels_last)
 
         def mean(value: Array) -> Array:
-            return np.asarray(self._fold(np.add, value.astype(np.float64), output, 0) / divisors)
+            return np.asarray(self._fold(np.add, value.astype(np.float64), 0) / divisors)
 
         if self.averaging is Averaging.HALF_UP:
             return [np.floor(mean(values[0]) + 0.5).astype(output.dtype)]

@@ -8,9 +8,9 @@ import numpy as np
 
 from tidl.graph.errors import require
 from tidl.graph.limits import MAX_FRAME_WORK
-from tidl.graph.ops.base import Arrays, Operation, Tensors, require_counts, require_shape
+from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors
 from tidl.graph.ops.boxes import suppress
-from tidl.graph.tensor import FLOAT32, Array, Shape
+from tidl.graph.tensor import FLOAT32, Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class DetectionPostProcess(Operation):
     """
 
     kind = "detection_postprocess"
+    arity = 3
     classes: int
     box_scales: tuple[float, float, float, float]
     score_threshold: float
@@ -31,13 +32,7 @@ class DetectionPostProcess(Operation):
     detections_per_class: int | None = None
     """If set, each class is suppressed apart. Otherwise boxes compete by their best class."""
 
-    @property
-    def output_shapes(self) -> tuple[Shape, ...]:
-        rows = self.detections * self.classes_per_detection
-        return (1, rows, 4), (1, rows), (1, rows), (1,)
-
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 3, 4)
+    def infer(self, inputs: Tensors) -> Shapes:
         codes, scores, anchors = (tensor.shape for tensor in inputs)
         require(
             len(codes) == len(scores) == 3
@@ -60,9 +55,11 @@ class DetectionPostProcess(Operation):
             f"finding {self.detections:,} detections among {codes[1]:,} boxes is too much work",
         )
         require(0 < self.overlap_threshold <= 1, "the overlap threshold must be above 0, up to 1")
-        for output, shape in zip(outputs, self.output_shapes, strict=True):
-            require_shape(output, shape)
-            require(output.dtype == FLOAT32, f"output {output.name!r} must be float32")
+        rows = self.detections * self.classes_per_detection
+        return (1, rows, 4), (1, rows), (1, rows), (1,)
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        require(all(output.dtype == FLOAT32 for output in outputs), "its outputs must be float32")
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         codes, scores, anchors = (
@@ -72,7 +69,7 @@ class DetectionPostProcess(Operation):
         boxes, scores = self._decode(codes[0], anchors), scores[0, :, -self.classes :]
         choose = self._by_best_class if self.detections_per_class is None else self._by_class
         chosen, classes, count = choose(boxes, scores)
-        results = [np.zeros(shape, FLOAT32) for shape in self.output_shapes]
+        results = [np.zeros(output.shape, FLOAT32) for output in outputs]
         found = (boxes[chosen], classes, scores[chosen, classes])
         for result, rows in zip(results, found, strict=False):
             result[0, : len(rows)] = rows

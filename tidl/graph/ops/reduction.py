@@ -14,15 +14,15 @@ from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops.base import (
     Arrays,
     Operation,
+    Shapes,
     Tensors,
     real_values,
     require_axis,
     require_choice,
-    require_counts,
-    require_shape,
     steps_from_zero,
 )
-from tidl.graph.tensor import Array, Tensor
+from tidl.graph.shapes import reshaped, with_side
+from tidl.graph.tensor import Array, Shape, Tensor
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "maximum": np.max,
@@ -35,7 +35,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Operation):
-    """Reduces real values. The output may have any shape of the right size.
+    """Reduces real values.
 
     With a stage, the accumulator is `gain * sum(x - zero_point)`, for a mean too.
     """
@@ -45,11 +45,15 @@ class Reduce(Operation):
     axes: tuple[int, ...]
     gain: int = 1
     stage: OutputStage | None = None
+    keep_axes: bool = False
+    shape: Shape | None = None
+    """If given, the result is reshaped to it."""
+
+    def infer(self, inputs: Tensors) -> Shapes:
+        return [reshaped(_reduced(inputs[0], self.axes, self.keep_axes), self.shape)]
 
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 1)
         require_choice(self.function, list(FUNCTIONS))
-        _require_reduced(inputs[0], outputs[0], self.axes)
         if self.stage is not None:
             require_choice(self.function, ("mean", "sum"))
             require(inputs[0].is_byte, "an output stage needs a byte input")
@@ -79,16 +83,19 @@ class Reduce(Operation):
 
 @dataclass(frozen=True, eq=False)
 class ArgMax(Operation):
-    """The index of the extreme along an axis. The output may have any shape of the right size."""
+    """The index of the extreme along an axis. The last two fields are as Reduce's."""
 
     kind = "argmax"
     axis: int
     smallest: bool = False
     last_on_ties: bool = False
+    keep_axes: bool = False
+    shape: Shape | None = None
+
+    def infer(self, inputs: Tensors) -> Shapes:
+        return [reshaped(_reduced(inputs[0], (self.axis,), self.keep_axes), self.shape)]
 
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 1)
-        _require_reduced(inputs[0], outputs[0], (self.axis,))
         count, dtype = inputs[0].shape[self.axis], outputs[0].dtype
         require(
             dtype.kind in "iu" and count - 1 <= np.iinfo(dtype).max,
@@ -113,9 +120,10 @@ class Softmax(Operation):
     logarithm: bool = False
     round_down: bool = False
     """Byte outputs are floored, not rounded to the nearest."""
+    shape: Shape | None = None
+    """If given, the result is reshaped to it."""
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 1)
+    def infer(self, inputs: Tensors) -> Shapes:
         require(
             len(self.axes) > 0
             and self.axes == tuple(range(self.axes[0], self.axes[0] + len(self.axes))),
@@ -124,7 +132,7 @@ class Softmax(Operation):
         for axis in self.axes:
             require_axis(axis, inputs[0])
         require(0 < self.beta < math.inf, f"beta is {self.beta}; it must be positive")
-        require(outputs[0].size == inputs[0].size, "the output must be as large as the input")
+        return [reshaped(inputs[0].shape, self.shape)]
 
     def is_tabulated(self, source: Tensor, output: Tensor) -> bool:
         return source.scale is not None and output.scale is not None and not self.logarithm
@@ -162,31 +170,27 @@ class TopK(Operation):
 
     kind = "top_k"
     axis: int
+    count: int
     smallest: bool = False
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 1, 2)
+    def infer(self, inputs: Tensors) -> Shapes:
         require_axis(self.axis, inputs[0])
-        require_axis(self.axis, outputs[0])
-        shape = list(inputs[0].shape)
-        shape[self.axis] = min(shape[self.axis], outputs[0].shape[self.axis])
-        for output in outputs:
-            require_shape(output, shape)
+        side = inputs[0].shape[self.axis]
+        require(0 < self.count <= side, f"asks for {self.count} of {side} values")
+        return [with_side(inputs[0].shape, self.axis, self.count)] * 2
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         (value,) = values
         keys = value if self.smallest else (-value if value.dtype.kind == "f" else ~value)
         order = np.argsort(keys, self.axis, kind="stable")
-        order = order.take(np.arange(outputs[0].shape[self.axis]), self.axis)
+        order = order.take(np.arange(self.count), self.axis)
         best = np.take_along_axis(value, order, self.axis)
         return [best.astype(outputs[0].dtype), order.astype(outputs[1].dtype)]
 
 
-def _require_reduced(source: Tensor, output: Tensor, axes: tuple[int, ...]) -> None:
+def _reduced(source: Tensor, axes: tuple[int, ...], keep_axes: bool) -> Shape:
     for axis in axes:
         require_axis(axis, source)
     require(len(set(axes)) == len(axes), f"axes {axes} repeat")
-    require(
-        output.size * math.prod(source.shape[axis] for axis in axes) == source.size,
-        f"reducing {source.shape} over axes {axes} does not give {output.shape}",
-    )
+    sides = enumerate(source.shape)
+    return tuple(1 if at in axes else side for at, side in sides if keep_axes or at not in axes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidl.graph.errors import require
-from tidl.graph.ops.base import Arrays, Operation, Tensors, require_counts
+from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors
 from tidl.graph.ops.boxes import suppress
 from tidl.graph.ops.reduction import Softmax
 from tidl.graph.tensor import FLOAT32, Array, Tensor
@@ -87,12 +87,14 @@ class DetectionOutput(Operation):
     """
 
     kind = "detection_output"
+    arity = 2
     heads: tuple[Head, ...]
     classes: int
     background: int
     """The class that is never reported, or -1."""
     score_threshold: float
     overlap_threshold: float
+    detections: int
     eta: float = 1.0
     top_k: int | None = None
     """How many candidates of each class enter suppression."""
@@ -101,8 +103,10 @@ class DetectionOutput(Operation):
     def priors(self) -> int:
         return sum(head.priors for head in self.heads)
 
+    def infer(self, inputs: Tensors) -> Shapes:
+        return [(self.detections, RECORD_FLOATS)]
+
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 2)
         for head in self.heads:
             head.check()
         require(
@@ -120,10 +124,7 @@ class DetectionOutput(Operation):
             value = getattr(self, name)
             require(0 <= value <= 1, f"its {name.replace('_', ' ')} is {value}, not from 0 to 1")
         require(self.top_k is None or self.top_k >= 1, f"its top k is {self.top_k}, not positive")
-        require(
-            outputs[0].dtype == FLOAT32 and outputs[0].shape[1:] == (RECORD_FLOATS,),
-            f"its output must be float32 rows of {RECORD_FLOATS}",
-        )
+        require(outputs[0].dtype == FLOAT32, "its output must be float32")
 
     def exponentials(self, scores: Tensor) -> Array:
         return Softmax((0,)).exponentials(scores)
@@ -145,7 +146,6 @@ class DetectionOutput(Operation):
         return np.asarray(weights / weights.cumsum(0)[-1])
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
-        limit = outputs[0].shape[0]
         pieces = self._pieces(values[0], 4)
         boxes = np.concatenate([head.decode(piece, inputs[0]) for head, piece in pieces])
         found = []
@@ -153,7 +153,7 @@ class DetectionOutput(Operation):
             if label != self.background:
                 passing = np.flatnonzero(scores > self.score_threshold)
                 order = passing[np.argsort(-scores[passing], kind="stable")][: self.top_k]
-                kept = suppress(boxes, order, self.overlap_threshold, limit, self.eta)
+                kept = suppress(boxes, order, self.overlap_threshold, self.detections, self.eta)
                 found += [(scores[prior], label, prior) for prior in kept]
         found.sort(key=lambda detection: -detection[0])
         records = np.zeros(outputs[0].shape, np.float32)

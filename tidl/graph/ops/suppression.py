@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidl.graph.errors import require
-from tidl.graph.ops.base import Arrays, Operation, Tensors, require_counts, require_shape
+from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors, require_shape
 from tidl.graph.ops.boxes import suppress
 from tidl.graph.tensor import Array
 
@@ -20,6 +20,7 @@ class NonMaxSuppression(Operation):
     """
 
     kind = "non_max_suppression"
+    arity = 2
     per_class: int
     overlap_threshold: float
     score_threshold: float | None = None
@@ -27,12 +28,13 @@ class NonMaxSuppression(Operation):
     centred: bool = False
     """Boxes are a centre and a size, not two opposite corners."""
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_counts(inputs, outputs, 2)
+    def infer(self, inputs: Tensors) -> Shapes:
         require(len(inputs[1].shape) == 3, f"scores need 3 axes, not {inputs[1].shape}")
         images, classes, count = inputs[1].shape
         require_shape(inputs[0], (images, count, 4))
-        require_shape(outputs[0], (images * classes * self.per_class, 3))
+        return [(images * classes * self.per_class, 3)]
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
         require(all(t.scale or t.dtype.kind == "f" for t in inputs), "needs real boxes and scores")
         require(outputs[0].dtype in (np.int32, np.int64), "gives int32 or int64 rows")
         require(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tidl.graph.errors import TidlError, require
-from tidl.graph.ops.base import Arrays, Operation, Tensors
+from tidl.graph.errors import TidlError
+from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors
+from tidl.graph.tensor import Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,11 +14,14 @@ class UserDefined(Operation):
     """It sees float32 real values, whatever the types of its tensors."""
 
     kind = "user_defined"
+    is_variadic = True
     type: str
     blob: bytes = b""
+    shapes: tuple[Shape, ...] = ()
+    """Without any, its one output has the first input's shape."""
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        require(len(inputs) > 0 and len(outputs) > 0, "needs at least one input and one output")
+    def infer(self, inputs: Tensors) -> Shapes:
+        return self.shapes or [inputs[0].shape]
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         raise TidlError(f"nothing implements the user-defined type {self.type!r}; pass udl=")

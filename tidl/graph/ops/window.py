@@ -55,6 +55,10 @@ class Window:
         )
         return rows, columns
 
+    def spread_size(self, height: int, width: int) -> Pair:
+        """What a transposed convolution makes of an image."""
+        return self.reach(0, height) - self._pad(0), self.reach(1, width) - self._pad(1)
+
     def with_total_pads(self, totals: Sequence[int], more_after: bool = True) -> Window:
         """Each axis's padding, split between its two ends."""
         top, left = (total // 2 if more_after else total - total // 2 for total in totals)
@@ -92,6 +96,15 @@ class Window:
             yield tap, padded[:, :, rows, columns]
 
 
+def lengthened(size: Sequence[int], extra: Sequence[int]) -> Pair:
+    return size[0] + extra[0], size[1] + extra[1]
+
+
+def surplus(size: Sequence[int], usual: Sequence[int]) -> Pair:
+    """The `extra` that gives a size which a model states outright."""
+    return size[0] - usual[0], size[1] - usual[1]
+
+
 def image_axes(channels_last: bool) -> tuple[int, int, int, int]:
     """Where a tensor keeps N, C, H and W."""
     return (0, 3, 1, 2) if channels_last else (0, 1, 2, 3)
@@ -102,6 +115,11 @@ def image_shape(tensor: Tensor, channels_last: bool) -> tuple[int, int, int, int
     require(len(tensor.shape) == 4, f"tensor {tensor.name!r} needs 4 axes, not {tensor.shape}")
     batch, channels, height, width = (tensor.shape[axis] for axis in image_axes(channels_last))
     return batch, channels, height, width
+
+
+def laid_out(shape: Shape, channels_last: bool) -> Shape:
+    """The inverse of `image_shape`."""
+    return (shape[0], *shape[2:], shape[1]) if channels_last else shape
 
 
 def to_planar(image: Array, channels_last: bool) -> Array:

@@ -23,7 +23,7 @@ from tidl.graph.ops import (
     Select,
     Softmax,
 )
-from tidl.graph.passes.copies import is_conversion, same_encoding
+from tidl.graph.passes.copies import is_conversion
 from tidl.graph.passes.pruning import drop_unused_layers
 from tidl.graph.passes.scaled_weights import ScaledWeights
 from tidl.graph.tensor import FLOAT32, Tensor
@@ -47,8 +47,10 @@ def absorb_conversions(network: Network) -> Network:
     return drop_unused_layers(network.rebuilt(rewriter.layers, rewriter.tensors))
 
 
-def _selects_values(op: Operation) -> bool:
-    return isinstance(op, Movement | MaxPool) or (isinstance(op, Resize) and op.is_nearest)
+def _selects_values(network: Network, layer: Layer) -> bool:
+    if isinstance(layer.op, Resize):
+        return layer.op.is_nearest(network.inputs_of(layer)[0])
+    return isinstance(layer.op, Movement | MaxPool)
 
 
 def _clamps(op: Operation) -> bool:
@@ -66,7 +68,7 @@ def _destinies(network: Network) -> dict[str, Tensor]:
         outputs = network.outputs_of(reader)
         if is_conversion(reader) and outputs[0].scale is not None:
             return [outputs[0]]
-        if _selects_values(reader.op) or _clamps(reader.op) or isinstance(reader.op, Concat):
+        if _selects_values(network, reader) or _clamps(reader.op) or isinstance(reader.op, Concat):
             return [destinies.get(output.name) for output in outputs]
         return [None]
 
@@ -78,7 +80,7 @@ def _destinies(network: Network) -> dict[str, Tensor]:
                 wish for reader in network.consumers[tensor.name] for wish in wanted_by(reader)
             ]
             first = wishes[0] if wishes else None
-            if first and all(wish and same_encoding(wish, first) for wish in wishes):
+            if first and all(wish and wish.encoding == first.encoding for wish in wishes):
                 destinies[tensor.name] = first
     return destinies
 
@@ -113,7 +115,7 @@ class _Rewriter:
                 self._on_bytes(replace(layer, op=exact), inputs, destiny)
             else:
                 self.layers.append(replace(layer, op=op.in_float()))
-        elif _selects_values(op):
+        elif _selects_values(self._network, layer):
             self._select(layer, inputs, destiny)
         elif isinstance(op, Resize) and _may_blend(source, destiny):
             self._on_bytes(layer, inputs, source)
@@ -176,4 +178,6 @@ def _may_blend(source: Tensor, destiny: Tensor | None) -> bool:
 def _is_exact_on(op: Operation, inputs: list[Tensor]) -> bool:
     """Whether the inputs' common encoding holds every result."""
     keeps_values = isinstance(op, Concat) or (isinstance(op, Pointwise) and op.function == "relu")
-    return keeps_values and all(t.scale is not None and same_encoding(t, inputs[0]) for t in inputs)
+    return keeps_values and all(
+        t.scale is not None and t.encoding == inputs[0].encoding for t in inputs
+    )

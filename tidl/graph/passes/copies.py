@@ -1,4 +1,4 @@
-"""Removes layers that change nothing, and work that needs no input."""
+"""Removes layers that change nothing."""
 
 from __future__ import annotations
 
@@ -7,38 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl.graph.evaluate import compute_layer
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Pointwise, Reshape, Transpose, UserDefined
+from tidl.graph.ops import Pointwise, Reshape, Transpose
 from tidl.graph.passes.pruning import drop_unused_layers
-from tidl.graph.tensor import Tensor
-
-
-def same_encoding(first: Tensor, second: Tensor) -> bool:
-    """Whether equal stored values stand for equal real ones."""
-    return (
-        first.dtype == second.dtype
-        and first.scale == second.scale
-        and first.zero_point == second.zero_point
-    )
 
 
 def is_conversion(layer: Layer) -> bool:
     """Whether a layer only quantizes, dequantizes or requantizes."""
     op = layer.op
     return isinstance(op, Pointwise) and op.function == "identity" and op.table is None
-
-
-def fold_constants(network: Network) -> Network:
-    constants = dict(network.constants)
-    layers = []
-    for layer in network.layers:
-        if isinstance(layer.op, UserDefined) or not all(n in constants for n in layer.inputs):
-            layers.append(layer)
-            continue
-        results = compute_layer(network, layer, [constants[name] for name in layer.inputs])
-        constants.update(zip(layer.outputs, map(np.asarray, results), strict=True))
-    return network.rebuilt(layers, constants=constants)
 
 
 def merge_rearrangements(network: Network) -> Network:
@@ -48,7 +25,8 @@ def merge_rearrangements(network: Network) -> Network:
     for layer in network.layers:
         before = latest.get(layer.inputs[0])
         if before and isinstance(layer.op, Reshape) and isinstance(before.op, Reshape):
-            layer = replace(layer, inputs=before.inputs)
+            op = before.op if layer.op.shape is None else layer.op
+            layer = replace(layer, op=op, inputs=before.inputs)
         elif before and isinstance(layer.op, Transpose) and isinstance(before.op, Transpose):
             order = tuple(before.op.order[axis] for axis in layer.op.order)
             layer = replace(layer, op=Transpose(order), inputs=before.inputs)
@@ -86,7 +64,7 @@ def _renamed(names: Iterable[str], new: Mapping[str, str]) -> tuple[str, ...]:
 
 def _is_copy(network: Network, layer: Layer) -> bool:
     source, output = network.tensors[layer.inputs[0]], network.tensors[layer.outputs[0]]
-    if source.shape != output.shape or not same_encoding(source, output):
+    if (source.shape, source.encoding) != (output.shape, output.encoding):
         return False
     if isinstance(layer.op, Transpose):
         return layer.op.order == tuple(range(len(source.shape)))

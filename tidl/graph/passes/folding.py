@@ -19,7 +19,6 @@ from tidl.graph.ops import (
     Weighted,
 )
 from tidl.graph.ops.window import image_axes
-from tidl.graph.passes.copies import same_encoding
 from tidl.graph.passes.pruning import drop_unused_layers
 from tidl.graph.passes.scaled_weights import ScaledWeights
 
@@ -49,7 +48,7 @@ def absorb_followers(network: Network, absorb: Absorber) -> Network:
             continue
         last = head
         while follower := network.only_consumer(last.outputs[0]):
-            if isinstance(follower.op, Reshape) and _only_changes_shape(network, follower):
+            if isinstance(follower.op, Reshape) and _keeps_encoding(network, follower):
                 last = follower
                 continue
             op = absorb(network, head, follower) if follower.name in layers else None
@@ -63,8 +62,8 @@ def absorb_followers(network: Network, absorb: Absorber) -> Network:
     return network.rebuilt(layers.values())
 
 
-def _only_changes_shape(network: Network, layer: Layer) -> bool:
-    return same_encoding(network.inputs_of(layer)[0], network.outputs_of(layer)[0])
+def _keeps_encoding(network: Network, layer: Layer) -> bool:
+    return network.inputs_of(layer)[0].encoding == network.outputs_of(layer)[0].encoding
 
 
 def _with_clamp(network: Network, head: Layer, follower: Layer) -> Operation | None:
@@ -74,7 +73,7 @@ def _with_clamp(network: Network, head: Layer, follower: Layer) -> Operation | N
     if isinstance(op, Elementwise) and op.table is not None:
         return None
     source, output = network.inputs_of(follower)[0], network.outputs_of(follower)[0]
-    if not isinstance(follower.op, Pointwise) or not same_encoding(source, output):
+    if not isinstance(follower.op, Pointwise) or source.encoding != output.encoding:
         return None
     table = follower.op.tabulate(source, output)
     low, high = int(table.min()), int(table.max())
@@ -93,7 +92,7 @@ def _with_pad(network: Network, layer: Layer) -> Layer | None:
     if not isinstance(pad, Pad) or (pad.mode, pad.value) != ("constant", padded.zero_point):
         return None
     batch, channels, rows, columns = (pad.pads[axis] for axis in image_axes(op.channels_last))
-    if any(batch + channels) or not same_encoding(network.inputs_of(before)[0], padded):
+    if any(batch + channels) or not _keeps_encoding(network, before):
         return None
     top, left, bottom, right = op.window.pads
     pads = (top + rows[0], left + columns[0], bottom + rows[1], right + columns[1])

@@ -8,7 +8,6 @@ import numpy as np
 
 from tidl.graph.network import Network, unused_name
 from tidl.graph.ops import Elementwise, MaxPool, Movement, Reshape
-from tidl.graph.passes.copies import same_encoding
 from tidl.graph.tensor import FLOAT32, UINT8, Array, Tensor
 
 # In output steps. Below one, rounding the result leaves it within one step of the exact one.
@@ -31,7 +30,7 @@ def adopt_input_scales(network: Network) -> Network:
                 for output in network.outputs_of(layer):
                     is_end = isinstance(layer.op, Reshape) and output.scale is not None
                     (ends if is_end else unscaled).append(output)
-        if only_moved and ends and all(same_encoding(end, ends[0]) for end in ends):
+        if only_moved and len({end.encoding for end in ends}) == 1:
             scaled += [replace(ends[0], name=t.name, shape=t.shape) for t in unscaled]
     return network.rebuilt(network.layers, scaled)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops import Operation, Weighted, narrow_weights
-from tidl.graph.ops.base import Arrays, Tensors
+from tidl.graph.ops.base import Arrays, Shapes, Tensors
 from tidl.graph.shapes import along
 from tidl.graph.tensor import Array, Tensor
 
@@ -27,10 +27,8 @@ class ScaledWeights(Operation):
     bias_scales: Array | None = None
     """Where the model stores an integer bias, what it was multiplied by."""
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
-        hollow = np.broadcast_to(np.float32(0), self.inner.weights.shape)
-        bias = self.inner.bias.astype(np.float32)
-        replace(self.inner, weights=hollow, bias=bias).check(inputs, outputs)
+    def infer(self, inputs: Tensors) -> Shapes:
+        return self.inner.infer(inputs)
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         return self.in_float().compute(values, inputs, outputs)
@@ -54,7 +52,7 @@ class ScaledWeights(Operation):
         if costs_a_step or not (largest < 2**59 and np.all((gains >= 0) & (gains <= 2**64))):
             return None
         bias = bias.astype(np.int32 if largest < 2**31 else np.int64)
-        return replace(self.inner, bias=bias, stage=OutputStage.float32(gains))
+        return replace(self.inner, bias=bias, stage=OutputStage.float32(gains), scales=self.scales)
 
     def followed_by(self, gains: Array, offsets: Array) -> ScaledWeights:
         """The layer that also computes `* gains + offsets`, per output channel."""

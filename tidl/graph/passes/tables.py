@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tidl.graph.evaluate import compute_layer
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Cast, Elementwise, Pointwise, Reshape, Select
+from tidl.graph.ops import Cast, Elementwise, Pointwise, Reshape, Select, Term
 from tidl.graph.passes.pruning import drop_unused_layers
-from tidl.graph.tensor import Array
+from tidl.graph.tensor import Array, Tensor
+
+# Past this many layers a table goes without its formula, which would take quadratic time.
+_LONGEST_FORMULA = 64
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class _Trace:
     root: str
     values: Array
     label: str = ""
+    layers: tuple[Layer, ...] = ()
 
 
 def pointwise_sources(network: Network, layer: Layer) -> list[str]:
@@ -58,7 +62,8 @@ def fold_pointwise_into_tables(network: Network) -> Network:
             traces[output.name] = trace
             is_plain = isinstance(layer.op, Pointwise | Reshape) and layer.inputs == (trace.root,)
             if output.scale is not None and not is_plain:
-                op = Pointwise(trace.label or "identity", table=trace.values)
+                formula = _formula(network, trace) if len(trace.layers) <= _LONGEST_FORMULA else ()
+                op = Pointwise(trace.label or "identity", table=trace.values, formula=formula)
                 layer = Layer(layer.name, op, (trace.root,), layer.outputs, layer.index)
         layers.append(layer)
     return drop_unused_layers(network.rebuilt(layers))
@@ -80,4 +85,42 @@ def _extend(network: Network, layer: Layer, traces: Mapping[str, _Trace]) -> _Tr
         labels.add(layer.op.function)
     labels -= {"", "identity"}
     label = "composed" if len(labels) > 1 else "".join(labels)
-    return _Trace(roots.pop(), np.ascontiguousarray(values), label)
+    before = dict.fromkeys(earlier for trace in sources.values() for earlier in trace.layers)
+    layers = (*before, layer)[: _LONGEST_FORMULA + 1]
+    return _Trace(roots.pop(), np.ascontiguousarray(values), label, layers)
+
+
+def _formula(network: Network, trace: _Trace) -> tuple[Term, ...]:
+    terms: list[Term] = []
+    numbers = {trace.root: 0}
+    for layer in trace.layers:
+        for tensor in network.inputs_of(layer):
+            if tensor.name not in numbers:
+                value = float(tensor.dequantize(network.constants[tensor.name]).item())
+                terms.append(Term("constant", (), tensor.encoding, (value,)))
+                numbers[tensor.name] = len(terms)
+        own = _terms(layer, *network.outputs_of(layer))
+        if not own:
+            return ()
+        known = [numbers[name] for name in layer.inputs]
+        for term in own:
+            terms.append(replace(term, operands=tuple(known[at] for at in term.operands)))
+            known.append(len(terms))
+        numbers[layer.outputs[0]] = len(terms)
+    return tuple(terms)
+
+
+def _terms(layer: Layer, output: Tensor) -> tuple[Term, ...]:
+    """One layer's formula, whose operands count its inputs and then its terms."""
+    op, inputs = layer.op, tuple(range(len(layer.inputs)))
+    if isinstance(op, Pointwise):
+        return op.terms(output)
+    if not isinstance(op, Elementwise):
+        return (Term("select" if isinstance(op, Select) else "cast", inputs, output.encoding),)
+    term = Term(op.function, inputs, output.encoding)
+    if op.stage is None or op.stage.clamp is None:
+        # A sum's table can hide a clamp.
+        is_opaque = op.stage is None and op.table is not None and op.function in ("add", "subtract")
+        return () if is_opaque else (term,)
+    bounds = tuple(output.dequantize(op.stage.clamp).tolist())
+    return term, Term("clip", (len(inputs),), output.encoding, bounds)

@@ -7,14 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Result, Site, computed_type
 from tidl.formats.onnx.model import ELEMENT_TYPES
 from tidl.formats.onnx.registry import ANY_NUMBER, MICROSOFT, Flag, operator
+from tidl.formats.onnx.site import Result, Site
 from tidl.formats.onnx.values import QuantizedConstant
 from tidl.graph.errors import require
 from tidl.graph.ops import Cast, Select
-from tidl.graph.shapes import common_shape
-from tidl.graph.tensor import FLOAT32, Tensor
+from tidl.graph.tensor import BOOLEANS, FLOAT32, Encoding, Tensor
 
 _UNARY = {
     "Abs": "abs",
@@ -73,7 +72,7 @@ def _binary(site: Site) -> Tensor:
 @operator(*_COMPARISONS, inputs=2)
 def _comparison(site: Site) -> Tensor:
     function = _COMPARISONS[site.node.operator]
-    return site.combine(function, site.tensor(0), site.tensor(1), dtype=np.bool_)
+    return site.combine(function, site.tensor(0), site.tensor(1), encoding=BOOLEANS)
 
 
 @operator(*_VARIADIC, inputs=ANY_NUMBER)
@@ -93,7 +92,7 @@ def _mod(site: Site, *, fmod: Flag = 0) -> Tensor:
 @operator("Where", inputs=3)
 def _where(site: Site) -> Tensor:
     inputs = [site.tensor(position) for position in range(3)]
-    return site.emit(Select(), inputs, common_shape(inputs), inputs[1].dtype)
+    return site.emit(Select(), inputs, inputs[1].encoding)
 
 
 @operator("Clip", inputs=3)
@@ -183,8 +182,7 @@ def _converted(site: Site, dtype: np.dtype[Any]) -> Result:
     if isinstance(value, QuantizedConstant) and dtype == FLOAT32:
         return value
     if not isinstance(value, Tensor):
-        site.reserve(math.prod(value.shape) * dtype.itemsize)
+        site.builder.reserve(math.prod(value.shape) * dtype.itemsize)
         return site.constant(0).astype(dtype, copy=False)
-    if computed_type(dtype) == value.dtype:
-        return value
-    return site.emit(Cast(), [value], value.shape, computed_type(dtype))
+    dtype = FLOAT32 if dtype.kind == "f" else dtype
+    return value if dtype == value.dtype else site.emit(Cast(), [value], Encoding(dtype))

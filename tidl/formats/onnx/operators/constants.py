@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.registry import Floats, Integers, operator
+from tidl.formats.onnx.site import Site
 from tidl.graph.errors import require
 from tidl.graph.tensor import Array
 
@@ -33,7 +33,7 @@ def _constant(
 @operator("ConstantOfShape")
 def _constant_of_shape(site: Site, *, value: Array | None = None) -> Array:
     fill, shape = np.float32(0) if value is None else value.reshape(()), site.integers(0)
-    site.reserve(abs(math.prod(shape)) * fill.itemsize)
+    site.builder.reserve(abs(math.prod(shape)) * fill.itemsize)
     return np.broadcast_to(fill, shape)
 
 
@@ -52,5 +52,5 @@ def _range(site: Site, *, stash_type: int = 1) -> Array:
     """Steps are added in 64 bits, which is at least what `stash_type` can ask for."""
     start, limit, delta = map(site.scalar, range(3))
     count = max(math.ceil((limit - start) / delta), 0)
-    site.reserve(8 * count)
+    site.builder.reserve(8 * count)
     return np.asarray(start + np.arange(count) * delta).astype(site.constant(0).dtype)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.registry import Integers
+from tidl.formats.onnx.site import Site
 from tidl.graph.errors import require
 from tidl.graph.ops import Window
 from tidl.graph.ops.window import Pair

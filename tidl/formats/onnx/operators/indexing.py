@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.operators.shaping import concatenate
 from tidl.formats.onnx.registry import operator
+from tidl.formats.onnx.site import Site
 from tidl.graph.errors import require
 from tidl.graph.ops import Gather, GatherND, Slice
-from tidl.graph.ops.movement import require_indices
+from tidl.graph.ops.movement import require_index_type, require_indices
 from tidl.graph.shapes import axis_of, with_side
 from tidl.graph.tensor import Tensor
 
@@ -22,17 +22,15 @@ def _gather(site: Site, *, axis: int = 0) -> Tensor:
     source = site.stored(0)
     axis = axis_of(axis, len(source.shape))
     indices = _indices(site)
-    shape = with_side(source.shape, axis, *indices.shape)
     if not site.is_constant(1):
-        return site.emit(Gather(axis), [source, indices], shape)
+        return site.emit(Gather(axis), [source, indices])
     positions = site.constant(1).ravel().astype(np.int64)
     require_indices(positions, source.shape[axis])
     positions %= source.shape[axis]
     if np.any(np.diff(positions) != 1):
-        return site.emit(Gather(axis), [source, indices], shape)
-    starts = with_side((0,) * len(source.shape), axis, int(positions[0]))
-    op = Slice(starts, (1,) * len(starts))
-    return site.reshape(site.emit(op, [source], with_side(source.shape, axis, indices.size)), shape)
+        return site.emit(Gather(axis), [source, indices])
+    run = site.emit(Slice.along(axis, int(positions[0]), indices.size), [source])
+    return site.reshape(run, with_side(source.shape, axis, *indices.shape))
 
 
 @operator("GatherND", inputs=2)
@@ -45,7 +43,7 @@ def _gather_nd(site: Site, *, batch_dims: int = 0) -> Tensor:
     )
     grid = indices.shape[:-1]
     batches = [_coordinates(site, grid, axis, indices) for axis in range(batch_dims)]
-    return _look_up(site, source, concatenate(site, [*batches, indices], -1))
+    return site.emit(GatherND(), [source, concatenate(site, [*batches, indices], -1)])
 
 
 @operator("GatherElements", inputs=2)
@@ -59,7 +57,7 @@ def _gather_elements(site: Site, *, axis: int = 0) -> Tensor:
         else _coordinates(site, grid, along, indices)
         for along in range(rank)
     ]
-    return _look_up(site, source, concatenate(site, columns, -1))
+    return site.emit(GatherND(), [source, concatenate(site, columns, -1)])
 
 
 @operator("ScatterND", inputs=3)
@@ -72,25 +70,20 @@ def _scatter_nd(site: Site, *, reduction: Literal["none"] = "none") -> Tensor:
         f"updates {updates.shape} do not fit {source.shape} and indices {indices.shape}",
     )
     count, length = math.prod(source.shape[:depth]), math.prod(source.shape[depth:])
-    site.reserve(4 * count)
+    site.builder.reserve(4 * count)
     rows = np.arange(count, dtype=np.int32).reshape(source.shape[:depth])
     rows[tuple(indices.reshape(-1, depth).T)] = count + np.arange(updates.size // length)
     pieces = [site.reshape(piece, (piece.size // length, length)) for piece in (source, updates)]
     inputs = [concatenate(site, pieces, 0), site.literal(rows.ravel())]
-    return site.reshape(site.emit(Gather(0), inputs, (count, length)), source.shape)
+    return site.reshape(site.emit(Gather(0), inputs), source.shape)
 
 
 def _indices(site: Site) -> Tensor:
     indices = site.tensor(1)
-    require(indices.dtype.kind in "iu", f"its indices are {indices.dtype}, not integers")
+    require_index_type(indices)
     return indices
 
 
 def _coordinates(site: Site, grid: tuple[int, ...], axis: int, like: Tensor) -> Tensor:
     along = np.indices(grid, like.dtype, sparse=True)[axis]
     return site.literal(np.broadcast_to(along, grid)[..., None])
-
-
-def _look_up(site: Site, source: Tensor, positions: Tensor) -> Tensor:
-    *grid, depth = positions.shape
-    return site.emit(GatherND(), [source, positions], (*grid, *source.shape[depth:]))

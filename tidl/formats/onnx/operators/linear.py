@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Result, Site
 from tidl.formats.onnx.operators.geometry import (
     AutoPad,
     as_image,
@@ -19,9 +18,11 @@ from tidl.formats.onnx.operators.geometry import (
 )
 from tidl.formats.onnx.operators.weights import weighted
 from tidl.formats.onnx.registry import Flag, Integers, operator
+from tidl.formats.onnx.site import Result, Site
 from tidl.formats.onnx.values import Constant, QuantizedConstant
 from tidl.graph.errors import require
 from tidl.graph.ops import Convolution, Dense, MatrixProduct, Window
+from tidl.graph.ops.window import surplus
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 
@@ -56,8 +57,7 @@ def convolve(
     window = with_auto_pads(window, auto_pad, image)
     build = partial(Convolution, window=window, groups=groups)
     op = weighted(build, weights, bias, lambda w: w if w.ndim == 4 else w[:, :, None])
-    shape = (image.shape[0], weights.shape[0], *window.output_size(*image.shape[2:]))
-    return from_image(site, site.emit(op, [image], shape), len(source.shape) - 2)
+    return from_image(site, site.emit(op, [image]), len(source.shape) - 2)
 
 
 def kernel_rank(weights: Constant, kernel_shape: Integers) -> int:
@@ -89,26 +89,22 @@ def _conv_transpose(
     image = as_image(site, source)
     window = window_of(rank, weights.shape[2:], strides, dilations, pads)
     extra = pair(output_padding, rank, "output_padding", 0)
-    full = [window.reach(axis, image.shape[2 + axis]) + extra[axis] for axis in (0, 1)]
     if output_shape or auto_pad.startswith("SAME"):
+        full = [window.reach(axis, image.shape[2 + axis]) + extra[axis] for axis in (0, 1)]
         stated = output_shape[2:] if len(output_shape) == rank + 2 else output_shape
         spread = [image.shape[2 + axis] * window.strides[axis] for axis in (0, 1)]
         size = list(pair(stated, rank, "output_shape")) if stated else spread
         totals = [max(whole - side, 0) for whole, side in zip(full, size, strict=True)]
         window = window.with_total_pads(totals, auto_pad == "SAME_UPPER")
         size = size if stated else [min(sides) for sides in zip(size, full, strict=True)]
-    else:
-        size = [full[axis] - sum(window.pads[axis::2]) for axis in (0, 1)]
+        extra = surplus(size, window.spread_size(*image.shape[2:]))
 
     def arrange(stored: Array) -> Array:
         grouped = stored.reshape(group, -1, stored.shape[1], *window.kernel).swapaxes(1, 2)
         return grouped.reshape(-1, *grouped.shape[2:])
 
-    build = partial(Convolution, window=window, groups=group, transposed=True)
-    shape = (image.shape[0], weights.shape[1] * group, *size)
-    return from_image(
-        site, site.emit(weighted(build, weights, bias, arrange), [image], shape), rank
-    )
+    build = partial(Convolution, window=window, groups=group, transposed=True, extra=extra)
+    return from_image(site, site.emit(weighted(build, weights, bias, arrange), [image]), rank)
 
 
 @operator("Gemm", inputs=3)
@@ -142,11 +138,7 @@ def dense(
     site: Site, left: Tensor, weights: Constant, bias: Constant | None, gain: float = 1.0
 ) -> Tensor:
     """`left @ weights * gain + bias`."""
-    require(
-        left.shape[-1:] == weights.shape[:1], f"cannot multiply {left.shape} by {weights.shape}"
-    )
-    op = weighted(Dense, weights, bias, np.transpose, gain)
-    return site.emit(op, [left], (*left.shape[:-1], weights.shape[1]))
+    return site.emit(weighted(Dense, weights, bias, np.transpose, gain), [left])
 
 
 def multiply(site: Site, left: Tensor, right: Result) -> Tensor:
@@ -159,6 +151,5 @@ def multiply(site: Site, left: Tensor, right: Result) -> Tensor:
     rows, columns = left.shape[-2:-1], right.shape[-1:] if len(right.shape) > 1 else ()
     left = left if rows else site.reshape(left, (1, *left.shape))
     right = right if columns else site.reshape(right, (*right.shape, 1))
-    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    product = site.emit(MatrixProduct(), [left, right], (*batch, left.shape[-2], right.shape[-1]))
-    return site.reshape(product, (*batch, *rows, *columns))
+    product = site.emit(MatrixProduct(), [left, right])
+    return site.reshape(product, (*product.shape[:-2], *rows, *columns))

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.operators.reduction import reduce
 from tidl.formats.onnx.registry import operator
+from tidl.formats.onnx.site import Site
 from tidl.graph.errors import require
 from tidl.graph.ops import AveragePool, Window
 from tidl.graph.shapes import axis_of
@@ -109,7 +109,7 @@ def _local_response_normalization(
     rows = (batch, 1, channels, source.size // (batch * channels))
     squares = site.reshape(site.apply("square", source), rows)
     window = Window((size, 1), pads=((size - 1) // 2, 0, size // 2, 0))
-    means = site.emit(AveragePool(window, count_pads=True), [squares], rows)
+    means = site.emit(AveragePool(window, count_pads=True), [squares])
     base = site.combine("add", site.combine("multiply", means, alpha), bias)
     factors = site.reshape(site.combine("power", base, -beta), source.shape)
     return site.combine("multiply", source, factors)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.operators.geometry import (
     AutoPad,
     as_image,
@@ -13,8 +12,9 @@ from tidl.formats.onnx.operators.geometry import (
 )
 from tidl.formats.onnx.operators.reduction import reduce
 from tidl.formats.onnx.registry import Flag, Integers, operator
+from tidl.formats.onnx.site import Site
 from tidl.graph.ops import AveragePool, MaxPool, Window
-from tidl.graph.tensor import Shape, Tensor
+from tidl.graph.tensor import Tensor
 
 
 @operator("MaxPool")
@@ -35,7 +35,7 @@ def _max_pool(
     window = with_auto_pads(
         window_of(rank, kernel_shape, strides, dilations, pads), auto_pad, image
     )
-    pooled = site.emit(MaxPool(window), [image], _pooled_shape(image, window, ceil_mode))
+    pooled = site.emit(MaxPool(window, ceil_mode=bool(ceil_mode)), [image])
     return from_image(site, pooled, rank)
 
 
@@ -61,20 +61,8 @@ def average(
 ) -> Tensor:
     image = as_image(site, source)
     window = with_auto_pads(window, auto_pad, image)
-    op = AveragePool(window, count_pads=bool(count_pads))
-    pooled = site.emit(op, [image], _pooled_shape(image, window, ceil_mode))
-    return from_image(site, pooled, len(source.shape) - 2)
-
-
-def _pooled_shape(image: Tensor, window: Window, ceil_mode: int) -> Shape:
-    sides = list(window.output_size(*image.shape[2:]))
-    for axis, size in enumerate(image.shape[2:] if ceil_mode else ()):
-        before, after = window.pads[axis::2]
-        leaves_rest = window.reach(axis, sides[axis]) < before + size + after
-        # A last window may hang over the end, but must start on the image.
-        if leaves_rest and sides[axis] * window.strides[axis] < before + size:
-            sides[axis] += 1
-    return (*image.shape[:2], *sides)
+    op = AveragePool(window, count_pads=bool(count_pads), ceil_mode=bool(ceil_mode))
+    return from_image(site, site.emit(op, [image]), len(source.shape) - 2)
 
 
 @operator("GlobalAveragePool")

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Result, Site
 from tidl.formats.onnx.model import ELEMENT_TYPES
 from tidl.formats.onnx.operators.geometry import AutoPad, spatial_rank, window_of
 from tidl.formats.onnx.operators.linear import convolve, dense, kernel_rank, multiply
@@ -17,11 +16,12 @@ from tidl.formats.onnx.operators.pooling import average
 from tidl.formats.onnx.operators.reduction import reduce, softmax
 from tidl.formats.onnx.operators.shaping import concatenate
 from tidl.formats.onnx.registry import ANY_NUMBER, MICROSOFT, Flag, Integers, operator
+from tidl.formats.onnx.site import Result, Site
 from tidl.formats.onnx.values import QuantizedConstant
 from tidl.graph.errors import require
 from tidl.graph.ops import Pointwise, Select
-from tidl.graph.shapes import axis_of, common_shape
-from tidl.graph.tensor import FLOAT32, UINT8, Array, Shape, Tensor
+from tidl.graph.shapes import axis_of
+from tidl.graph.tensor import FLOAT32, FLOATS, UINT8, Array, Encoding, Shape, Tensor
 
 # Unset, or float32.
 FloatType = Literal[0, 1]
@@ -86,7 +86,7 @@ def _constant(site: Site, position: int, axis: int) -> QuantizedConstant:
     return QuantizedConstant(integers, *parameters)
 
 
-def _encoding(site: Site, position: int, dtype: np.dtype[Any]) -> tuple[np.dtype[Any], float, int]:
+def _encoding(site: Site, position: int, dtype: np.dtype[Any]) -> Encoding:
     """The type, scale and zero point that two adjacent inputs state for a computed tensor."""
     scale = site.constant(position)
     zero_point = site.constant(position + 1) if site.has(position + 1) else np.zeros(1, dtype)
@@ -98,11 +98,11 @@ def _encoding(site: Site, position: int, dtype: np.dtype[Any]) -> tuple[np.dtype
         zero_point.dtype.kind in "iu" and zero_point.itemsize == 1,
         f"quantizes to {zero_point.dtype}; quantize activations to int8 or uint8",
     )
-    return zero_point.dtype, float(np.float32(scale.item())), zero_point.item()
+    return Encoding(zero_point.dtype, float(np.float32(scale.item())), zero_point.item())
 
 
 def _quantized(site: Site, real: Tensor, position: int, default: np.dtype[Any]) -> Tensor:
-    return site.emit(Pointwise("identity"), [real], real.shape, *_encoding(site, position, default))
+    return site.emit(Pointwise("identity"), [real], _encoding(site, position, default))
 
 
 def _dequantized(site: Site, position: int) -> Tensor:
@@ -173,7 +173,7 @@ def _q_linear_binary(site: Site) -> Tensor:
 @operator("QLinearWhere", inputs=9, domain=MICROSOFT)
 def _q_linear_where(site: Site) -> Tensor:
     inputs = [site.tensor(0), _dequantized(site, 1), _dequantized(site, 4)]
-    real = site.emit(Select(), inputs, common_shape(inputs), FLOAT32)
+    real = site.emit(Select(), inputs, FLOATS)
     return _quantized(site, real, 7, _type_at(site, 1))
 
 

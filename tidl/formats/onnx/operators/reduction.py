@@ -6,13 +6,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Site
 from tidl.formats.onnx.registry import Flag, Integers, operator
-from tidl.graph.errors import require
+from tidl.formats.onnx.site import Site
 from tidl.graph.limits import MAX_WINDOW_SIDE
 from tidl.graph.ops import ArgMax, MaxPool, Reduce, Softmax, TopK, Window
-from tidl.graph.shapes import axis_of, with_side
-from tidl.graph.tensor import Tensor
+from tidl.graph.shapes import axis_of
+from tidl.graph.tensor import INDICES, Tensor
 
 # Operator -> the function before, the reduction, and the function after.
 _REDUCTIONS = {
@@ -32,14 +31,12 @@ def reduce(
     site: Site, function: str, source: Tensor, axes: Iterable[int], keep_axes: int = 1
 ) -> Tensor:
     axes = tuple(sorted(axis_of(axis, len(source.shape)) for axis in axes))
-    kept = [1 if axis in axes else side for axis, side in enumerate(source.shape)]
-    shape = kept if keep_axes else [side for axis, side in enumerate(kept) if axis not in axes]
-    is_pooling = (function, axes, len(kept)) == ("maximum", (2, 3), 4) and source.dtype != np.bool_
-    if is_pooling and max(source.shape[2:]) <= MAX_WINDOW_SIDE:
+    is_pooling = (function, axes, len(source.shape)) == ("maximum", (2, 3), 4)
+    if is_pooling and source.dtype != np.bool_ and max(source.shape[2:]) <= MAX_WINDOW_SIDE:
         # As a pool, it has a kernel on bytes.
-        window = Window((source.shape[2], source.shape[3]))
-        return site.reshape(site.emit(MaxPool(window), [source], kept), shape)
-    return site.emit(Reduce(function, axes), [source], shape)
+        pooled = site.emit(MaxPool(Window((source.shape[2], source.shape[3]))), [source])
+        return pooled if keep_axes else site.reshape(pooled, source.shape[:2])
+    return site.emit(Reduce(function, axes, keep_axes=bool(keep_axes)), [source])
 
 
 @operator(*_REDUCTIONS, inputs=2)
@@ -60,8 +57,8 @@ def _arg_max(
 ) -> Tensor:
     source = site.stored(0)
     axis = axis_of(axis, len(source.shape))
-    op = ArgMax(axis, site.node.operator == "ArgMin", bool(select_last_index))
-    return site.emit(op, [source], with_side(source.shape, axis, *[1] * keepdims), np.int64)
+    op = ArgMax(axis, site.node.operator == "ArgMin", bool(select_last_index), bool(keepdims))
+    return site.emit(op, [source], INDICES)
 
 
 @operator("Softmax", "LogSoftmax")
@@ -74,7 +71,7 @@ def softmax(site: Site, source: Tensor, axis: int | None, opset: int, logarithm:
     rank = len(source.shape)
     first = axis_of((1 if opset < 13 else -1) if axis is None else axis, rank)
     axes = tuple(range(first, rank if opset < 13 else first + 1))
-    return site.emit(Softmax(axes, logarithm=logarithm), [source], source.shape)
+    return site.emit(Softmax(axes, logarithm=logarithm), [source])
 
 
 @operator("TopK", inputs=2)
@@ -83,8 +80,5 @@ def _top_k(
 ) -> list[Tensor]:
     """Without `sorted` any order will do, so the results are always sorted."""
     source, count = site.tensor(0), int(site.scalar(1)) if site.has(1) else k
-    axis = axis_of(axis, len(source.shape))
-    require(0 < count <= source.shape[axis], f"asks for {count} of {source.shape[axis]} values")
-    shape = with_side(source.shape, axis, count)
-    outputs = [(shape, source.dtype), (shape, np.int64)]
-    return site.emit_several(TopK(axis, smallest=not largest), [source], outputs)
+    op = TopK(axis_of(axis, len(source.shape)), count, smallest=not largest)
+    return site.emit_several(op, [source], [source.encoding, INDICES])

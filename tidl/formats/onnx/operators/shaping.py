@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from tidl.formats.onnx.draft import Result, Site
 from tidl.formats.onnx.registry import ANY_NUMBER, Flag, Integers, operator
+from tidl.formats.onnx.site import Result, Site
 from tidl.formats.onnx.values import QuantizedConstant
 from tidl.graph.errors import require
 from tidl.graph.ops import Broadcast, Concat, Pad, Slice, Split
-from tidl.graph.shapes import axis_of, with_side
+from tidl.graph.shapes import axis_of, reshaped, with_side
 from tidl.graph.tensor import Tensor
 
 
@@ -31,13 +31,7 @@ def _reshaped(site: Site, shape: Iterable[int]) -> Result:
 def _reshape(site: Site, *, allowzero: Flag = 0) -> Result:
     old, wanted = site.value(0).shape, site.integers(1)
     sides = [old[at] if side == 0 and not allowzero else side for at, side in enumerate(wanted)]
-    if sides.count(-1) == 1 and all(sides):
-        sides[sides.index(-1)] = math.prod(old) // -math.prod(sides)
-    require(
-        min(sides, default=0) >= 0 and math.prod(sides) == math.prod(old),
-        f"cannot reshape {old} to {list(wanted)}; it may have been exported for other input sizes",
-    )
-    return _reshaped(site, sides)
+    return _reshaped(site, reshaped(old, sides))
 
 
 @operator("Flatten")
@@ -93,8 +87,7 @@ def concatenate(site: Site, pieces: Sequence[Tensor], axis: int) -> Tensor:
         all((piece.dtype, len(piece.shape)) == (first.dtype, len(first.shape)) for piece in pieces),
         "joins tensors of different types or ranks",
     )
-    shape = with_side(first.shape, axis, sum(piece.shape[axis] for piece in pieces))
-    return site.emit(Concat(axis), pieces, shape) if len(pieces) > 1 else first
+    return site.emit(Concat(axis), pieces) if len(pieces) > 1 else first
 
 
 @operator("Split", inputs=2)
@@ -110,9 +103,7 @@ def _split(
         side - each * (count - 1),
     )
     require(len(sizes) == count and num_outputs in (None, count), f"needs {count} pieces")
-    encoding = (source.dtype, source.scale, source.zero_point)
-    outputs = [(with_side(source.shape, axis, size), *encoding) for size in sizes]
-    return site.emit_several(Split(axis), [source], outputs)
+    return site.emit_several(Split(axis, sizes), [source], [source.encoding] * count)
 
 
 @operator("Slice", inputs=5)
@@ -125,25 +116,22 @@ def _slice(
     axes = site.integers(3) if site.has(3) else axes or tuple(range(len(starts)))
     steps = site.integers(4) if site.has(4) else (1,) * len(starts)
     require(len(starts) == len(ends) == len(axes) == len(steps), "its lists differ in length")
-    require(all(steps), "a step is 0")
-    ranges = [range(side) for side in shape]
+    cuts: list[tuple[int | None, int | None, int]] = [(None, None, 1)] * len(shape)
     for axis, start, end, step in zip(
         _distinct(axes, len(shape)), starts, ends, steps, strict=True
     ):
         # Unlike Python, ONNX starts a backward slice at 0 if it would start before that.
-        ranges[axis] = ranges[axis][max(start, -shape[axis]) : end : step]
-    if not all(ranges):
+        cuts[axis] = (max(start, -shape[axis]), end, step)
+    op = Slice(tuple(cuts))
+    if not all(op.ranges(shape)):
         dtype = site.stored(0).dtype if 0 not in shape else site.constant(0).dtype
-        return np.zeros([len(along) for along in ranges], dtype)
-    return _cut(site, site.stored(0), ranges)
+        return np.zeros([len(along) for along in op.ranges(shape)], dtype)
+    return _cut(site, site.stored(0), op)
 
 
-def _cut(site: Site, source: Tensor, ranges: Sequence[range]) -> Tensor:
-    if all(along == range(side) for along, side in zip(ranges, source.shape, strict=True)):
-        return source
-    steps = tuple(along.step if len(along) > 1 else 1 for along in ranges)
-    op = Slice(tuple(along.start for along in ranges), steps)
-    return site.emit(op, [source], map(len, ranges))
+def _cut(site: Site, source: Tensor, op: Slice) -> Tensor:
+    takes_all = op.ranges(source.shape) == list(map(range, source.shape))
+    return source if takes_all else site.emit(op, [source])
 
 
 @operator("Pad", inputs=4)
@@ -161,15 +149,13 @@ def _pad(
     borders = [(0, 0)] * rank
     for at, axis in enumerate(axes):
         borders[axis] = (counts[at], counts[len(axes) + at])
-    pairs = zip(borders, source.shape, strict=True)
-    kept = [range(max(-before, 0), side + min(after, 0)) for (before, after), side in pairs]
-    source = _cut(site, source, kept)
+    kept = tuple((max(-before, 0), min(after, 0) or None, 1) for before, after in borders)
+    source = _cut(site, source, Slice(kept))
     borders = [(max(before, 0), max(after, 0)) for before, after in borders]
     if not any(map(any, borders)):
         return source
     fill = site.scalar(2) if site.has(2) and site.constant(2).size else value
-    shape = [side + sum(border) for side, border in zip(source.shape, borders, strict=True)]
-    return site.emit(Pad(tuple(borders), mode, fill if mode == "constant" else 0), [source], shape)
+    return site.emit(Pad(tuple(borders), mode, fill if mode == "constant" else 0), [source])
 
 
 @operator("Expand", inputs=2)
@@ -181,7 +167,7 @@ def _expand(site: Site) -> Tensor:
 def expand(site: Site, source: Tensor, shape: Sequence[int]) -> Tensor:
     if math.prod(shape) == source.size:
         return site.reshape(source, shape)
-    return site.emit(Broadcast(), [source], shape)
+    return site.emit(Broadcast(tuple(shape)), [source])
 
 
 @operator("Tile", inputs=2)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tidl.formats.tflite.builder import Node
+from tidl.formats.tflite.node import Node
 from tidl.formats.tflite.operators import (
     blocks,
     constants,

@@ -6,15 +6,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tidl.formats.tflite.builder import Builder, Node
+from tidl.formats.tflite.node import Node, Reading
 from tidl.graph.errors import require
-from tidl.graph.ops import Convolution, Pad, Reshape, Slice, Transpose
-from tidl.graph.tensor import Shape, Tensor
+from tidl.graph.ops import Convolution, Pad, Reshape, Slice
+from tidl.graph.shapes import with_side
+from tidl.graph.tensor import Tensor
 
 
 def _shuffled(node: Node, source: Tensor, opened: Sequence[int], order: Sequence[int]) -> Tensor:
-    shape = [opened[axis] for axis in order]
-    return node.step(Transpose(tuple(order)), [node.reshaped(source, opened)], shape)
+    return node.transpose(node.reshape(source, opened), order)
 
 
 def _block_size(node: Node) -> int:
@@ -29,7 +29,7 @@ def _depth_to_space(node: Node) -> None:
     channels //= block * block
     opened = (batch, height, width, block, block, channels)
     shuffled = _shuffled(node, source, opened, (0, 1, 3, 2, 4, 5))
-    node.emit(Reshape(), [shuffled], (batch, height * block, width * block, channels))
+    node.finish(Reshape((batch, height * block, width * block, channels)), [shuffled])
 
 
 def _space_to_depth(node: Node) -> None:
@@ -37,7 +37,7 @@ def _space_to_depth(node: Node) -> None:
     batch, height, width, channels = source.shape
     opened = (batch, height // block, block, width // block, block, channels)
     shuffled = _shuffled(node, source, opened, (0, 1, 3, 2, 4, 5))
-    node.emit(Reshape(), [shuffled], (*shuffled.shape[:3], channels * block * block))
+    node.finish(Reshape((*shuffled.shape[:3], channels * block * block)), [shuffled])
 
 
 def _blocking(node: Node) -> tuple[Tensor, list[int], list[list[int]]]:
@@ -51,16 +51,15 @@ def _blocking(node: Node) -> tuple[Tensor, list[int], list[list[int]]]:
 
 def _space_to_batch(node: Node) -> None:
     source, block, margins = _blocking(node)
-    batch, *size, channels = source.shape
-    size = [side + sum(pair) for side, pair in zip(size, margins, strict=True)]
     pad = Pad(((0, 0), *((a, b) for a, b in margins), (0, 0)), value=source.zero_point)
-    padded = node.step(pad, [source], (batch, *size, channels))
+    padded = node.emit(pad, [source])
+    batch, *size, channels = padded.shape
     size = [side // step for side, step in zip(size, block, strict=True)]
     opened = [batch, *(n for pair in zip(size, block, strict=True) for n in pair), channels]
     last = len(opened) - 1
     shuffled = _shuffled(node, padded, opened, (*range(2, last, 2), 0, *range(1, last, 2), last))
-    node.emit(Reshape(), [shuffled], (batch * math.prod(block), *size, channels))
-    node.builder.batched[node.name] = (source, block, margins)
+    node.finish(Reshape((batch * math.prod(block), *size, channels)), [shuffled])
+    node.reading.batched[node.name] = (source, block, margins)
 
 
 def _batch_to_space(node: Node) -> None:
@@ -68,42 +67,35 @@ def _batch_to_space(node: Node) -> None:
     batch, *size, channels = source.shape
     batch, count = batch // math.prod(block), len(block)
     whole = [side * step for side, step in zip(size, block, strict=True)]
-    shape = (batch, *(side - sum(pair) for side, pair in zip(whole, crops, strict=True)), channels)
-    if _dilate(node, source, block, crops, shape):
+    if _dilate(node, source, block, crops):
         return
     order = [count, *(n for axis in range(count) for n in (count + 1 + axis, axis)), 2 * count + 1]
     shuffled = _shuffled(node, source, (*block, batch, *size, channels), order)
-    crop = Slice((0, *(before for before, _ in crops), 0), (1,) * (count + 2))
-    node.emit(crop, [node.reshaped(shuffled, (batch, *whole, channels))], shape)
+    crop = Slice(((None, None, 1), *((before, -after or None, 1) for before, after in crops)))
+    node.finish(crop, [node.reshape(shuffled, (batch, *whole, channels))])
 
 
-def _before_unit_axis(builder: Builder, tensor: Tensor) -> Tensor:
+def _before_unit_axis(reading: Reading, tensor: Tensor) -> Tensor:
     """Looks through the reshape between a sequence and the one-row image of a 1-D convolution."""
-    layer = builder.producers.get(tensor.name)
-    if layer is None or not isinstance(layer.op, Reshape) or tensor.name in builder.batched:
+    layer = reading.producers.get(tensor.name)
+    if layer is None or not isinstance(layer.op, Reshape) or tensor.name in reading.batched:
         return tensor
-    source = builder.tensors[layer.inputs[0]]
+    source = reading.builder.tensors[layer.inputs[0]]
     sequence, image = sorted((source.shape, tensor.shape), key=len)
     same = len(sequence) == 3 and image == (sequence[0], 1, *sequence[1:])
-    return source if same and _same_format(source, tensor) else tensor
+    return source if same and source.encoding == tensor.encoding else tensor
 
 
-def _same_format(first: Tensor, second: Tensor) -> bool:
-    return replace(first, name=second.name, shape=second.shape) == second
-
-
-def _dilate(
-    node: Node, end: Tensor, block: list[int], crops: list[list[int]], shape: Shape
-) -> bool:
+def _dilate(node: Node, end: Tensor, block: list[int], crops: list[list[int]]) -> bool:
     """A plain convolution between SPACE_TO_BATCH_ND and this is one dilated convolution."""
-    builder = node.builder
-    layer = builder.producers.get(_before_unit_axis(builder, end).name)
+    reading, builder = node.reading, node.builder
+    layer = reading.producers.get(_before_unit_axis(reading, end).name)
     if layer is None or not isinstance(op := layer.op, Convolution) or op.transposed:
         return False
-    start = _before_unit_axis(builder, builder.tensors[layer.inputs[0]])
-    if start.name not in builder.batched:
+    start = _before_unit_axis(reading, builder.tensors[layer.inputs[0]])
+    if start.name not in reading.batched:
         return False
-    source, first_block, margins = builder.batched[start.name]
+    source, first_block, margins = reading.batched[start.name]
     if first_block != block or op.window != type(op.window)(op.window.kernel):
         return False
     # One row and no padding stand in for the axis that a sequence lacks.
@@ -111,21 +103,19 @@ def _dilate(
     top, bottom, left, right = [0, 0] * missing + [
         margins[axis][side] - crops[axis][side] for axis in range(len(block)) for side in (0, 1)
     ]
-    if min(top, left, bottom, right) < 0 or not (
-        _same_format(source, start) and _same_format(end, node.output(shape))
-    ):
+    is_alike = (source.encoding, end.encoding) == (start.encoding, node.output().encoding)
+    if min(top, left, bottom, right) < 0 or not is_alike:
         return False
     down, across = [1] * missing + block
     window = replace(op.window, dilations=(down, across), pads=(top, left, bottom, right))
     op = replace(op, window=window)
     if not missing:
-        node.emit(op, [source], shape)
+        node.finish(op, [source])
         return True
-    image = node.reshaped(source, (shape[0], 1, *source.shape[1:]))
+    image = node.reshape(source, with_side(source.shape, 1, 1, source.shape[1]))
     name = builder.fresh_name(f"{node.name}/dilated")
-    result = replace(end, name=name, shape=(shape[0], 1, *shape[1:]))
-    builder.add(name, op, [image], [result])
-    node.emit(Reshape(), [result], shape)
+    (result,) = builder.add(name, op, [image], [(name, end.encoding)])
+    node.finish(Reshape(with_side(result.shape, 1)), [result])
     return True
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tflite
 
-from tidl.formats.tflite.builder import Node
+from tidl.formats.tflite.node import Node
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_RANK
 from tidl.graph.ops import Broadcast, Pointwise
@@ -22,7 +22,7 @@ _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8
 def real_constant(node: Node, position: int) -> Array:
     """Float32 values of a constant that is stored as floats, or as bytes with any scales."""
     value, record = node.constant(position), node.record(position)
-    node.builder.spend(4 * value.size)
+    node.builder.reserve(4 * value.size)
     if value.dtype.kind == "f":
         return value.astype(FLOAT32, copy=False)
     count = len(record.scales)
@@ -40,24 +40,24 @@ def real_constant(node: Node, position: int) -> Array:
 
 def _dequantize(node: Node) -> None:
     if node.is_constant(0):
-        node.emit_constant(real_constant(node, 0))
+        node.finish_constant(real_constant(node, 0))
     else:
-        node.emit(Pointwise("identity"), [node.input()], node.input().shape)
+        node.finish(Pointwise("identity"), [node.input()])
 
 
 def _densify(node: Node) -> None:
     record = node.record(0)
     require(record.sparsity is not None, f"tensor {record.name!r} is not sparse")
     require(all(side > 0 for side in record.shape), f"{record.shape} is not a shape")
-    node.builder.spend(8 * math.prod(record.shape))
+    node.builder.reserve(8 * math.prod(record.shape))
     values = record.stored((record.data.size // record.dtype.itemsize,))
     try:
         dense = _scattered(values, record.shape, record.sparsity)
     except (struct.error, TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
         raise TidlError(f"the sparse layout of {record.name!r} is damaged") from None
-    result = node.builder.records[node.operator.outputs[0]]
+    result = node.reading.records[node.operator.outputs[0]]
     data = np.ascontiguousarray(dense).reshape(-1).view(np.uint8)
-    node.builder.stored[result.name] = replace(result, data=data, sparsity=None)
+    node.reading.stored[result.name] = replace(result, data=data, sparsity=None)
 
 
 def _scattered(values: Array, shape: Shape, sparsity: Any) -> Array:
@@ -96,19 +96,19 @@ def _indices(kind: int, union: Any) -> Array:
 
 def _shape(node: Node) -> None:
     node.accept("OutType")
-    node.emit_constant(np.array(node.input().shape))
+    node.finish_constant(np.array(node.input().shape))
 
 
 def _rank(node: Node) -> None:
-    node.emit_constant(np.array(len(node.input().shape)))
+    node.finish_constant(np.array(len(node.input().shape)))
 
 
 def _zeros_like(node: Node) -> None:
-    node.emit_constant(np.broadcast_to(np.zeros((), node.input().dtype), node.input().shape))
+    node.finish_constant(np.broadcast_to(np.zeros((), node.input().dtype), node.input().shape))
 
 
 def _fill(node: Node) -> None:
-    node.emit(Broadcast(), [node.input(1)], node.integers(0))
+    node.finish(Broadcast(tuple(node.integers(0))), [node.input(1)])
 
 
 def _range(node: Node) -> None:
@@ -116,9 +116,9 @@ def _range(node: Node) -> None:
     require(start.size == limit.size == step.size == 1, "start, limit and step must be scalars")
     count = np.ceil((np.float64(limit.item()) - start.item()) / np.float64(step.item()))
     require(bool(np.isfinite(count)), f"steps of {step} do not lead from {start} to {limit}")
-    output = node.output((int(count),))
-    node.builder.spend(16 * output.size)
-    node.emit_constant(start.item() + np.arange(output.size) * step.item())
+    output = replace(node.output(), shape=(int(count),))
+    node.builder.reserve(16 * output.size)
+    node.finish_constant(start.item() + np.arange(output.size) * step.item())
 
 
 CONVERTERS = {

@@ -9,11 +9,11 @@ from typing import Any
 from flatbuffers import flexbuffers
 
 from tidl.formats.arguments import ask_for_shapes
-from tidl.formats.tflite.builder import Node
+from tidl.formats.tflite.node import Node
 from tidl.graph.errors import TidlError, require
 from tidl.graph.ops import UserDefined
 from tidl.graph.ops.postprocess import DetectionPostProcess
-from tidl.graph.tensor import Tensor
+from tidl.graph.tensor import Shape, Tensor
 
 _SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
 _THRESHOLDS = ("nms_score_threshold", "nms_iou_threshold")
@@ -56,19 +56,19 @@ def _detection(node: Node) -> None:
         if options["use_regular_nms"]
         else None,
     )
-    node.emit(op, node.inputs(), *op.output_shapes)
+    node.finish(op, node.inputs())
 
 
-def _user_shapes(node: Node, inputs: Sequence[Tensor]) -> Sequence[Sequence[int]]:
+def _user_shapes(node: Node, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
     kind, count = node.operator.custom_type, len(node.operator.outputs)
-    function = node.builder.udl_shapes.get(kind)
+    function = node.reading.udl_shapes.get(kind)
     if function is None:
-        records = [node.builder.records[number] for number in node.operator.outputs]
+        records = [node.reading.records[number] for number in node.operator.outputs]
         require(
-            not node.builder.resized and all(x.shape and not any(x.open_axes) for x in records),
+            not node.reading.resized and all(x.shape and not any(x.open_axes) for x in records),
             f"its output shapes are unknown; pass udl_shapes={{{kind!r}: function}}",
         )
-        return [record.shape for record in records]
+        return tuple(record.shape for record in records)
     return ask_for_shapes(function, inputs, node.operator.custom_options, count)
 
 
@@ -77,8 +77,8 @@ def _custom(node: Node) -> None:
         _detection(node)
         return
     inputs = [node.input(at) for at in range(len(node.operator.inputs)) if node.has_input(at)]
-    op = UserDefined(node.operator.custom_type, node.operator.custom_options)
-    node.emit(op, inputs, *_user_shapes(node, inputs))
+    kind, blob = node.operator.custom_type, node.operator.custom_options
+    node.finish(UserDefined(kind, blob, _user_shapes(node, inputs)), inputs)
 
 
 CONVERTERS = {"CUSTOM": _custom}

@@ -8,11 +8,10 @@ import numpy as np
 
 from tidl.formats.tflite import arithmetic
 from tidl.formats.tflite.arithmetic import Bounds, scale64
-from tidl.formats.tflite.builder import Node
+from tidl.formats.tflite.node import Node
 from tidl.graph.errors import require
 from tidl.graph.ops import Cast, Elementwise, Pointwise, Select
 from tidl.graph.passes.integer_rules import integer_rule
-from tidl.graph.shapes import common_shape
 from tidl.graph.tensor import Tensor
 
 _UNARY = {
@@ -64,11 +63,10 @@ _TABLE_BYTES = 256 * 256
 
 
 def _pointwise(node: Node, op: Pointwise) -> None:
-    source = node.input()
-    output = node.output(source.shape)
+    source, output = node.input(), node.output()
     if source.scale is not None and output.scale is not None:
         op = _tabulated(op, source, output)
-    node.emit(op, [source], source.shape)
+    node.finish(op, [source])
 
 
 def _tabulated(op: Pointwise, source: Tensor, output: Tensor) -> Pointwise:
@@ -89,7 +87,7 @@ def _tabulated(op: Pointwise, source: Tensor, output: Tensor) -> Pointwise:
             table = arithmetic.requantizing_table(source, output)
         case _:
             table = arithmetic.function_table(op, source, output)
-    return replace(op, table=table)
+    return op.with_table(table, output)
 
 
 def _unary(node: Node) -> None:
@@ -105,28 +103,26 @@ def _gelu(node: Node) -> None:
 
 
 def _quantize(node: Node) -> None:
-    step = scale64(node.output(()))
+    step = scale64(node.output())
     from_bytes = node.input().scale is not None
     _pointwise(node, Pointwise("identity") if from_bytes else Pointwise("round_away", (step,)))
 
 
 def _cast(node: Node) -> None:
     node.accept("InDataType", "OutDataType")
-    node.emit(Cast(), [node.input()], node.input().shape)
+    node.finish(Cast(), [node.input()])
 
 
 def _binary(node: Node) -> None:
     node.accept("PotScaleInt16")
-    inputs = [node.input(0), node.input(1)]
-    output = node.output(common_shape(inputs))
-    bounds = arithmetic.fused_bounds(node.option("FusedActivationFunction"))
+    inputs, output, bounds = [node.input(0), node.input(1)], node.output(), node.fused_bounds()
     op = Elementwise(_BINARY[node.kind])
     exact = None if output.scale is None else _on_bytes(op, inputs, output, bounds)
     if exact is None:
-        node.emit_activated(op, inputs, output, arithmetic.clamping(bounds, output))
+        node.finish_activated(op, inputs)
     else:
-        node.builder.spend(_TABLE_BYTES)
-        node.emit(exact, inputs, output.shape)
+        node.builder.reserve(_TABLE_BYTES)
+        node.finish(exact, inputs)
 
 
 def _on_bytes(
@@ -157,7 +153,7 @@ def _on_bytes(
 
 
 def _add_all(node: Node) -> None:
-    node.emit(Elementwise("add"), node.inputs(), common_shape(node.inputs()))
+    node.finish(Elementwise("add"), node.inputs())
 
 
 def _select(node: Node) -> None:
@@ -166,8 +162,8 @@ def _select(node: Node) -> None:
     require(inputs[0].dtype == np.bool_, f"the condition is {inputs[0].dtype}, not bool")
     if node.kind == "SELECT" and len(inputs[0].shape) == 1 < rank:
         # The first version lines a vector up with the leading axis.
-        inputs[0] = node.reshaped(inputs[0], inputs[0].shape + (1,) * (rank - 1))
-    node.emit(Select(), inputs, common_shape(inputs))
+        inputs[0] = node.reshape(inputs[0], inputs[0].shape + (1,) * (rank - 1))
+    node.finish(Select(), inputs)
 
 
 CONVERTERS = {

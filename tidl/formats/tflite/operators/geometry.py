@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tidl.formats.tflite.builder import Node
+from tidl.formats.tflite.node import Node
 from tidl.graph.errors import require
 from tidl.graph.ops import Window
 from tidl.graph.ops.window import Pair

@@ -7,20 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from tidl.formats.tflite import arithmetic
-from tidl.formats.tflite.builder import Node
+from tidl.formats.tflite.node import Node
 from tidl.formats.tflite.operators.constants import real_constant
 from tidl.formats.tflite.operators.geometry import window_of
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import require
 from tidl.graph.fixed_point import OutputStage, Rounding
-from tidl.graph.ops import (
-    Convolution,
-    Dense,
-    MatrixProduct,
-    Transpose,
-    Weighted,
-    narrow_weights,
-)
-from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Shape, Tensor
+from tidl.graph.ops import Convolution, Dense, MatrixProduct, Weighted, narrow_weights
+from tidl.graph.ops.window import surplus
+from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Tensor
 
 # Unset, int32 and int64.
 _BIAS_TYPES = (0, 2, 4)
@@ -41,7 +35,7 @@ def _weights(node: Node, source: Tensor, rank: int, channel_axis: int) -> Array:
         ),
         f"weights {record.name!r} need one scale, or one for each channel of axis {channel_axis}",
     )
-    node.builder.spend(value.nbytes)
+    node.builder.reserve(value.nbytes)
     if value.dtype == INT8 and not record.zero_points.any():
         return value
     require(
@@ -61,34 +55,27 @@ def _bias(node: Node, position: int, source: Tensor, channels: int) -> Array:
     return node.constant(position).reshape(-1)
 
 
-def _stage(node: Node, op: Weighted, source: Tensor, output: Tensor) -> OutputStage:
-    products = node.record(1).scales.astype(np.float64) * arithmetic.scale64(source)
-    gains = products / arithmetic.scale64(output)
-    if isinstance(op, Dense):
-        return OutputStage(Rounding.FLOAT64, gains)
-    return arithmetic.twice_rounded(gains)
-
-
-def _emit(node: Node, op: Weighted, source: Tensor, shape: Shape) -> None:
-    output = node.output(shape)
-    bounds = arithmetic.fused_bounds(node.option("FusedActivationFunction"))
+def _finish(node: Node, op: Weighted, source: Tensor) -> None:
     if source.dtype == FLOAT32:
-        node.emit_activated(op, [source], output, arithmetic.clamping(bounds, output))
+        node.finish_activated(op, [source])
         return
-    stage = replace(
-        _stage(node, op, source, output), clamp=arithmetic.stored_bounds(bounds, output)
-    )
-    node.emit(replace(op, stage=stage), [source], shape)
+    scales, output = node.record(1).scales, node.output()
+    gains = scales.astype(np.float64) * arithmetic.scale64(source) / arithmetic.scale64(output)
+    clamp = arithmetic.stored_bounds(node.fused_bounds(), output)
+    if isinstance(op, Dense):
+        stage = OutputStage(Rounding.FLOAT64, gains, clamp=clamp)
+    else:
+        stage = arithmetic.twice_rounded(gains, clamp)
+    node.finish(replace(op, stage=stage, scales=scales), [source])
 
 
 def _convolve(node: Node, source: Tensor, weights: Array, groups: int) -> None:
-    batch, height, width, _ = source.shape
+    _, height, width, _ = source.shape
     dilations = (node.option("DilationHFactor", 1), node.option("DilationWFactor", 1))
     window = window_of(node, (weights.shape[2], weights.shape[3]), (height, width), dilations)
     bias = _bias(node, 2, source, len(weights))
     op = Convolution(weights=weights, bias=bias, window=window, groups=groups, channels_last=True)
-    shape = (batch, *window.output_size(height, width), len(weights))
-    _emit(node, op, source, shape)
+    _finish(node, op, source)
 
 
 def _convolution(node: Node) -> None:
@@ -107,16 +94,18 @@ def _depthwise(node: Node) -> None:
 def _transposed(node: Node) -> None:
     source = node.input(2, rank=4)
     _, height, width, channels = node.integers(0, 4)
-    shape = node.output((source.shape[0], height, width, channels)).shape
     weights = _weights(node, source, 4, channel_axis=0).transpose(0, 3, 1, 2)
+    require(channels == len(weights), f"its weights give {len(weights)} channels, not {channels}")
+    window = window_of(node, (weights.shape[2], weights.shape[3]), (height, width))
     op = Convolution(
         weights=weights,
         bias=_bias(node, 3, source, len(weights)),
-        window=window_of(node, (weights.shape[2], weights.shape[3]), (height, width)),
+        window=window,
         channels_last=True,
         transposed=True,
+        extra=surplus((height, width), window.spread_size(*source.shape[1:3])),
     )
-    _emit(node, op, source, shape)
+    _finish(node, op, source)
 
 
 def _dense(node: Node) -> None:
@@ -124,31 +113,19 @@ def _dense(node: Node) -> None:
     node.accept("AsymmetricQuantizeInputs")
     source = node.input()
     weights = _weights(node, source, 2, channel_axis=0)
-    channels, depth = weights.shape
-    rows = source.shape[:-1] if node.option("KeepNumDims") else (max(source.size // depth, 1),)
-    op = Dense(weights=weights, bias=_bias(node, 2, source, channels))
-    _emit(node, op, source, (*rows, channels))
+    shape = None if node.option("KeepNumDims") else (-1, len(weights))
+    op = Dense(weights=weights, bias=_bias(node, 2, source, len(weights)), shape=shape)
+    _finish(node, op, source)
 
 
 def _matrix_product(node: Node) -> None:
     node.accept("AsymmetricQuantizeInputs")
-    left, right = node.input(0), node.input(1)
-    require(min(len(left.shape), len(right.shape)) >= 2, "both inputs need at least two axes")
-    if node.option("AdjX"):
-        left = _flipped(node, left)
-    if node.option("AdjY"):
-        right = _flipped(node, right)
-    try:
-        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    except ValueError:
-        raise TidlError(f"cannot multiply matrices {left.shape} and {right.shape}") from None
-    node.emit(MatrixProduct(), [left, right], (*batch, left.shape[-2], right.shape[-1]))
-
-
-def _flipped(node: Node, source: Tensor) -> Tensor:
-    rank = len(source.shape)
-    order = (*range(rank - 2), rank - 1, rank - 2)
-    return node.step(Transpose(order), [source], [source.shape[axis] for axis in order])
+    inputs = [node.input(0), node.input(1)]
+    for at, option in enumerate(("AdjX", "AdjY")):
+        if node.option(option):
+            rank = len(inputs[at].shape)
+            inputs[at] = node.transpose(inputs[at], (*range(rank - 2), rank - 1, rank - 2))
+    node.finish(MatrixProduct(), inputs)
 
 
 CONVERTERS = {

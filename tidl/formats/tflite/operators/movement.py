@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from tidl.formats.tflite import arithmetic
-from tidl.formats.tflite.builder import Node
+from tidl.formats.tflite.node import Node
 from tidl.graph.errors import require
 from tidl.graph.ops import (
     Broadcast,
@@ -29,38 +28,36 @@ def _reshape(node: Node) -> None:
     source, shape = node.input(), node.option("NewShape", [])
     if node.has_input(1) and node.constant(1).ndim == 1:
         shape = node.integers(1)
-    known = max(math.prod(side for side in shape if side != -1), 1)
-    node.emit(Reshape(), [source], [source.size // known if n == -1 else n for n in shape])
+    node.finish(Reshape(tuple(shape)), [source])
 
 
 def _squeeze(node: Node) -> None:
     source = node.input()
     axes = [axis_of(axis, len(source.shape)) for axis in node.option("SqueezeDims", [])]
     sides = enumerate(source.shape)
-    node.emit(Reshape(), [source], [n for at, n in sides if (at not in axes if axes else n > 1)])
+    node.finish(
+        Reshape(tuple(n for at, n in sides if (at not in axes if axes else n > 1))), [source]
+    )
 
 
 def _expand_dims(node: Node) -> None:
     source = node.input()
     axis = axis_of(node.integers(1, 1)[0], len(source.shape) + 1)
-    node.emit(Reshape(), [source], (*source.shape[:axis], 1, *source.shape[axis:]))
+    node.finish(Reshape((*source.shape[:axis], 1, *source.shape[axis:])), [source])
 
 
 def _transpose(node: Node) -> None:
     source = node.input()
     order = tuple(axis_of(axis, len(source.shape)) for axis in node.integers(1))
-    node.emit(Transpose(order), [source], [source.shape[axis] for axis in order])
+    node.finish(Transpose(order), [source])
 
 
 def _join(node: Node, inputs: Sequence[Tensor], axis: int) -> None:
-    require(len({len(piece.shape) for piece in inputs}) == 1, "the inputs differ in rank")
-    output = node.output(with_side(inputs[0].shape, axis, sum(x.shape[axis] for x in inputs)))
-    op = Concat(axis)
+    op, output = Concat(axis), node.output()
     formats = {(tensor.scale, tensor.zero_point) for tensor in (*inputs, output)}
     if output.scale is not None and len(formats) > 1:
         op = Concat(axis, tuple(arithmetic.concatenation_table(x, output) for x in inputs))
-    bounds = arithmetic.fused_bounds(node.option("FusedActivationFunction"))
-    node.emit_activated(op, inputs, output, arithmetic.clamping(bounds, output))
+    node.finish_activated(op, inputs)
 
 
 def _concatenation(node: Node) -> None:
@@ -72,7 +69,7 @@ def _pack(node: Node) -> None:
     shape = node.input().shape
     require(all(piece.shape == shape for piece in node.inputs()), "the inputs differ in shape")
     axis = axis_of(node.option("Axis"), len(shape) + 1)
-    _join(node, [node.reshaped(x, (*shape[:axis], 1, *shape[axis:])) for x in node.inputs()], axis)
+    _join(node, [node.reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in node.inputs()], axis)
 
 
 def _unpack(node: Node) -> None:
@@ -80,12 +77,9 @@ def _unpack(node: Node) -> None:
     source, count = node.input(), len(node.operator.outputs)
     axis = axis_of(node.option("Axis"), len(source.shape))
     require(source.shape[axis] == count, f"axis {axis} of {source.shape} is not {count} long")
-    rank = len(source.shape)
-    for position in range(count):
-        op = Slice(with_side((0,) * rank, axis, position), (1,) * rank)
-        piece = node.step(op, [source], with_side(source.shape, axis, 1))
-        output = node.output(with_side(source.shape, axis), position)
-        node.builder.add(output.name, Reshape(), [piece], [output])
+    for position, output in enumerate(map(node.output, range(count))):
+        piece = node.emit(Slice.along(axis, position, 1), [source])
+        node.finish(Reshape(with_side(source.shape, axis)), [piece], output, name=output.name)
 
 
 def _split(node: Node) -> None:
@@ -95,20 +89,22 @@ def _split(node: Node) -> None:
     axis = axis_of(node.integers(0 if even else 2, 1)[0], len(source.shape))
     sizes = [source.shape[axis] // count] * count if even else node.integers(1, count)
     rest = source.shape[axis] - sum(size for size in sizes if size != -1)
-    shapes = [with_side(source.shape, axis, rest if size == -1 else size) for size in sizes]
-    node.emit(Split(axis), [source], *shapes)
+    node.finish(Split(axis, tuple(rest if size == -1 else size for size in sizes)), [source])
 
 
 def _slice(node: Node) -> None:
     source = node.input()
     rank = len(source.shape)
     starts, sizes = node.integers(1, rank), node.integers(2, rank)
-    sides = zip(source.shape, starts, sizes, strict=True)
-    shape = [side - start if size == -1 else size for side, start, size in sides]
-    node.emit(Slice(tuple(starts), (1,) * rank), [source], shape)
+    cuts = []
+    for side, start, size in zip(source.shape, starts, sizes, strict=True):
+        end = side if size == -1 else start + size
+        require(0 <= start < end <= side, f"the slice {start}:{end} leaves an axis of {side}")
+        cuts.append((start, None if size == -1 else end, 1))
+    node.finish(Slice(tuple(cuts)), [source])
 
 
-def _strided_ranges(node: Node, shape: Shape) -> tuple[list[range], list[int]]:
+def _strided_cuts(node: Node, shape: Shape) -> tuple[Slice, Shape]:
     """What is taken along each input axis, and the output's shape."""
     starts = node.integers(1)
     ends, steps = node.integers(2, len(starts)), node.integers(3, len(starts))
@@ -121,52 +117,47 @@ def _strided_ranges(node: Node, shape: Shape) -> tuple[list[range], list[int]]:
     )
     named = sum(not (dots or new) for dots, new in zip(ellipsis, new_axis, strict=True))
     require(named <= len(shape) and sum(ellipsis) <= 1, f"the slice does not fit {shape}")
-    ranges: list[range] = []
+    cuts: list[tuple[int | None, int | None, int]] = []
     sides: list[int] = []
     for at, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
         if ellipsis[at]:
-            skipped = shape[len(ranges) :][: len(shape) - named]
-            ranges += map(range, skipped)
+            skipped = shape[len(cuts) :][: len(shape) - named]
+            cuts += [(None, None, 1)] * len(skipped)
             sides += skipped
         elif new_axis[at]:
             sides.append(1)
         elif shrink[at]:
-            size = shape[len(ranges)]
+            size = shape[len(cuts)]
             start = 0 if open_start[at] else start
             require(-size <= start < size, f"index {start} leaves an axis of {size}")
-            ranges.append(range(size)[start:][:1])
+            cuts.append((start, start + 1 or None, 1))
         else:
-            cut = slice(None if open_start[at] else start, None if open_end[at] else end, step)
-            ranges.append(range(shape[len(ranges)])[cut])
-            sides.append(len(ranges[-1]))
-    rest = shape[len(ranges) :]
-    return [*ranges, *map(range, rest)], [*sides, *rest]
+            cut = (None if open_start[at] else start, None if open_end[at] else end, step)
+            sides.append(len(range(shape[len(cuts)])[slice(*cut)]))
+            cuts.append(cut)
+    return Slice(tuple(cuts)), (*sides, *shape[len(cuts) :])
 
 
 def _strided_slice(node: Node) -> None:
     node.accept("BeginMask", "EndMask", "EllipsisMask", "NewAxisMask", "ShrinkAxisMask")
     source = node.input()
-    ranges, shape = _strided_ranges(node, source.shape)
-    op = Slice(tuple(taken.start for taken in ranges), tuple(taken.step for taken in ranges))
-    counts = [len(taken) for taken in ranges]
-    if counts == shape:
-        node.emit(op, [source], shape)
+    op, shape = _strided_cuts(node, source.shape)
+    if op.infer([source])[0] == shape:
+        node.finish(op, [source])
     else:
-        node.emit(Reshape(), [node.step(op, [source], counts)], shape)
+        node.finish(Reshape(shape), [node.emit(op, [source])])
 
 
 def _reverse(node: Node) -> None:
     source = node.input()
     axes = {axis_of(axis, len(source.shape)) for axis in node.integers(1)}
-    starts = tuple(side - 1 if at in axes else 0 for at, side in enumerate(source.shape))
-    steps = tuple(-1 if at in axes else 1 for at in range(len(source.shape)))
-    node.emit(Slice(starts, steps), [source], source.shape)
+    cuts = tuple((None, None, -1 if at in axes else 1) for at in range(len(source.shape)))
+    node.finish(Slice(cuts), [source])
 
 
 def _pad(node: Node) -> None:
     source = node.input()
     pads = tuple((before, after) for before, after in node.pairs(1, len(source.shape)))
-    shape = [side + sum(pair) for side, pair in zip(source.shape, pads, strict=True)]
     if node.kind == "MIRROR_PAD":
         require(node.option("Mode") in _MIRRORS, "the mode is neither REFLECT nor SYMMETRIC")
         op = Pad(pads, _MIRRORS[node.option("Mode")])
@@ -175,8 +166,8 @@ def _pad(node: Node) -> None:
         require((value.size, value.dtype) == (1, source.dtype), f"pads with one {source.dtype}")
         op = Pad(pads, value=value.item())
     else:
-        op = Pad(pads, value=node.output(shape).zero_point)
-    node.emit(op, [source], shape)
+        op = Pad(pads, value=node.output().zero_point)
+    node.finish(op, [source])
 
 
 def _gather(node: Node) -> None:
@@ -187,28 +178,25 @@ def _gather(node: Node) -> None:
         0 <= batch_axes <= axis and indices.shape[:batch_axes] == (1,) * batch_axes,
         f"batch_dims is {batch_axes}, which works only over axes of size 1",
     )
-    indices = node.reshaped(indices, indices.shape[batch_axes:])
-    node.emit(Gather(axis), [source, indices], with_side(source.shape, axis, *indices.shape))
+    indices = node.reshape(indices, indices.shape[batch_axes:])
+    node.finish(Gather(axis), [source, indices])
 
 
 def _gather_nd(node: Node) -> None:
-    source, indices = node.input(0), node.input(1)
-    require(len(indices.shape) > 0, "the indices need at least one axis")
-    shape = (*indices.shape[:-1], *source.shape[indices.shape[-1] :])
-    node.emit(GatherND(), [source, indices], shape)
+    node.finish(GatherND(), [node.input(0), node.input(1)])
 
 
 def _broadcast(node: Node) -> None:
-    node.emit(Broadcast(), [node.input()], node.integers(1))
+    node.finish(Broadcast(tuple(node.integers(1))), [node.input()])
 
 
 def _tile(node: Node) -> None:
     source = node.input()
     pairs = list(zip(node.integers(1, len(source.shape)), source.shape, strict=True))
     spread = [(times, side) if times != 1 else (side,) for times, side in pairs]
-    opened = node.reshaped(source, [n for *new, side in spread for n in [1] * len(new) + [side]])
-    repeated = node.step(Broadcast(), [opened], [side for sides in spread for side in sides])
-    node.emit(Reshape(), [repeated], [times * side for times, side in pairs])
+    opened = node.reshape(source, [n for *new, side in spread for n in [1] * len(new) + [side]])
+    repeated = node.emit(Broadcast(tuple(side for sides in spread for side in sides)), [opened])
+    node.finish(Reshape(tuple(times * side for times, side in pairs)), [repeated])
 
 
 CONVERTERS = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +22,7 @@ from tidl.graph.ops import (
 )
 from tidl.graph.passes.copies import is_conversion
 from tidl.graph.passes.pruning import drop_unused_layers
-from tidl.graph.tensor import Array, Tensor
+from tidl.graph.tensor import Array, Shape, Tensor
 
 # Channels are traced one by one, so absurdly deep tensors are left alone.
 _MOST_CHANNELS = 1 << 13
@@ -47,8 +48,10 @@ def untangle_shuffles(network: Network) -> Network:
     """Exact. Each shuffled byte image becomes Slices, a Concat and a Gather of its origins.
 
     Where ungrouped convolutions read it, directly or through a depthwise one, their weights are
-    permuted in place of the Gather.
+    permuted in place of the Gather. A new layer's name extends that of the one that it works for.
     """
+    if not any(isinstance(layer.op, Transpose) for layer in network.layers):
+        return network
     routes: dict[str, _Route] = {}
     for layer in network.layers:
         routes.update(_follow(network, layer, routes))
@@ -64,9 +67,9 @@ def _follow(network: Network, layer: Layer, routes: dict[str, _Route]) -> dict[s
     if not (isinstance(op, Concat | Reshape | Transpose | Split | Slice) or is_conversion(layer)):
         return {}
     frames = {(t.shape[0], t.shape[-2:]) if len(t.shape) >= 4 else None for t in inputs + outputs}
-    if len(frames) > 1 or None in frames or not _keeps_pixels(op, len(inputs[0].shape)):
+    if len(frames) > 1 or None in frames or not _keeps_pixels(op, inputs[0].shape):
         return {}
-    if any(_stripped(tensor).size > _MOST_CHANNELS for tensor in inputs + outputs):
+    if any(math.prod(tensor.shape[1:-2]) > _MOST_CHANNELS for tensor in inputs + outputs):
         return {}
     lanes: list[tuple[_Origin, int]] = []
     numbers = []
@@ -74,13 +77,17 @@ def _follow(network: Network, layer: Layer, routes: dict[str, _Route]) -> dict[s
         route = routes.get(tensor.name) or _start(network, tensor)
         if route is None:
             return {}
-        numbers.append(np.arange(len(route.lanes)).reshape(_stripped(tensor).shape) + len(lanes))
+        numbers.append(
+            np.arange(len(route.lanes)).reshape(1, *tensor.shape[1:-2], 1, 1) + len(lanes)
+        )
         conversion = op.conversion(position) if isinstance(op, Concat) else op
         lanes += _converted(route, conversion, tensor, outputs[0])
     if isinstance(op, Concat):
         numbers = [np.concatenate(numbers, op.axis)]
-    elif not isinstance(op, Pointwise):
-        numbers = list(op.compute(numbers, [_stripped(inputs[0])], [*map(_stripped, outputs)]))
+    elif isinstance(op, Slice):
+        numbers = [numbers[0][np.ix_([0], *op.ranges(inputs[0].shape)[1:-2], [0], [0])]]
+    elif isinstance(op, Transpose | Split):
+        numbers = list(op.compute(numbers, inputs, outputs))
     shuffled = isinstance(op, Transpose) or any(
         routes[name].shuffled for name in layer.inputs if name in routes
     )
@@ -90,17 +97,13 @@ def _follow(network: Network, layer: Layer, routes: dict[str, _Route]) -> dict[s
     }
 
 
-def _keeps_pixels(op: Operation, rank: int) -> bool:
-    outer = (0, rank - 2, rank - 1)
+def _keeps_pixels(op: Operation, shape: Shape) -> bool:
+    outer = (0, len(shape) - 2, len(shape) - 1)
     if isinstance(op, Transpose):
         return all(op.order[axis] == axis for axis in outer)
     if isinstance(op, Slice):
-        return all((op.starts[axis], op.steps[axis]) == (0, 1) for axis in outer)
+        return all(op.ranges(shape)[axis] == range(shape[axis]) for axis in outer)
     return True
-
-
-def _stripped(tensor: Tensor) -> Tensor:
-    return Tensor(tensor.name, (1, *tensor.shape[1:-2], 1, 1), np.dtype(np.int64))
 
 
 def _start(network: Network, tensor: Tensor) -> _Route | None:
@@ -205,7 +208,7 @@ class _Emitter:
         part = self._tensor(
             replace(whole, name=f"{whole.name}/{start}:{start + count}", shape=shape)
         )
-        op = Slice((0, start, 0, 0), (1, 1, 1, 1))
+        op = Slice.along(1, start, count)
         self.layers.append(Layer(self._name(f"{name}/slice"), op, (whole.name,), (part.name,)))
         return part
 
