@@ -46,9 +46,10 @@ class Builder(ConstantFolder):
         may_fold: bool = True,
     ) -> list[Tensor]:
         """Append a layer, or compute it now if it reads only constants."""
-        shaped = zip(outputs, output_shapes(op, inputs, len(outputs)), strict=True)
+        shapes = output_shapes(op, inputs, len(outputs))
+        shaped = zip(outputs, shapes, strict=True)
         results = [Tensor(output, shape, *encoding) for (output, encoding), shape in shaped]
-        check_operation(op, inputs, results)
+        check_operation(op, inputs, results, shapes)
         targets = tuple(self.define(result).name for result in results)
         if not (may_fold and self.fold(op, inputs, results)):
             self.layers.append(Layer(name, op, tuple(x.name for x in inputs), targets, index))

@@ -17,7 +17,7 @@ from tidl.graph.cost import layer_work
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_FRAME_WORK, MAX_LAYERS, MAX_NETWORK_BYTES, MAX_OPERANDS
 from tidl.graph.ops import Operation
-from tidl.graph.ops.base import Tensors, output_shapes, require_shape
+from tidl.graph.ops.base import Shapes, Tensors, output_shapes, require_shape
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import Array, Tensor
 
@@ -208,14 +208,18 @@ def require_network(given: object) -> None:
         raise TypeError(f"expected a Network, as tidl.load gives, not {type(given).__name__}")
 
 
-def check_operation(op: Operation, inputs: Tensors, outputs: Tensors) -> int:
-    """Check that the tensors fit, make the operation's arrays read-only, and count its work."""
+def check_operation(op: Operation, inputs: Tensors, outputs: Tensors, shapes: Shapes = ()) -> int:
+    """Check that the tensors fit, make the operation's arrays read-only, and count its work.
+
+    `shapes` spares a caller that has just inferred them a second inference.
+    """
     known = _CHECKED.get(op)
     if known is not None and known[:2] == (inputs, outputs):
         return known[2]
     count = max(len(inputs), len(outputs))
     require(count <= MAX_OPERANDS, f"it has {count:,} operands; the limit is {MAX_OPERANDS:,}")
-    for output, shape in zip(outputs, output_shapes(op, inputs, len(outputs)), strict=True):
+    shapes = shapes or output_shapes(op, inputs, len(outputs))
+    for output, shape in zip(outputs, shapes, strict=True):
         require_shape(output, shape)
     op.check(inputs, outputs)
     _freeze(op)
@@ -229,7 +233,8 @@ def _freeze(value: object) -> None:
         value.flags.writeable = False
     elif isinstance(value, tuple) or is_dataclass(value):
         for part in value if isinstance(value, tuple) else vars(value).values():
-            _freeze(part)
+            if not isinstance(part, int):
+                _freeze(part)
 
 
 def unused_name(wanted: str, taken: set[str]) -> str:
