@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -58,6 +59,15 @@ def test_out_goes_by_name_too(session):
     assert out["difference"].tolist() == [[2, 2]]
     with pytest.raises(tidl.TidlError, match=r"outputs \('difference', 'sum'\) need an array for"):
         session.run((FIVE, THREE), out={"sum": out["sum"]})
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_the_arrays_live_as_long_as_the_outputs(session, given):
+    outputs = session.run((FIVE, THREE), out=[FIVE.copy(), FIVE.copy()] if given else None)
+    array = weakref.ref(outputs["sum"])
+    assert array().tolist() == [[8, 8]]
+    del outputs
+    assert array() is None
 
 
 def test_unknown_and_missing_names_are_answered_with_the_right_ones(session):

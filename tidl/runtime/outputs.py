@@ -12,6 +12,7 @@ class Outputs(tuple[Array, ...]):
     """An array for each of a network's outputs, by position or by name."""
 
     __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]  # No array has one, and _core sets up no cache.
     names: ClassVar[tuple[str, ...]] = ()
 
     @overload
@@ -19,7 +20,7 @@ class Outputs(tuple[Array, ...]):
     @overload
     def __getitem__(self, key: slice) -> tuple[Array, ...]: ...
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str):
+        if type(key) is not int and isinstance(key, str):
             if key not in self.names:
                 raise TidlError(f"the network has no output {key!r}, only {list(self.names)}")
             key = self.names.index(key)

@@ -7,6 +7,9 @@ from cpython.buffer cimport (
     PyBUF_SIMPLE, PyBUF_STRIDES, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
 )
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
+from cpython.object cimport PyTypeObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_SetItem
 from libc.stdint cimport uint8_t
 from libc.string cimport memcmp, memcpy
 
@@ -17,23 +20,27 @@ from tidl._core.exec.workspace cimport Workspace
 
 import numpy
 
+cdef extern from "Python.h":
+    object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t length)
+
 cdef object empty = numpy.empty
 cdef type ndarray = numpy.ndarray
 
 
 cdef class Port:
     cdef str name
-    cdef tuple shape
+    cdef tuple shape_and_dtype
     cdef object dtype
     cdef int rank
     cdef Py_ssize_t size
     cdef Buffer sides
 
     def __init__(self, tensor):
-        self.name, self.shape, self.dtype = tensor.name, tensor.shape, tensor.dtype
-        self.rank, self.size = len(self.shape), tensor.nbytes
+        self.name, self.dtype = tensor.name, tensor.dtype
+        self.shape_and_dtype = (tensor.shape, tensor.dtype)
+        self.rank, self.size = len(tensor.shape), tensor.nbytes
         self.sides = Buffer((self.rank + 1) * sizeof(Py_ssize_t))
-        for axis, side in enumerate(self.shape):
+        for axis, side in enumerate(tensor.shape):
             (<Py_ssize_t*>self.sides.data)[axis] = side
 
     cdef int locate(self, array, bint to_write, uint8_t** data) except -1:
@@ -67,7 +74,7 @@ cdef class Ports:
     cdef tuple outputs
     cdef object mend_inputs
     cdef object mend_outputs
-    cdef object result_type
+    cdef type result_type
 
     def __init__(self, inputs, outputs, mend_inputs, mend_outputs, result_type):
         self.inputs = tuple([Port(tensor) for tensor in inputs])
@@ -87,13 +94,20 @@ cdef class Ports:
                 raise ValueError("an array changed while it was being checked")
         return arrays
 
-    cdef object new_outputs(self, uint8_t** edges):
-        cdef Port port
+    cdef object results(self, tuple given, uint8_t** edges):
+        """The given arrays, or else new ones, at which it points `edges`."""
         cdef Py_ssize_t index
-        arrays = [empty(port.shape, port.dtype) for port in self.outputs]
-        for index, array in enumerate(arrays):
-            edges[index] = <uint8_t*>address_of(array, PyBUF_SIMPLE)
-        return self.result_type(arrays)
+        # Calling the type would add a tenth to the cost of a call.
+        results = PyType_GenericAlloc(<PyTypeObject*>self.result_type, len(self.outputs))
+        for index in range(len(self.outputs)):
+            if given is None:
+                array = empty(*(<Port>self.outputs[index]).shape_and_dtype)
+                edges[index] = <uint8_t*>address_of(array, PyBUF_SIMPLE)
+            else:
+                array = given[index]
+            Py_INCREF(array)
+            PyTuple_SetItem(results, index, array)
+        return results
 
     cdef str overlap(self, uint8_t** edges):
         """The name of an output that shares memory with another edge."""
@@ -145,9 +159,9 @@ cdef class Runner:
         cdef uint8_t** edges = <uint8_t**>PyBytes_AsString(table)
         _held_inputs = ports.locate(frame, False, edges)
         if out is None:
-            outputs = ports.new_outputs(edges + input_count)
+            outputs = ports.results(None, edges + input_count)
         else:
-            outputs = ports.result_type(ports.locate(out, True, edges + input_count))
+            outputs = ports.results(ports.locate(out, True, edges + input_count), NULL)
             name = ports.overlap(edges)
             if name is not None:
                 raise self.refusal(
@@ -211,7 +225,7 @@ cdef class ArraysJob(Job):
         _held_inputs = self.ports.locate(frame, False, self.sources)
         for index in range(input_count):
             memcpy(edges[index], self.sources[index], (<Port>self.ports.inputs[index]).size)
-        self.outputs = self.ports.new_outputs(edges + input_count)
+        self.outputs = self.ports.results(None, edges + input_count)
         self.launch()
 
     def wait(self):
