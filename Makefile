@@ -47,8 +47,10 @@ accuracy: build
 fuzz: build | $(filter test-memory,$(MAKECMDGOALS))
 	$(BIN)/python -m tests.sanitized_build address -- -m tests.fuzz --cases $(FUZZ_CASES)
 
+# --capture=sys lets the message of an assertion or a sanitizer out before the process aborts.
 test-memory: build
-	$(BIN)/python -m tests.sanitized_build address -- -m pytest -q -p no:xdist $(PLANNER_TESTS)
+	$(BIN)/python -m tests.sanitized_build address -- \
+		-m pytest -q -p no:xdist --capture=sys $(PLANNER_TESTS)
 
 soak: build
 	$(BIN)/python -m tests.runtime.soak

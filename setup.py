@@ -22,7 +22,7 @@ def extension(source: Path) -> Extension:
         [str(path) for path in (source, *(sorted(MICRO.rglob("*.c")) if holds_micro else ()))],
         depends=[str(path) for path in (CORE.rglob("*.h") if holds_micro else SHARED_HEADERS)],
         include_dirs=[str(CORE), str(MICRO), "tidl/include"],
-        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        define_macros=[("Py_LIMITED_API", "0x030B0000"), ("NDEBUG", None)],
         py_limited_api=True,
         extra_compile_args=FLAGS,
         extra_link_args=["-pthread"],

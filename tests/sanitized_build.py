@@ -37,7 +37,8 @@ def build(sanitizer):
     # Setting CFLAGS drops Python's own -fwrapv, which would hide signed overflow.
     variables = {"CFLAGS": f"{flags} -fno-omit-frame-pointer -DUNROLL=", "LDFLAGS": flags}
     # Instrumented microkernels take minutes to compile if unrolled or at -O3. The last -O counts.
-    variables["CC"] = f"""sh -c 'exec {COMPILER} "$@" -O1' {COMPILER}"""
+    # Only this build keeps the microkernels' assertions.
+    variables["CC"] = f"""sh -c 'exec {COMPILER} "$@" -O1 -UNDEBUG' {COMPILER}"""
     command = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
     subprocess.run(command, cwd=folder, env=os.environ | variables, check=True)
     return folder
@@ -57,7 +58,8 @@ def environment(sanitizer, folder):
     }
     # The C++ library comes early too, or the sanitizer cannot follow the peers' exceptions.
     preloaded = f"{library(SANITIZERS[sanitizer][1])} {library('libstdc++.so')}"
-    return defaults | dict(os.environ) | {"LD_PRELOAD": preloaded, "PYTHONPATH": str(folder)}
+    own = {"LD_PRELOAD": preloaded, "PYTHONPATH": str(folder), "TIDL_SANITIZER": sanitizer}
+    return defaults | dict(os.environ) | own
 
 
 def main():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
-from tidl._core.kernels.isa import usable_names
+from tidl._core.kernels.isa import DESCRIPTORS
 from tidl.graph.errors import require
 
 CPU_ACC = "CpuAcc"
@@ -15,7 +15,7 @@ MAX_THREADS = 64
 
 def instruction_sets() -> list[str]:
     """The instruction sets that this CPU can run, best first."""
-    return usable_names()
+    return list(DESCRIPTORS)
 
 
 def default_instruction_set() -> str:

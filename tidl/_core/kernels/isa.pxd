@@ -19,6 +19,8 @@ cdef struct Span:
 
 cdef class InstructionSet:
     cdef const IsaDescriptor* descriptor
+    cdef readonly object vector_bytes, block_vectors, pixel_vectors, input_offset, clips_pairs
+    cdef readonly object depths, byte_cycles, int16_cycles
 
 
 cdef class PackedRequantization(Kernel):

@@ -1,4 +1,4 @@
-from typing import Any, TypedDict, type_check_only
+from typing import Any, Final, TypedDict, type_check_only
 
 from numpy.typing import NDArray
 
@@ -22,24 +22,20 @@ class Geometry(TypedDict):
     left: int
     fill: int
 
-def usable_names() -> list[str]: ...
+DESCRIPTORS: dict[str, int]
+"""The address of each IsaDescriptor that this CPU can run, best first."""
 
 class InstructionSet:
+    vector_bytes: Final[int]
+    block_vectors: Final[int]
+    pixel_vectors: Final[int]
+    input_offset: Final[int]
+    clips_pairs: Final[bool]
+    depths: Final[tuple[int, int]]
+    """Of bytes, and of int16."""
+    byte_cycles: Final[float]
+    int16_cycles: Final[float]
     def __init__(self, name: str) -> None: ...
-    @property
-    def vector_bytes(self) -> int: ...
-    @property
-    def block_vectors(self) -> int: ...
-    @property
-    def pixel_vectors(self) -> int: ...
-    @property
-    def input_offset(self) -> int: ...
-    @property
-    def clips_pairs(self) -> bool: ...
-    @property
-    def byte_cycles(self) -> float: ...
-    @property
-    def int16_cycles(self) -> float: ...
     def peak_macs_per_second(self) -> float: ...
 
 class PackedRequantization(Kernel):

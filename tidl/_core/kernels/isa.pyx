@@ -9,54 +9,27 @@ from tidl._core.kernels.microkernels cimport (
 from tidl._core.platform cimport nanoseconds
 
 
-cdef dict usable_positions():
-    cdef int position = 0
+cdef dict usable_descriptors():
+    cdef const IsaDescriptor* const* listed = tidl_instruction_sets
     found = {}
-    while tidl_instruction_sets[position]:
-        if tidl_instruction_sets[position].is_usable():
-            found[tidl_instruction_sets[position].name.decode()] = position
-        position += 1
+    while listed[0]:
+        if listed[0].is_usable():
+            found[listed[0].name.decode()] = <size_t>listed[0]
+        listed += 1
     return found
 
 
-cdef dict USABLE = usable_positions()
-
-
-def usable_names():
-    return list(USABLE)
+DESCRIPTORS = usable_descriptors()
 
 
 cdef class InstructionSet:
     def __cinit__(self, str name):
-        self.descriptor = <const IsaDescriptor*>tidl_instruction_sets[<int>USABLE[name]]
-
-    @property
-    def vector_bytes(self):
-        return self.descriptor.vector_bytes
-
-    @property
-    def block_vectors(self):
-        return self.descriptor.block_vectors
-
-    @property
-    def pixel_vectors(self):
-        return self.descriptor.pixel_vectors
-
-    @property
-    def input_offset(self):
-        return self.descriptor.input_offset
-
-    @property
-    def clips_pairs(self):
-        return self.descriptor.clips_pairs
-
-    @property
-    def byte_cycles(self):
-        return self.descriptor.byte_cycles
-
-    @property
-    def int16_cycles(self):
-        return self.descriptor.int16_cycles
+        cdef const IsaDescriptor* own = <const IsaDescriptor*><size_t>DESCRIPTORS[name]
+        self.descriptor, self.depths = own, (own.byte_depth, own.int16_depth)
+        self.vector_bytes, self.input_offset = own.vector_bytes, own.input_offset
+        self.block_vectors, self.pixel_vectors = own.block_vectors, own.pixel_vectors
+        self.byte_cycles, self.int16_cycles = own.byte_cycles, own.int16_cycles
+        self.clips_pairs = own.clips_pairs
 
     def peak_macs_per_second(self):
         """The best of many short bursts of exact multiply-adds on one core."""

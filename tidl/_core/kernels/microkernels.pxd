@@ -79,7 +79,7 @@ cdef extern from "microkernels.h" nogil:
     ctypedef struct IsaDescriptor:
         const char* name
         int (*is_usable)() nogil
-        int vector_bytes, block_vectors, pixel_vectors, input_offset
+        int vector_bytes, block_vectors, pixel_vectors, input_offset, byte_depth, int16_depth
         bint clips_pairs
         double byte_cycles, int16_cycles
         void (*dense_bytes)(const ChannelBlock*) nogil

@@ -1,7 +1,7 @@
 """3x3 convolution of packed pixels by exact Winograd F(4x4, 3x3).
 
 Operands: the input image, then the output image. A part is a batch of tiles and one of `chunks`
-runs of channel blocks. Weights are [block][36 positions][pair of inputs][channel][2] int16.
+runs of channel blocks. Weights are [block][36 positions][step][channel][depth] int16.
 """
 
 from libc.stdint cimport int32_t, uint8_t
@@ -22,7 +22,7 @@ cdef class WinogradConvolution(VectorKernel):
     cdef const int32_t* corners
     cdef ChannelBlock products
     cdef int tile_count, batches, chunks, blocks, outputs, block_bytes
-    cdef Py_ssize_t tile_bytes, position_bytes, sums_bytes
+    cdef Py_ssize_t tile_bytes, position_bytes, sums_bytes, channel_bytes
 
     def __init__(
         self, InstructionSet isa, Geometry shape, PackedRequantization requant, weights, corners,
@@ -37,13 +37,14 @@ cdef class WinogradConvolution(VectorKernel):
         self.blocks = (4 * outputs + self.block_bytes - 1) // self.block_bytes
 
         # Odd numbers of cache lines keep strided accesses out of each other's sets.
-        cdef int batch = (self.tile_count + batches - 1) // batches
+        cdef int batch = (self.tile_count + batches - 1) // batches, depth = self.isa.int16_depth
         self.tile_bytes = (2 * shape.channels + 63) // 64 * 64
         self.position_bytes = batch * self.tile_bytes | 64
         self.sums_bytes = 36 * self.block_bytes + 64
         self.scratch_bytes = 36 * self.position_bytes + batch * self.sums_bytes
-        self.products.steps = (shape.channels + 1) // 2
-        self.products.step_offsets = self.multiples(self.products.steps, 4)
+        self.products.steps = (shape.channels + depth - 1) // depth
+        self.channel_bytes = 2 * depth * self.products.steps
+        self.products.step_offsets = self.multiples(self.products.steps, 2 * depth)
         self.products.input_offsets = self.multiples(batch, self.tile_bytes)
         self.products.output_offsets = self.multiples(batch, self.sums_bytes)
         self.products.prefetches = True
@@ -105,12 +106,12 @@ cdef class WinogradConvolution(VectorKernel):
             block.channel = index * self.block_bytes // 4
             block.channels = min(self.block_bytes // 4, self.outputs - block.channel)
             block.vectors = (block.channels + lanes - 1) // lanes
-            block.weights = self.weights + index * 36 * block.steps * self.block_bytes
+            block.weights = self.weights + 36 * block.channel * self.channel_bytes
             for position in range(36):
                 block.input = scratch.data + position * self.position_bytes
                 block.output = sums + position * self.block_bytes
                 self.isa.dense_int16(&block)
-                block.weights += <Py_ssize_t>block.steps * block.vectors * self.isa.vector_bytes
+                block.weights += block.vectors * lanes * self.channel_bytes
             block.input, block.output = sums, operands[1] + block.channel
             block.requant = self.requant
             self.transform_outputs(block, tiles)

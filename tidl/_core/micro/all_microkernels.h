@@ -3,6 +3,12 @@
 #define CLIPS_PAIRS 0
 #endif
 
+INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
+    for (const int8_t *pair = weights; CLIPS_PAIRS && count > 0; pair += 2, count -= 2)
+        if (pair[0] + pair[1] < -128 || pair[0] + pair[1] > 128) return 0;
+    return 1;
+}
+
 #include "requantization.h"
 
 #include "depthwise_3x3.h"
@@ -16,8 +22,8 @@
 
 #define ALL_MICROKERNELS                                                                           \
     .vector_bytes = VECTOR_BYTES, .block_vectors = BLOCK_VECTORS, .pixel_vectors = PIXEL_VECTORS,  \
-    .clips_pairs = CLIPS_PAIRS, .is_usable = is_usable, .dense_bytes = dense_bytes,                \
-    .dense_int16 = dense_int16, .depthwise_bytes = depthwise_bytes,                                \
+    .byte_depth = 4, .int16_depth = 2, .clips_pairs = CLIPS_PAIRS, .is_usable = is_usable,         \
+    .dense_bytes = dense_bytes, .dense_int16 = dense_int16, .depthwise_bytes = depthwise_bytes,    \
     .depthwise_int16 = depthwise_int16, .depthwise_3x3 = depthwise_3x3, .sparse = sparse,          \
     .interleave_bytes = interleave_bytes, .interleave_int16 = interleave_int16, .widen = widen,    \
     .copy_or_fill = copy_or_fill, .decimate = decimate, .winograd_input = winograd_input,          \

@@ -78,6 +78,8 @@ INLINE void depthwise_3x3_at(const DepthwiseRow *row, int stride) {
 }
 
 MICROKERNEL void depthwise_3x3(const DepthwiseRow *row) {
+    assert(row->stride == 1 || row->stride == 2);
+    assert(row->requant->method != REQUANT_SCALAR && is_byte(row->fill));
     if (row->stride == 1) depthwise_3x3_at(row, 1);
     else depthwise_3x3_at(row, 2);
 }

@@ -23,17 +23,20 @@ INLINE void combine(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff
 
 MICROKERNEL void add(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count,
                      int first, int second, const Requantization *requant) {
+    assert(first == (int16_t)first && second == (int16_t)second);
     WITH_METHOD(requant, combine, a, b, target, count, first, second, requant, 0)
 }
 
 MICROKERNEL void multiply(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count,
                           int first, int second, const Requantization *requant) {
+    assert(is_byte(first) && is_byte(second));
     WITH_METHOD(requant, combine, a, b, target, count, first, second, requant, 1)
 }
 
 MICROKERNEL void add_fitted(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count,
                             const LinearFit *fit) {
     const LinearFit own = *fit;
+    assert(own.shift >= 0 && own.shift < 32 && is_byte(own.low) && is_byte(own.high));
     const Saturation to = {splat(0), splat8(own.low), splat8(own.high)};
     for (ptrdiff_t at = 0; at < count; at += VECTOR_BYTES) {
         Ints firsts[4], seconds[4], steps[4];
@@ -68,6 +71,7 @@ MICROKERNEL void requantize(const int32_t *sums, uint8_t *target, ptrdiff_t coun
 
 MICROKERNEL void blend(const int32_t *top, const int32_t *bottom, int share, int zero,
                        uint8_t *target, ptrdiff_t count) {
+    assert(share >= 0 && share <= 1024 && is_byte(zero));
     for (ptrdiff_t at = 0; at < count; at += VECTOR_BYTES) {
         Ints four[4];
         UNROLL for (int v = 0; v < 4; v++) {

@@ -3,6 +3,7 @@
 INLINE void interleave(const uint8_t *const *rows, const Rows *runs, int int16) {
     const uint8_t *a = rows[0], *b = rows[1], *c = int16 ? a : rows[2], *d = int16 ? a : rows[3];
     const Rows own = *runs;
+    assert(has_room(runs, own.rows, 4 * own.length));
     for (ptrdiff_t run = 0; run < own.rows; run++) {
         uint8_t *target = own.target + run * own.target_stride;
         for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
@@ -28,11 +29,13 @@ MICROKERNEL void interleave_int16(const uint8_t *const *rows, const Rows *runs) 
 }
 
 MICROKERNEL void widen(const uint8_t *restrict source, int16_t *restrict target, ptrdiff_t count) {
+    assert((uintptr_t)target % 2 == 0);
     for (ptrdiff_t at = 0; at < count; at++) target[at] = source[at];
 }
 
 MICROKERNEL void copy_or_fill(const Rows *rows, const uint8_t *keep, int fill) {
     const Rows own = *rows;
+    assert(has_room(rows, own.rows, whole_vectors(own.length)) && is_byte(fill));
     const Ints filler = splat8(fill);
     for (ptrdiff_t row = 0; row < own.rows; row++) {
         const uint8_t *source = own.source + row * own.source_stride;
@@ -44,6 +47,7 @@ MICROKERNEL void copy_or_fill(const Rows *rows, const uint8_t *keep, int fill) {
 
 MICROKERNEL void decimate(const Rows *rows, int step) {
     const Rows own = *rows;
+    assert(has_room(rows, own.rows, own.length) && step > 0);
     for (ptrdiff_t row = 0; row < own.rows; row++) {
         const uint8_t *source = own.source + row * own.source_stride;
         uint8_t *target = own.target + row * own.target_stride;

@@ -146,7 +146,16 @@ INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
     if (first < pixels) channel_tile(block, first, 1, vectors, kind, &upcoming, pace);
 }
 
+INLINE void check_channels(const ChannelBlock *block) {
+    assert(block->vectors > 0 && block->vectors <= BLOCK_VECTORS && block->channel % 2 == 0);
+    assert(block->channels > 0 && block->channels <= block->vectors * LANES);
+}
+
 INLINE void channel_block(const ChannelBlock *block, int kind) {
+    check_channels(block);
+    assert(block->steps > 0 && (block->pixels > 0 || !block->prefetches));
+    assert(block->requant || kind == INT16);
+    assert(kind & INT16 || cannot_clip(block->weights, 4 * LANES * block->vectors * block->steps));
     if (BLOCK_VECTORS == 4 && block->vectors == 4) channel_tiles(block, 4, kind);
     else if (BLOCK_VECTORS == 4 && block->vectors == 3) channel_tiles(block, 3, kind);
     else if (block->vectors == 2) channel_tiles(block, 2, kind);

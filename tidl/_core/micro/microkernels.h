@@ -4,7 +4,7 @@
  * may wrap on the way; the planner proves that each final sum fits. Unless a microkernel is
  * marked "exact", it may read up to 128 bytes on either side of its input, which the arena and the
  * scratch areas leave room for. None writes outside its output. A tile is the block of outputs that
- * a microkernel holds in registers.
+ * a microkernel holds in registers. Each asserts its preconditions in the sanitized build.
  */
 #ifndef TIDL_MICROKERNELS_H
 #define TIDL_MICROKERNELS_H
@@ -87,10 +87,10 @@ static inline uint8_t requantize_scalar(const Requantization *requant, int64_t s
     return (uint8_t)clamp64(steps + requant->zero_point, requant->low, requant->high);
 }
 
-/* A block of output channels, in lanes, over a list of pixels. For each pixel and each step, 4
- * bytes at `input + input_offsets[pixel] + step_offsets[step]` meet `vectors` vectors of weights.
- * Those are four bytes, or two int16, to a lane. In the depthwise microkernels each lane reads its
- * own 4 bytes, one lane after another from that address. */
+/* A block of output channels, in lanes, over a list of pixels. Weights are [step][channel][depth],
+ * for `vectors` whole vectors of channels. For each pixel and step, every channel meets the `depth`
+ * values at `input + input_offsets[pixel] + step_offsets[step]`. In the depthwise microkernels the
+ * depth is always 4 bytes, and each channel reads its own, one after another from that address. */
 typedef struct {
     const uint8_t *input, *weights;
     const int32_t *input_offsets, *output_offsets, *step_offsets;
@@ -164,11 +164,12 @@ typedef struct {
     int vector_bytes;
     int block_vectors; /* the most in a ChannelBlock */
     int pixel_vectors; /* the most in a PixelBlock */
+    int byte_depth, int16_depth; /* values to a dense step: at most MAX_VECTOR_BYTES bytes */
     int input_offset;  /* byte microkernels multiply by `activation - input_offset` */
     /* Whether byte microkernels clip the sum of a lane's first two products, and of its last two,
      * to 16 bits. The planner then keeps each such pair of weights' sum within +-128. */
     int clips_pairs;
-    /* Rough cycles for one vector's multiply-add, for the planner's cost model. */
+    /* Cycles for one step of one vector of channels, for the planner's cost model. */
     double byte_cycles, int16_cycles;
 
     void (*dense_bytes)(const ChannelBlock *);
@@ -217,7 +218,8 @@ typedef struct {
     /* 2x2 maxima of planar rows: each source row with the one `below` bytes on. `length` counts
      * source bytes, and may be odd. */
     void (*max_pool_halving)(const Rows *, ptrdiff_t below);
-    /* Adds each row to `length` sums, touching whole vectors of them. */
+    /* Adds each row to `length` sums. Like `requantize` and `blend`, it rounds its int32 arrays up
+     * to a multiple of `vector_bytes` entries. */
     void (*add_rows)(const Rows *, int32_t *sums);
     /* Requantizes sums that all belong to channel 0. */
     void (*requantize)(const int32_t *sums, uint8_t *target, ptrdiff_t count,

@@ -2,6 +2,7 @@
 
 INLINE void map_rows(const Rows *rows, int flip, const uint8_t *table, int has_table) {
     const Rows own = *rows;
+    assert(has_room(rows, own.rows, own.length) && is_byte(flip));
     const ptrdiff_t rest = own.length % VECTOR_BYTES, whole = own.length - rest;
     const Ints mask = splat8(flip);
     for (ptrdiff_t row = 0; row < own.rows; row++) {
@@ -82,6 +83,7 @@ INLINE void repack(const Rows *own, int planes, int joins, uint8_t flip) {
 
 MICROKERNEL void transpose(const Rows *rows, int flip) {
     const Rows own = *rows;
+    assert(has_room(rows, own.length, own.rows) && is_byte(flip));
     if (own.rows == 2 && own.target_stride == 2 && own.length >= VECTOR_BYTES / 2) {
         join_two(&own, splat8(flip));
         return;
@@ -126,6 +128,7 @@ INLINE Ints quantize_vector(Floats real, float scale, int ties_away) {
 
 MICROKERNEL void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale,
                           int zero, int ties_away) {
+    assert(is_byte(zero));
     const Saturation to = {splat16(zero), splat8(0), splat8(255)};
     uint8_t tail[4 * VECTOR_BYTES] = {0};
     for (ptrdiff_t at = 0; at < count; at += VECTOR_BYTES) {
@@ -142,12 +145,14 @@ MICROKERNEL void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t coun
 
 MICROKERNEL void dequantize(const uint8_t *restrict source, uint8_t *restrict floats,
                             ptrdiff_t count, float scale, int zero) {
+    assert(is_byte(zero));
     typedef float Anywhere __attribute__((aligned(1), may_alias));
     for (ptrdiff_t at = 0; at < count; at++) ((Anywhere *)floats)[at] = (source[at] - zero) * scale;
 }
 
 MICROKERNEL void permute(const Rows *rows, const Piece *pieces, int count) {
     const Rows own = *rows;
+    assert(count > 0 && pieces[count - 1].completes > 0 && pieces[count - 1].completes <= 16);
     for (ptrdiff_t row = 0; row < own.rows; row++) {
         const uint8_t *source = own.source + row * own.source_stride;
         uint8_t *target = own.target + row * own.target_stride;

@@ -5,6 +5,7 @@ MICROKERNEL void max_pool(const PoolRow *pool) {
     for (int x = 0; x < own.outputs; x++) {
         const uint8_t *corner = own.input + own.columns[2 * x];
         const int columns = own.columns[2 * x + 1];
+        assert(columns > 0 && own.rows > 0);
         for (int channel = 0; channel < own.channels; channel += VECTOR_BYTES) {
             Ints best = splat(0);
             const uint8_t *row = corner + channel;
@@ -30,6 +31,7 @@ INLINE Ints square_maxima(const uint8_t *source, ptrdiff_t below) {
 MICROKERNEL void max_pool_halving(const Rows *rows, ptrdiff_t below) {
     const Rows own = *rows;
     const ptrdiff_t pairs = own.length / 2;
+    assert(has_room(rows, own.rows, own.length - pairs));
     for (ptrdiff_t row = 0; row < own.rows; row++) {
         const uint8_t *source = own.source + row * own.source_stride;
         uint8_t *target = own.target + row * own.target_stride;
@@ -69,6 +71,7 @@ MICROKERNEL void add_rows(const Rows *rows, int32_t *sums) {
 
 MICROKERNEL void argmax(const Rows *rows) {
     const Rows own = *rows;
+    assert(own.rows > 0 && own.rows <= 256);
     for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
         Ints best = load(own.source + at), index = splat(0);
         for (int row = 1; row < own.rows; row++) {

@@ -104,5 +104,6 @@ INLINE Bytes16 pick16(const uint8_t *address, const uint8_t *picks) {
 
 static int is_usable(void) { return 1; }
 
+/* The cycles are estimates, for no CPU in particular. */
 const IsaDescriptor tidl_portable = {
     .name = "portable", .byte_cycles = 4.0, .int16_cycles = 5.0, ALL_MICROKERNELS};

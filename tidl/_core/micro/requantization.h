@@ -47,6 +47,7 @@ INLINE Ints rescale(Ints sum, const Scaling *by, int method) {
 }
 
 INLINE Saturation saturation_of(const Requantization *requant) {
+    assert(is_byte(requant->zero_point) && is_byte(requant->low) && is_byte(requant->high));
     return (Saturation){splat16(requant->zero_point), splat8(requant->low), splat8(requant->high)};
 }
 

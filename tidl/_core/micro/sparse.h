@@ -36,6 +36,7 @@ INLINE void sparse_tile(const PixelBlock *block, int vectors) {
         for (const Quad *end = quad + block->counts[at]; quad != end; quad++) {
             const uint8_t *a = input + quad->offsets[0], *b = input + quad->offsets[1];
             const uint8_t *c = input + quad->offsets[2], *d = input + quad->offsets[3];
+            assert(cannot_clip(&quad->weights, 4));
             Ints weights = splat(quad->weights);
             UNROLL for (int v = 0; v < vectors; v++) {
                 const int x = v * VECTOR_BYTES;
@@ -57,6 +58,7 @@ INLINE void sparse_tile(const PixelBlock *block, int vectors) {
 
 MICROKERNEL void sparse(const PixelBlock *block) {
     const int vectors = (block->pixels + VECTOR_BYTES - 1) / VECTOR_BYTES;
+    assert(vectors > 0 && vectors <= PIXEL_VECTORS && is_aligned(block->partial));
     UNROLL for (int count = 1; count <= PIXEL_VECTORS; count++)
         if (vectors == count) sparse_tile(block, count);
 }

@@ -16,6 +16,7 @@
  *   load_some(address, count), store_some(address, v, first, count)     touch only `count` bytes
  *   look_up_bytes(v, table), pick16(address, picks)
  */
+#include <assert.h>
 #include <string.h>
 
 #include "microkernels.h"
@@ -47,6 +48,14 @@ INLINE Ints splat16(int value) { return (Ints)((Int16s){0} + (int16_t)value); }
 INLINE Floats splat_float(float value) { return value - (Floats){0}; }
 INLINE Ints choose(Ints mask, Ints a, Ints b) { return (mask & a) | (~mask & b); }
 INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+/* For assertions, which only the sanitized build keeps. */
+INLINE int is_byte(int value) { return value == (uint8_t)value; }
+INLINE int is_aligned(const void *address) { return (uintptr_t)address % VECTOR_BYTES == 0; }
+INLINE ptrdiff_t whole_vectors(ptrdiff_t n) { return (n + VECTOR_BYTES - 1) & -VECTOR_BYTES; }
+INLINE int has_room(const Rows *rows, ptrdiff_t count, ptrdiff_t length) {
+    return count >= 0 && length >= 0 && (count <= 1 || rows->target_stride >= length);
+}
 
 /* Keeps the compiler from loading again for each use, which costs double across cache lines. */
 INLINE Ints load_once(const void *address) {

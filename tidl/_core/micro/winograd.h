@@ -13,6 +13,7 @@ INLINE void transform_six_inputs(const Int16s *d, int step, Int16s *out, int out
 
 MICROKERNEL void winograd_input(const uint8_t *const *pixels, int channels, uint8_t *target,
                                 ptrdiff_t stride) {
+    assert(channels > 0 && stride >= whole_vectors(2 * channels));
     for (int channel = 0; channel < channels; channel += VECTOR_BYTES / 2) {
         Int16s half_done[36], six[6], done[6];
         UNROLL for (int x = 0; x < 6; x++) {
@@ -38,6 +39,8 @@ INLINE void transform_six_sums(const Wrapping *m, int step, Wrapping *out, int o
 }
 
 MICROKERNEL void winograd_output(const ChannelBlock *block) {
+    check_channels(block);
+    assert(is_aligned(block->input) && block->requant);
     const uint32_t inverse_of_nine = 0x38E38E39;
     const int vectors = block->vectors;
     Ints sums[16][4];

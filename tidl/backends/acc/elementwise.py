@@ -17,7 +17,7 @@ from tidl.graph.ops import Elementwise
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import Array, Tensor
 
-_VECTOR_CYCLES, _SCALAR_CYCLES = 0.15, 1.0
+_VECTOR_CYCLES, _SCALAR_CYCLES = 0.15, 1.0  # Estimates for a value, which only set the parts.
 
 
 def lower_elementwise(

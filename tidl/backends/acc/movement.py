@@ -17,7 +17,7 @@ from tidl.graph.tensor import Array, Tensor
 
 # Piece of micro/microkernels.h.
 _PIECE = np.dtype([("picks", "u1", 16), ("source", "i4"), ("completes", "i4")])
-_TAKING_CYCLES = 0.3
+_TAKING_CYCLES = 0.3  # An estimate for a byte, which only sets the number of parts.
 _LONGEST_PERMUTATION = 1 << 14
 
 

@@ -11,7 +11,7 @@ from tidl.graph.ops import Pointwise
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 
-_CONVERSION_CYCLES = 0.3
+_CONVERSION_CYCLES = 0.3  # An estimate for a value, which only sets the number of parts.
 
 
 def held_tables(results: Array, source: Tensor, held: View, target: View) -> Array:

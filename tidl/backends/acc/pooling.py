@@ -20,7 +20,7 @@ from tidl.graph.ops.window import image_shape
 from tidl.graph.tensor import Tensor
 
 _TIES = {Averaging.RESCALED: "even", Averaging.HALF_UP: "up", Averaging.HALF_AWAY: "away"}
-_CYCLES_PER_TAP = 0.03
+_CYCLES_PER_TAP = 0.03  # An estimate, which only sets the number of parts.
 
 
 def lower_max_pool(builder: PlanBuilder, op: MaxPool, inputs: Tensors, outputs: Tensors) -> str:

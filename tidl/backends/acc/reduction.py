@@ -13,7 +13,7 @@ from tidl.graph import ops
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import INT8, Tensor
 
-_VECTOR_CYCLES, _SOFTMAX_CYCLES = 0.05, 8
+_VECTOR_CYCLES, _SOFTMAX_CYCLES = 0.05, 8  # Estimates for a value, which only set the parts.
 
 
 def lower_reduce(builder: PlanBuilder, op: ops.Reduce, inputs: Tensors, outputs: Tensors) -> str:

@@ -19,7 +19,7 @@ from tidl.graph.tensor import Array
 _SAMPLE = np.dtype([("first", "i4"), ("second", "i4"), ("share", "i4"), ("fraction", "f4")])
 # If a byte, both fractions and a half fit float32's 24 bits, the faster fixed blend equals it.
 _SPARE_BITS = 16
-_CYCLES_PER_OUTPUT = 0.3
+_CYCLES_PER_OUTPUT = 0.3  # An estimate, which only sets the number of parts.
 
 
 def lower_resize(builder: PlanBuilder, op: Resize, inputs: Tensors, outputs: Tensors) -> str:

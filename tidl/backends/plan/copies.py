@@ -12,7 +12,7 @@ from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import View
 from tidl.graph.tensor import Array
 
-_CYCLES_PER_BYTE = 0.1
+_CYCLES_PER_BYTE = 0.1  # An estimate, which only sets the number of parts.
 
 
 class _Axis(NamedTuple):

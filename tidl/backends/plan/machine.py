@@ -1,8 +1,14 @@
-"""What a plan is made for: an instruction set, a thread count, and memory for packed weights."""
+"""What a plan is made for: an instruction set, a thread count, and memory for packed weights.
+
+A cost marked as an estimate, here or in a lowering, has no measurement of its own on record.
+Together they were benchmarked on AMD Zen 5 (avx512_vnni) and Xeon model 85 (avx512), never on Arm.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,15 +17,19 @@ from tidl._core.exec.buffer import Buffer
 from tidl._core.kernels.isa import InstructionSet
 from tidl.graph.tensor import Array
 
-# Handing a part to another core costs about as much as this many cycles of work.
-_SMALLEST_PART_CYCLES = 2500
-_PARTS_PER_THREAD = 4
+WeightStore = dict[Hashable, Any]
+"""Packed weights by operation and variant. Plans for several sizes may share one."""
+_Packed = TypeVar("_Packed")
+_Key = TypeVarTuple("_Key")
+
+# Estimates: the work that pays for handing a part to another core, and enough parts to even out.
+_SMALLEST_PART_CYCLES, _PARTS_PER_THREAD = 2500, 4
 _LARGEST_SLAB = 16 << 20
 
 
 class Machine:
-    def __init__(self, instruction_set: str, threads: int) -> None:
-        self.name = instruction_set
+    def __init__(self, instruction_set: str, threads: int, store: WeightStore | None) -> None:
+        self.name, self._store = instruction_set, {} if store is None else store
         self.isa = InstructionSet(instruction_set)
         self.threads = threads
         self.lanes = self.isa.vector_bytes // 4
@@ -34,6 +44,13 @@ class Machine:
         each = min(int(cycles / _SMALLEST_PART_CYCLES / self.threads), _PARTS_PER_THREAD)
         wanted = each * self.threads or int(cycles / _SMALLEST_PART_CYCLES)
         return max(min(wanted, most), 1)
+
+    def packed(self, pack: Callable[[Machine, *_Key], _Packed], *arguments: *_Key) -> _Packed:
+        """Calls `pack` once for these arguments: an operation or its filter, and a variant."""
+        key = (pack, self.name, *arguments)
+        if key not in self._store:
+            self._store[key] = pack(self, *arguments)
+        return cast(_Packed, self._store[key])
 
     def allocate(self, count: int, dtype: DTypeLike) -> Array:
         """Zeroed, aligned memory for weights. Layers lie in the order that they are read."""

@@ -11,7 +11,7 @@ from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Weighted
 
-# Rough NumPy costs, to tell a decoding tail from a fallback that takes real time.
+# Estimates of NumPy's costs, to tell a decoding tail from a fallback that takes real time.
 _SECONDS_PER_ELEMENT, _SECONDS_PER_MAC, _NATIVE_SPEEDUP = 5e-9, 1e-10, 30
 _NOTICEABLE_SECONDS, _NOTICEABLE_SHARE = 1e-3, 0.5
 

@@ -11,7 +11,7 @@ from tidl.backends.acc.lowering import lower_to_kernels
 from tidl.backends.plan.builder import Declined, PlanBuilder, edge_view
 from tidl.backends.plan.dead_channels import settle_dead_channels
 from tidl.backends.plan.fast_math import use_cheapest_rounding
-from tidl.backends.plan.machine import Machine
+from tidl.backends.plan.machine import Machine, WeightStore
 from tidl.backends.plan.placement import (
     Placement,
     as_the_user_sees,
@@ -45,10 +45,12 @@ class Program:
     scratch_bytes: int
     """What each thread of a workspace needs beside the arena."""
 
-    def __init__(self, network: Network, settings: Settings) -> None:
+    def __init__(
+        self, network: Network, settings: Settings, store: WeightStore | None = None
+    ) -> None:
         self.network = network = use_cheapest_rounding(network) if settings.fast_math else network
         self._threads = settings.threads
-        machine = Machine(settings.instruction_set, settings.threads)
+        machine = Machine(settings.instruction_set, settings.threads, store)
         in_place = settings.backends[0] == CPU_ACC and not settings.keep_tensors
         if in_place:
             network = untangle_shuffles(network)

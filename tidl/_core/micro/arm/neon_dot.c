@@ -79,6 +79,7 @@ INLINE Bytes16 pick16(const uint8_t *address, const uint8_t *picks) {
 
 static int is_usable(void) { return cpu_features() & CPU_NEON_DOT; }
 
+/* The cycles are estimates, never timed on an Arm CPU. */
 const IsaDescriptor tidl_neon_dot = {
     .name = "neon_dot", .input_offset = 128, .byte_cycles = 0.6, .int16_cycles = 2.0,
     ALL_MICROKERNELS};

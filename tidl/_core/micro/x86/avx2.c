@@ -11,6 +11,7 @@ BINARY(multiply_bytes, _mm256_maddubs_epi16)
 
 static int is_usable(void) { return cpu_features() & CPU_AVX2; }
 
+/* The cycles are estimates: three instructions and two, at 0.3 each. */
 const IsaDescriptor tidl_avx2 = {
     .name = "avx2", .byte_cycles = 0.9, .int16_cycles = 0.6, ALL_MICROKERNELS};
 #endif

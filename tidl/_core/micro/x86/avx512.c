@@ -11,6 +11,7 @@ BINARY(multiply_bytes, _mm512_maddubs_epi16)
 
 static int is_usable(void) { return cpu_features() & CPU_AVX512; }
 
+/* The cycles are estimates: three instructions and two, at two a cycle. */
 const IsaDescriptor tidl_avx512 = {
     .name = "avx512", .byte_cycles = 1.5, .int16_cycles = 1.0, ALL_MICROKERNELS};
 #endif

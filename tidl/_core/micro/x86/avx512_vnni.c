@@ -15,6 +15,7 @@ INLINE Ints dot_int16(Ints sum, Ints a, Ints b) {
 
 static int is_usable(void) { return cpu_features() & CPU_AVX512_VNNI; }
 
+/* The cycles are estimates: one instruction, at two a cycle. */
 const IsaDescriptor tidl_avx512_vnni = {
     .name = "avx512_vnni", .byte_cycles = 0.5, .int16_cycles = 0.5, ALL_MICROKERNELS};
 #endif

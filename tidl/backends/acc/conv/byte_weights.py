@@ -15,40 +15,38 @@ _LARGEST_PAIR = 128
 _SAMPLED_OUTPUTS, _SAMPLED_STEPS = 192, 32
 
 
-def split_steps(weights: Array, step_offsets: Array, clips_pairs: bool) -> tuple[Array, Array]:
-    """Repeats each step of (channels, steps, 4) weights that does not fit, for the rest of it."""
+def split_steps(weights: Array, places: Array, clips_pairs: bool) -> tuple[Array, Array]:
+    """Repeats each step of (channels, steps, depth) weights that does not fit, for its rest."""
     if weights.dtype == np.int8 and not clips_pairs:
-        return weights, step_offsets
-    weights, parts, offsets = weights.astype(np.int16, copy=False), [], []
+        return weights, places
+    weights, parts, repeated = weights.astype(np.int16, copy=False), [], []
     while weights.size:
         part = weights.clip(-128, 127)
         if clips_pairs:
             sums = part[..., ::2] + part[..., 1::2]
             part[..., 1::2] -= sums - sums.clip(-_LARGEST_PAIR, _LARGEST_PAIR)
         parts.append(part.astype(np.int8))
-        offsets.append(step_offsets)
+        repeated.append(places)
         unfinished = (weights != part).any(axis=0).any(axis=1)
-        weights = weights[:, unfinished] - part[:, unfinished]
-        step_offsets = step_offsets[unfinished]
-    return np.ascontiguousarray(np.concatenate(parts, axis=1)), np.concatenate(offsets)
+        weights, places = weights[:, unfinished] - part[:, unfinished], places[unfinished]
+    return np.ascontiguousarray(np.concatenate(parts, axis=1)), np.concatenate(repeated)
 
 
-def repeats_of_steps(weights: Array, block: int, clips_pairs: bool) -> float:
+def repeats_of_steps(weights: Array, block: int, depth: int, clips_pairs: bool) -> float:
     """About how many times a byte microkernel runs each step, with so many outputs to a block."""
     if weights.dtype == np.int8 and not clips_pairs:
         return 1.0
     outputs, _, rows, columns = weights.shape
-    sample = weights[:_SAMPLED_OUTPUTS, : 4 * ceil_div(_SAMPLED_STEPS, rows * columns)]
+    sample = weights[:_SAMPLED_OUTPUTS, : depth * ceil_div(_SAMPLED_STEPS, rows * columns)]
     sample = sample.transpose(0, 2, 3, 1).reshape(len(sample), -1)
     block = min(block, outputs)
-    steps = np.zeros(
-        (ceil_div(len(sample), block) * block, ceil_div(sample.shape[1], 4) * 4), np.int32
-    )
+    width = ceil_div(sample.shape[1], depth) * depth
+    steps = np.zeros((ceil_div(len(sample), block) * block, width), np.int32)
     steps[: len(sample), : sample.shape[1]] = sample
     sizes = np.abs(steps)
     if clips_pairs:
         sizes[:, ::2] = np.maximum(sizes[:, ::2], np.abs(steps[:, ::2] + steps[:, 1::2]))
-    largest = sizes.reshape(-1, block, steps.shape[1]).max(1).reshape(-1, 4).max(1)
+    largest = sizes.reshape(-1, block, width).max(1).reshape(-1, depth).max(1)
     return float(np.maximum((largest + 127) // 128, 1).mean())
 
 

@@ -15,13 +15,15 @@ import numpy as np
 from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.convolution import DepthwiseConvolution
 from tidl.backends.acc.conv.byte_weights import repeats_of_steps
-from tidl.backends.acc.conv.pass_table import PassTable
-from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Method, Problem
+from tidl.backends.acc.conv.pass_table import PassTable, pack_passes
+from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Filter, Method, Pair, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 
-_STACK_BYTES = 28 << 10
-_STACKING_CYCLES = 1.5
+# A stack fills a lane's four bytes, whatever the depth of the dense microkernels.
+_STACK_ROWS = (4, 2)
+# Estimates: what stays in the first cache, and cycles to stack a vector and, at least, to use it.
+_STACK_BYTES, _STACKING_CYCLES, _LOADING_CYCLES = 28 << 10, 1.5, 0.6
 
 
 def depthwise_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
@@ -31,9 +33,9 @@ def depthwise_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     weights, block = problem.filter.weights, machine.block_channels
     for int16 in (False, True):
         stacks, sharing = _stacking(problem, int16)
-        repeats = 1.0 if int16 else repeats_of_steps(weights, block, isa.clips_pairs)
-        each = max(isa.int16_cycles if int16 else isa.byte_cycles, 0.6) * repeats * window.kernel[1]
-        each += _STACKING_CYCLES * window.strides[1] / sharing
+        repeats = 1.0 if int16 else repeats_of_steps(weights, block, 4, isa.clips_pairs)
+        step = max(isa.int16_cycles if int16 else isa.byte_cycles, _LOADING_CYCLES)
+        each = step * repeats * window.kernel[1] + _STACKING_CYCLES * window.strides[1] / sharing
         vectors = problem.pixels * ceil_div(problem.channels, machine.lanes)
         cycles = vectors * (stacks * each + REQUANT_CYCLES)
         build = partial(_build, problem, machine, int16, cycles)
@@ -42,30 +44,22 @@ def depthwise_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
 
 def _stacking(problem: Problem, int16: bool) -> tuple[int, int]:
     """Stacks to a window, and output rows that share them."""
-    depth, rows = 2 if int16 else 4, problem.window.kernel[0]
+    depth, rows = _STACK_ROWS[int16], problem.window.kernel[0]
     return ceil_div(rows, depth), 2 if problem.window.strides[0] == 1 and rows % depth else 1
 
 
-def _build(
-    problem: Problem,
-    machine: Machine,
-    int16: bool,
-    cycles: float,
-    pixel_stride: int,
-    output_stride: int,
-) -> Kernel:
+def _build(problem: Problem, machine: Machine, int16: bool, cycles: float, strides: Pair) -> Kernel:
     window, channels, (height, columns) = problem.window, problem.channels, problem.output_size
-    depth, (stacks, sharing), down = (
-        2 if int16 else 4,
-        _stacking(problem, int16),
-        window.dilations[0],
-    )
+    (pixel_stride, output_stride), (down, across) = strides, window.dilations
+    depth, (stacks, sharing) = _STACK_ROWS[int16], _stacking(problem, int16)
     block = machine.block_channels
     is_narrow = channels < block and pixel_stride == channels
     slab = channels if is_narrow else min(block, ceil_div(channels, machine.lanes) * machine.lanes)
     together = 1
     if is_narrow and window.strides[1] == 1 and output_stride == channels:
         together = math.gcd(block // math.gcd(block, channels), columns)
+    variant = (int16, sharing, together, 4 * slab * across, is_narrow)
+    table = machine.packed(_pack, problem.filter, *variant)
 
     padded_width = window.reach(1, columns)
     stack_bytes = 4 * slab * padded_width
@@ -81,7 +75,6 @@ def _build(
     phases = y // down % sharing
     leaders = y[phases == 0]
     origins = (leaders[:, None] * window.strides[0] + np.arange(stacks) * depth * down).ravel()
-    table = PassTable(machine, int16)
     x = np.arange(0, columns, together)
     pixel_lists = []
     for phase in range(sharing):
@@ -89,29 +82,11 @@ def _build(
         first_stacks = np.searchsorted(leaders, own - phase * down) * stacks
         inputs = first_stacks[:, None] * stack_bytes + x * window.strides[1] * 4 * slab
         outputs = (own[:, None] * columns + x) * output_stride
-        pixel_lists.append(
-            table.add_pixels(inputs, outputs, int(np.sum(own <= (height - 1) % rows)))
-        )
-
-    stack, column = np.ogrid[:stacks, : window.kernel[1]]
-    offsets = (stack * stack_bytes + column * window.dilations[1] * 4 * slab).ravel()
-    source = np.tile(problem.filter.weights[:, 0], (together, 1, 1))
-    shifted = np.zeros((sharing, len(source), stacks * depth, window.kernel[1]), source.dtype)
-    for phase in range(sharing):
-        shifted[phase, :, phase : phase + window.kernel[0]] = source
-    weights = shifted.reshape(sharing, len(source), stacks, depth, -1).swapaxes(3, 4)
-    for first in range(0, len(source), block):
-        for phase, pixels in enumerate(pixel_lists):
-            own = weights[phase, first : first + block].reshape(-1, len(offsets), depth)
-            table.add_pass(own, offsets + 4 * first * is_narrow, first, pixels)
-
+        pixel_lists.append((inputs, outputs, int(np.sum(own <= (height - 1) % rows))))
     return DepthwiseConvolution(
         machine.isa,
-        problem.geometry(pixel_stride, output_stride),
-        problem.filter.requantization(
-            0 if int16 else machine.isa.input_offset, np.arange(len(source))
-        ),
-        *table.arrays(),
+        problem.geometry(strides),
+        *table.bind(stack_bytes, *pixel_lists),
         rows,
         chunks,
         padded_width,
@@ -120,3 +95,23 @@ def _build(
         blank_row=problem.blank_pixels(problem.size[1], pixel_stride),
         slab_channels=slab,
     )
+
+
+def _pack(
+    machine: Machine, own: Filter, int16: bool, sharing: int, pixels: int, pitch: int, narrow: bool
+) -> PassTable:
+    """For `pixels` as one, and taps `pitch` bytes apart. Rows that share have a pass each."""
+    own = own.of_channels(np.tile(np.arange(len(own.weights)), pixels))
+    (channels, _, rows, columns), depth = own.weights.shape, _STACK_ROWS[int16]
+    stacks, block = ceil_div(rows, depth), machine.block_channels
+    shifted = np.zeros((sharing, channels, stacks * depth, columns), own.weights.dtype)
+    for phase in range(sharing):
+        shifted[phase, :, phase : phase + rows] = own.weights[:, 0]
+    steps = shifted.reshape(-1, depth, columns).swapaxes(1, 2).reshape(sharing, channels, -1, depth)
+    places = np.argwhere(np.ones((stacks, columns))) * (1, pitch)
+    passes = (
+        (first, weights[first : first + block], np.add(places, (0, 4 * first * narrow)))
+        for first in range(0, channels, block)
+        for weights in steps
+    )
+    return pack_passes(machine, own, int16, passes)

@@ -14,8 +14,9 @@ from tidl.backends.acc.conv.sparse import sparse_methods
 from tidl.backends.acc.conv.winograd import winograd_methods
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.acc.pointwise import held_tables
-from tidl.backends.acc.requantization import for_channels, require_int32_sums
+from tidl.backends.acc.requantization import require_int32_sums
 from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, model_order, unsigned_zero
 from tidl.graph.ops import Convolution, Dense, Weighted, Window
 from tidl.graph.ops.base import Tensors
@@ -29,7 +30,7 @@ METHODS = (
     winograd_methods,
     sparse_methods,
 )
-_TRANSPOSING_CYCLES_PER_BYTE = 0.1
+_TRANSPOSING_CYCLES_PER_BYTE = 0.1  # An estimate.
 # Keeps a band's offsets within 31 bits, however its pixels are spaced and widened.
 _LARGEST_BAND = 1 << 25
 
@@ -42,14 +43,12 @@ def image_order(channels_last: bool, planar: bool) -> Order:
 def lower_dense(builder: PlanBuilder, op: Dense, inputs: Tensors, outputs: Tensors) -> str:
     (source,), (output,) = inputs, outputs
     size = (source.size // op.weights.shape[1], 1)
-    problem = Problem(_filter(op, source, output), Window((1, 1)), 1, size, size)
+    problem = Problem(_filter_of(builder, op, source, output), Window((1, 1)), 1, size, size)
     _check(problem)
     method = min(dense_methods(problem, builder.machine), key=lambda method: method.cycles)
-    views = (
-        [builder.read(source, model_order(source))],
-        [builder.write(output, model_order(output))],
-    )
-    builder.emit(method.build(problem.channels, problem.outputs), *views)
+    rows = builder.read(source, model_order(source))
+    result = builder.write(output, model_order(output))
+    builder.emit(method.build((problem.channels, problem.outputs)), [rows], [result])
     return f"{method.name} ({builder.machine.name})"
 
 
@@ -58,7 +57,7 @@ def lower_convolution(
 ) -> str:
     (source,), (output,) = inputs, outputs
     sizes = [image_shape(tensor, op.channels_last)[2:] for tensor in (source, output)]
-    problem = Problem(_filter(op, source, output), op.window, op.groups, *sizes)
+    problem = Problem(_filter_of(builder, op, source, output), op.window, op.groups, *sizes)
     if op.transposed:
         return _lower_transposed(builder, problem, source, output, op.channels_last)
     if _scales_channels(problem) and builder.has(source, image_order(op.channels_last, True)):
@@ -66,11 +65,15 @@ def lower_convolution(
     return _lower(builder, problem, source, output, op.channels_last)
 
 
-def _filter(op: Weighted, source: Tensor, output: Tensor) -> Filter:
+def _filter_of(builder: PlanBuilder, op: Weighted, source: Tensor, output: Tensor) -> Filter:
+    return builder.machine.packed(_filter, op, unsigned_zero(source), replace(output, shape=()))
+
+
+def _filter(_: Machine, op: Weighted, input_zero: int, output: Tensor) -> Filter:
     if op.stage is None:
         raise Declined("its weights are float32; tidl.quantize converts them")
     weights = op.weights if op.weights.ndim == 4 else op.weights[:, :, None, None]
-    return Filter(weights, op.bias, op.stage, unsigned_zero(source), output)
+    return Filter(weights, op.bias, op.stage, input_zero, output)
 
 
 def _check(problem: Problem) -> None:
@@ -98,7 +101,7 @@ def _lower(
     order, spaced = image_order(channels_last, method.planar), not method.planar
     image = builder.read(source, order, spaced=spaced)
     result = builder.write(output, order, spaced=spaced)
-    kernel = method.build(image.pixel_stride(order) or 1, result.pixel_stride(order) or 1)
+    kernel = method.build((image.pixel_stride(order) or 1, result.pixel_stride(order) or 1))
     for index in range(batch):
         builder.emit(kernel, [image.sliced(0, index, 1)], [result.sliced(0, index, 1)])
     return f"{method.name} ({builder.machine.name})"
@@ -128,8 +131,9 @@ def _lower_transposed(
 ) -> str:
     """As a plain convolution with a channel for each position within the stride, then a shuffle."""
     (down, across), channels = problem.window.strides, problem.outputs
-    phased = _by_phases(problem)
-    height, width = phased.output_size
+    own, window = builder.machine.packed(_by_phases, problem.filter, problem.window)
+    height, width = map(ceil_div, problem.output_size, (down, across))
+    phased = replace(problem, filter=own, window=window, output_size=(height, width))
     batch, phases = source.shape[0], channels * down * across
     shape = (batch, height, width, phases) if channels_last else (batch, phases, height, width)
     apart = replace(output, name=builder.unused_name(f"{output.name} by phases"), shape=shape)
@@ -153,9 +157,8 @@ def _lower_transposed(
     return f"transposed {name}"
 
 
-def _by_phases(problem: Problem) -> Problem:
+def _by_phases(_: Machine, own: Filter, window: Window) -> tuple[Filter, Window]:
     """Output `y * stride + phase` reads input `y + (phase + pad - tap * dilation) / stride`."""
-    own, window = problem.filter, problem.window
     shifts, phases = [], []
     for axis in (0, 1):
         reach = np.arange(window.kernel[axis]) * window.dilations[axis] - window.pads[axis]
@@ -166,19 +169,10 @@ def _by_phases(problem: Problem) -> Problem:
     count = window.strides[0] * window.strides[1]
     if own.weights[:, :, 0, 0].size * count * kernel[0] * kernel[1] > _LARGEST_BAND:
         raise Declined("its stride and dilation spread its weights too far")
-    spread = np.zeros(
-        (problem.outputs, *window.strides, *kernel, own.weights.shape[1]), own.weights.dtype
-    )
+    outputs, inputs = own.weights.shape[:2]
+    spread = np.zeros((outputs, *window.strides, *kernel, inputs), own.weights.dtype)
     places = (phases[0][:, None], phases[1], shifts[0][:, None] + top, shifts[1] + left)
     spread[:, *places] = own.weights.transpose(0, 2, 3, 1)
     weights = spread.reshape(-1, *spread.shape[3:]).transpose(0, 3, 1, 2)
-    channels = np.arange(problem.outputs).repeat(count)
-    height, width = map(ceil_div, problem.output_size, window.strides)
-    return replace(
-        problem,
-        filter=replace(
-            own, weights=weights, bias=own.bias[channels], stage=for_channels(own.stage, channels)
-        ),
-        window=Window(kernel, pads=(top, left, 0, 0)),
-        output_size=(height, width),
-    )
+    phased = own.of_channels(np.arange(outputs).repeat(count), weights)
+    return phased, Window(kernel, pads=(top, left, 0, 0))

@@ -2,78 +2,68 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from tidl._core.kernels.isa import PackedRequantization
 from tidl.backends.acc.conv.byte_weights import split_steps
+from tidl.backends.acc.conv.problem import Filter
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 from tidl.graph.tensor import Array
 
-
-class Pixels(NamedTuple):
-    """A band's list of pixels: where its two tables start, and its length."""
-
-    input_offsets: int
-    output_offsets: int
-    in_whole_band: int
-    in_last_band: int
+Pass = tuple[int, Array, Array]
+"""A first channel, weights as (channels, steps, depth), and each step's (row, byte)."""
 
 
-class PassTable:
-    def __init__(self, machine: Machine, int16: bool) -> None:
-        self._machine, self._int16 = machine, int16
-        self._weights: list[Array] = []
-        self._offsets: list[Array] = []
-        self._passes: list[tuple[int, ...]] = []
-        self._weight_bytes = self._offset_count = 0
+class PassTable(NamedTuple):
+    requant: PackedRequantization
+    weights: Array
+    places: Array
+    passes: Array
 
-    def _keep(self, offsets: Array) -> int:
-        self._offsets.append(offsets.ravel())
-        self._offset_count += offsets.size
-        return self._offset_count - offsets.size
+    def bind(
+        self, row_bytes: int, *pixel_lists: tuple[Array, Array, int]
+    ) -> tuple[PackedRequantization, Array, Array, Array]:
+        """A kernel's arguments for one size. Passes take the lists of pixels in turn.
 
-    def add_pixels(self, inputs: Array, outputs: Array, rows_in_last_band: int) -> Pixels:
-        """From offsets of shape (rows, columns)."""
-        last = rows_in_last_band * inputs.shape[1]
-        return Pixels(self._keep(inputs), self._keep(outputs), inputs.size, last)
+        A list is input and output offsets, as (rows, columns), and its rows in the last band.
+        """
+        offsets, lists = [self.places @ (row_bytes, 1)], []
+        for inputs, outputs, last_rows in pixel_lists:
+            at = sum(map(len, offsets))
+            lists.append((at, at + inputs.size, inputs.size, last_rows * inputs.shape[1]))
+            offsets += inputs.ravel(), outputs.ravel()
+        passes = np.hstack((self.passes, np.resize(lists, (len(self.passes), 4))))
+        return self.requant, self.weights, np.concatenate(offsets).astype(np.int32), passes
 
-    def add_pass(self, weights: Array, step_offsets: Array, channel: int, pixels: Pixels) -> None:
-        """Weights are (channels, steps, 4), or (channels, steps, 2) for int16."""
-        weights = np.ascontiguousarray(weights)
-        if not self._int16:
-            weights, step_offsets = split_steps(
-                weights, step_offsets, self._machine.isa.clips_pairs
-            )
-        lanes = weights.astype(np.int16 if self._int16 else np.int8, copy=False).view(np.int32)[
-            ..., 0
-        ]
-        used = np.asarray(lanes.any(axis=0))
+
+def pack_passes(machine: Machine, own: Filter, int16: bool, passes: Iterable[Pass]) -> PassTable:
+    """Lays each pass out as [step][channel][depth], without the steps that are all zero."""
+    blocks, kept, table, size, step_count = [], [], [], 0, 0
+    for channel, weights, places in passes:
+        weights = np.ascontiguousarray(weights, np.int16 if int16 else None)
+        if not int16:
+            weights, places = split_steps(weights, places, machine.isa.clips_pairs)
+        used = np.bitwise_or.reduce(weights).any(axis=1)
+        # NumPy transposes far faster if a step's weights are one item.
+        block = weights.view(f"V{weights[0, 0].nbytes}")[..., 0]
         if not used.all():
             used[0] |= not used.any()
-            lanes, step_offsets = lanes[:, used], step_offsets[used]
-        channels, steps = lanes.shape
-        vectors = ceil_div(channels, self._machine.lanes)
-        self._weights.append(lanes)
-        self._passes.append(
-            (
-                self._weight_bytes,
-                self._keep(step_offsets),
-                steps,
-                vectors,
-                channel,
-                channels,
-                *pixels,
-            )
-        )
-        self._weight_bytes += steps * vectors * self._machine.isa.vector_bytes
-
-    def arrays(self) -> tuple[Array, Array, Array]:
-        """The packed weights, the offsets and the passes."""
-        packed = self._machine.allocate(self._weight_bytes // 4, np.int32)
-        for lanes, (start, _, steps, vectors, *_) in zip(self._weights, self._passes, strict=True):
-            block = packed[start // 4 :][: steps * vectors * self._machine.lanes]
-            block.reshape(steps, -1)[:, : len(lanes)] = lanes.T
-        offsets = np.concatenate(self._offsets).astype(np.int32)
-        return packed, offsets, np.array(self._passes, np.int64)
+            block, places = block[:, used], places[used]
+        vectors = ceil_div(len(block), machine.lanes)
+        table.append((size, step_count, len(places), vectors, channel, len(block)))
+        blocks.append(block)
+        kept.append(places)
+        size += len(places) * vectors * machine.lanes * block.itemsize
+        step_count += len(places)
+    packed = machine.allocate(size, np.uint8)
+    for block, (start, _, steps, vectors, *_) in zip(blocks, table, strict=True):
+        target = packed[start:].view(block.dtype)[: steps * vectors * machine.lanes]
+        target.reshape(steps, -1)[:, : len(block)] = block.T
+    requant = own.requantization(machine, int16)
+    return PassTable(
+        requant, packed, np.concatenate(kept, dtype=np.int32), np.array(table, np.int64)
+    )

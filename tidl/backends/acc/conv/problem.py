@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from tidl._core.kernels.isa import PackedRequantization
 from tidl.backends.acc.conv.byte_weights import terms_of
 from tidl.backends.acc.geometry import geometry
 from tidl.backends.acc.requantization import for_channels, pack_requantization
+from tidl.backends.plan.machine import Machine
 from tidl.graph.fixed_point import OutputStage
 from tidl.graph.ops import Window
 from tidl.graph.tensor import Array, Tensor
@@ -21,14 +22,16 @@ from tidl.graph.tensor import Array, Tensor
 if TYPE_CHECKING:
     from tidl._core.kernels.isa import Geometry
 
-# What the last cache delivers to a core, and what requantizing costs for one vector.
+# Estimates of what the last cache delivers to a core, and of requantizing one vector.
 FAR_BYTES_PER_CYCLE = 16
 REQUANT_CYCLES = 2.0
 
+Pair = tuple[int, int]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Filter:
-    """A convolution's numbers. Weights are (outputs, inputs per group, height, width)."""
+    """An operation's numbers, at any size. Weights are (outputs, group's inputs, height, width)."""
 
     weights: Array
     bias: Array
@@ -62,14 +65,15 @@ class Filter:
             return int(np.count_nonzero(self.weights))
         return int(terms_of(self.weights).sum())
 
-    def requantization(
-        self, input_offset: int, channels: Array | None = None
-    ) -> PackedRequantization:
-        """For microkernels that multiply by `activation - input_offset`, in any order."""
-        order = np.arange(len(self.bias)) if channels is None else channels % len(self.bias)
-        start = (input_offset - self.input_zero) * self.totals
-        per_channel = (values[order] for values in (start, self.bias, self.bounds))
-        return pack_requantization(for_channels(self.stage, order), self.output, *per_channel)
+    def of_channels(self, channels: Array, weights: Array | None = None) -> Filter:
+        """With these outputs, in any order and any number of times, and perhaps other weights."""
+        weights = self.weights[channels] if weights is None else weights
+        stage = for_channels(self.stage, channels)
+        return replace(self, weights=weights, bias=self.bias[channels], stage=stage)
+
+    def requantization(self, machine: Machine, int16: bool = False) -> PackedRequantization:
+        start = ((0 if int16 else machine.isa.input_offset) - self.input_zero) * self.totals
+        return pack_requantization(self.stage, self.output, start, self.bias, self.bounds)
 
 
 @dataclass(frozen=True)
@@ -77,8 +81,8 @@ class Problem:
     filter: Filter
     window: Window
     groups: int
-    size: tuple[int, int]
-    output_size: tuple[int, int]
+    size: Pair
+    output_size: Pair
 
     @property
     def outputs(self) -> int:
@@ -100,8 +104,7 @@ class Problem:
         """Padding for a microkernel to read in the image's place."""
         return np.full(count * pixel_stride + 128, self.filter.input_zero, np.uint8)
 
-    def geometry(self, pixel_stride: int, output_pixel_stride: int) -> Geometry:
-        strides = (pixel_stride, output_pixel_stride)
+    def geometry(self, strides: Pair) -> Geometry:
         fill = self.filter.input_zero
         return geometry(self.window, self.channels, self.size, self.output_size, strides, fill)
 
@@ -113,6 +116,6 @@ class Method:
     name: str
     cycles: float
     """An estimate, good only for comparing methods."""
-    build: Callable[[int, int], Kernel]
-    """Takes the input's and the output's pixel strides."""
+    build: Callable[[Pair], Kernel]
+    """Binds packed weights to the problem's size, given the input's and output's pixel strides."""
     planar: bool = False

@@ -8,20 +8,19 @@ from functools import partial
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.isa import PackedRequantization
 from tidl._core.kernels.sparse import SparseConvolution
 from tidl.backends.acc.conv.byte_weights import pair_taps, split_taps
-from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Method, Problem
+from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Filter, Method, Pair, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 from tidl.graph.tensor import Array
 
-# A block of input channels may touch a little more than the first cache holds: few taps are used.
-_FIRST_CACHE_BYTES = 52 << 10
-_CHUNK_OUTPUTS = 64
-_BAND_TILES = 12
+# Estimates. A block of inputs may touch a bit more than the first cache holds: few taps are used.
+_FIRST_CACHE_BYTES, _CHUNK_OUTPUTS, _BAND_TILES = 52 << 10, 64, 12
 # How far a flat copy may shift, given the arena's margins.
 _LARGEST_SHIFT = 64
-# Cycles for a quad's loads and zips on one vector, for its offsets, and to pack a vector.
+# Estimated cycles for a quad's loads and zips on one vector, for its offsets, and to pack a vector.
 _ZIP_CYCLES, _OFFSET_CYCLES, _PACKING_CYCLES = 1.5, 2.5, 2.5
 
 
@@ -59,7 +58,7 @@ def _band_rows(problem: Problem, machine: Machine) -> int:
         bands = np.minimum(rows, height - np.arange(0, height, rows))
         vectors = -(-bands * width // machine.isa.vector_bytes)
         tiles = -(-vectors // machine.isa.pixel_vectors)
-        computing = (vectors + 0.6 * tiles) * problem.filter.byte_terms
+        computing = (vectors + 0.6 * tiles) * problem.filter.byte_terms  # 0.6 is an estimate.
         packed = (bands + overlap) * width / machine.isa.vector_bytes
         packing = packed * problem.channels * problem.window.kernel[1] * _PACKING_CYCLES
         if len(bands) < machine.threads:
@@ -99,16 +98,16 @@ def _layout(problem: Problem, rows: int) -> tuple[Array, Array, Array, int]:
     return np.array(copies, np.int64), np.concatenate(masks), offsets.ravel(), size | 64
 
 
-def _quads(
-    problem: Problem, machine: Machine, blocks: int, tap_offsets: Array, channel_bytes: int
-) -> tuple[Array, Array]:
-    """The quads in the kernel's order, and how many each (group, block, output) has."""
-    weights = problem.filter.weights
-    inputs, taps = weights.shape[1], len(tap_offsets)
-    per_block = ceil_div(inputs, blocks) * taps
-    padded = np.zeros((problem.outputs, blocks * per_block), weights.dtype)
-    padded[:, : inputs * taps] = weights.reshape(problem.outputs, -1)
-    ordered = padded.reshape(problem.groups, -1, blocks, per_block).swapaxes(1, 2).ravel()
+def _pack(
+    machine: Machine, own: Filter, groups: int, blocks: int
+) -> tuple[PackedRequantization, Array, Array, Array]:
+    """The quads' taps and weights in the kernel's order, and counts by [group][block][output]."""
+    weights = own.weights.reshape(len(own.weights), -1)
+    (outputs, taps), inputs = weights.shape, own.weights.shape[1]
+    per_block = ceil_div(inputs, blocks) * (taps // inputs)
+    padded = np.zeros((outputs, blocks * per_block), weights.dtype)
+    padded[:, :taps] = weights
+    ordered = padded.reshape(groups, -1, blocks, per_block).swapaxes(1, 2).ravel()
     found = np.flatnonzero(ordered != 0).astype(np.int32)
     values = ordered[found]
     if values.dtype != np.int8:
@@ -116,26 +115,21 @@ def _quads(
     if machine.isa.clips_pairs:
         found, values = pair_taps(found, values, per_block)
     lists, within = np.divmod(found, np.int32(per_block))
-    lengths = np.bincount(lists, minlength=problem.outputs * blocks)
+    lengths = np.bincount(lists, minlength=outputs * blocks)
     counts = (lengths + 3) // 4
     gaps = np.cumsum(4 * counts - lengths) - (4 * counts - lengths)
     slots = np.arange(len(found)) + gaps[lists]
 
-    positions = (
-        np.arange(blocks * per_block // taps)[:, None] * channel_bytes + tap_offsets
-    ).ravel()
-    firsts = np.arange(len(counts)) // (problem.outputs // problem.groups) % blocks * per_block
+    firsts = np.arange(len(counts)) // (outputs // groups) % blocks * per_block
     # A list's last quad is filled up with zero weights on a tap that is at hand anyway.
-    offsets = np.repeat(positions[np.minimum(firsts, inputs * taps - 1)], 4 * counts)
-    offsets[slots] = positions[firsts[lists] + within]
-    factors = np.zeros(len(offsets), np.int8)
+    chosen = np.repeat(np.minimum(firsts, taps - 1).astype(np.int32), 4 * counts)
+    chosen[slots] = firsts[lists] + within
+    factors = np.zeros(len(chosen), np.int8)
     factors[slots] = values
-    quads = machine.allocate(5 * int(counts.sum()), np.int32).reshape(-1, 5)
-    quads[:, :4], quads[:, 4] = offsets.reshape(-1, 4), factors.view(np.int32)
-    return quads, counts.astype(np.int32)
+    return own.requantization(machine), chosen, factors, counts.astype(np.int32)
 
 
-def _build(problem: Problem, machine: Machine, cycles: float, *_: int) -> Kernel:
+def _build(problem: Problem, machine: Machine, cycles: float, _: Pair) -> Kernel:
     isa, (height, width) = machine.isa, problem.output_size
     rows = _band_rows(problem, machine)
     copies, masks, tap_offsets, channel_bytes = _layout(problem, rows)
@@ -143,7 +137,11 @@ def _build(problem: Problem, machine: Machine, cycles: float, *_: int) -> Kernel
     touched = sum(min(extra * width + tile, (extra + 1) * tile) for extra in copies[:, 2].tolist())
     inputs, outputs = problem.channels // problem.groups, problem.outputs // problem.groups
     blocks = min(ceil_div(inputs * touched, _FIRST_CACHE_BYTES), inputs)
-    quads, counts = _quads(problem, machine, blocks, tap_offsets, channel_bytes)
+    requant, taps, factors, counts = machine.packed(_pack, problem.filter, problem.groups, blocks)
+    # The microkernel reads a quad's weights beside its offsets, so each size has a copy of them.
+    positions = (np.arange(inputs)[:, None] * channel_bytes + tap_offsets).ravel()
+    quads = machine.allocate(5 * int(counts.sum()), np.int32).reshape(-1, 5)
+    quads[:, :4], quads[:, 4] = positions[taps].reshape(-1, 4), factors.view(np.int32)
 
     packings = ceil_div(height, rows) * problem.groups
     wanted = ceil_div(machine.parts(cycles, packings * outputs), packings)
@@ -155,8 +153,5 @@ def _build(problem: Problem, machine: Machine, cycles: float, *_: int) -> Kernel
         "blocks": blocks,
         "channel_bytes": channel_bytes,
     }
-    starts = (np.cumsum(counts) - counts).astype(np.int32)
-    requant = problem.filter.requantization(isa.input_offset)
-    return SparseConvolution(
-        isa, problem.geometry(1, 1), requant, tiling, copies, masks, quads, counts, starts
-    )
+    shape, starts = problem.geometry((1, 1)), (np.cumsum(counts) - counts).astype(np.int32)
+    return SparseConvolution(isa, shape, requant, tiling, copies, masks, quads, counts, starts)

@@ -14,8 +14,9 @@ from functools import partial
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.isa import PackedRequantization
 from tidl._core.kernels.winograd import WinogradConvolution
-from tidl.backends.acc.conv.problem import FAR_BYTES_PER_CYCLE, Method, Problem
+from tidl.backends.acc.conv.problem import FAR_BYTES_PER_CYCLE, Filter, Method, Pair, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 from tidl.graph.tensor import Array
@@ -23,11 +24,10 @@ from tidl.graph.tensor import Array
 _ONE_AXIS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]])
 _TRANSFORM = np.kron(_ONE_AXIS, _ONE_AXIS).astype(np.float32)
 _LARGEST_WEIGHT = (2**15 - 1) // 144
-# Cycles for one tile's transform, per vector of int16 going in and of sums coming out.
+# Estimated cycles for one tile's transform, per vector of int16 going in and of sums coming out.
 _INPUT_CYCLES, _OUTPUT_CYCLES = 110, 130
-_BATCH_TILES = 30
-# Weights past this come at a third of the speed.
-_LAST_CACHE_BYTES = 10 << 20
+# Estimates: tiles to a batch, and the size past which weights come at a third of the speed.
+_BATCH_TILES, _LAST_CACHE_BYTES = 30, 10 << 20
 
 
 def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
@@ -38,13 +38,12 @@ def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
         return
     if 255 * max(totals.max() for totals in problem.filter.signed_totals) >= 2**25:
         return
-    corners = _corners(problem)
+    corners, isa, depth = _corners(problem), machine.isa, machine.isa.depths[True]
     tiles, vectors = len(corners), ceil_div(problem.outputs, machine.lanes)
-    packed_vectors = 36 * ceil_div(problem.channels, 2) * vectors
-    computing = (
-        packed_vectors * tiles * machine.isa.int16_cycles * (1 + 0.25 / min(vectors, 4) ** 2)
-    )
-    packed_bytes = packed_vectors * machine.isa.vector_bytes
+    packed_vectors = 36 * ceil_div(problem.channels, depth) * vectors
+    # A narrow block exposes its broadcasts, by the same estimate as in dense.py.
+    computing = packed_vectors * tiles * isa.int16_cycles * (1 + 0.25 / min(vectors, 4) ** 2)
+    packed_bytes = packed_vectors * machine.lanes * depth * 2
     fetching = (packed_bytes + 2 * max(packed_bytes - _LAST_CACHE_BYTES, 0)) / FAR_BYTES_PER_CYCLE
     inputs = ceil_div(problem.channels, 2 * machine.lanes)
     transforming = tiles * (inputs * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES)
@@ -62,31 +61,26 @@ def _corners(problem: Problem) -> Array:
     return np.stack(np.meshgrid(rows, columns, indexing="ij"), -1).reshape(-1, 2).astype(np.int32)
 
 
-def _pack(weights: Array, machine: Machine) -> Array:
-    outputs, pairs = len(weights), ceil_div(weights.shape[1], 2)
-    packed = machine.allocate(
-        72 * pairs * ceil_div(outputs, machine.lanes) * machine.lanes, np.int16
-    )
+def _pack(machine: Machine, own: Filter) -> tuple[PackedRequantization, Array]:
+    (outputs, inputs, _, _), depth = own.weights.shape, machine.isa.depths[True]
+    steps = ceil_div(inputs, depth)
+    each = 36 * steps * depth
+    packed = machine.allocate(each * ceil_div(outputs, machine.lanes) * machine.lanes, np.int16)
     for first in range(0, outputs, machine.block_channels):
-        block = weights[first : first + machine.block_channels]
+        block = own.weights[first : first + machine.block_channels]
         width = ceil_div(len(block), machine.lanes) * machine.lanes
-        padded = np.zeros((width, 2 * pairs, 9), weights.dtype)
-        padded[: len(block), : block.shape[1]] = block.reshape(len(block), -1, 9)
-        taps = padded.reshape(width, pairs, 2, 9).transpose(3, 1, 0, 2).reshape(9, -1)
-        target = packed[72 * pairs * first :][: 72 * pairs * width].reshape(36, -1)
+        padded = np.zeros((width, steps * depth, 9), block.dtype)
+        padded[: len(block), :inputs] = block.reshape(len(block), -1, 9)
+        taps = padded.reshape(width, steps, depth, 9).transpose(3, 1, 0, 2).reshape(9, -1)
+        target = packed[each * first :][: each * width].reshape(36, -1)
         # In slices small enough that BLAS starts no threads of its own.
         for at in range(0, taps.shape[1], 512):
             target[:, at : at + 512] = _TRANSFORM @ taps[:, at : at + 512].astype(np.float32)
-    return packed
+    return own.requantization(machine, int16=True), packed
 
 
 def _build(
-    problem: Problem,
-    machine: Machine,
-    corners: Array,
-    cycles: float,
-    pixel_stride: int,
-    output_stride: int,
+    problem: Problem, machine: Machine, corners: Array, cycles: float, strides: Pair
 ) -> Kernel:
     tiles, blocks = len(corners), ceil_div(problem.outputs, machine.block_channels)
     batches, chunks = ceil_div(tiles, _BATCH_TILES), 1
@@ -95,14 +89,8 @@ def _build(
         chunks = min(blocks, ceil_div(parts, batches))
     if batches % parts and chunks < parts:
         batches = min(ceil_div(batches * chunks, parts) * ceil_div(parts, chunks), tiles)
+    requant, weights = machine.packed(_pack, problem.filter)
+    shape, blank = problem.geometry(strides), problem.blank_pixels(1, strides[0])
     return WinogradConvolution(
-        machine.isa,
-        problem.geometry(pixel_stride, output_stride),
-        problem.filter.requantization(0),
-        _pack(problem.filter.weights, machine),
-        corners,
-        problem.blank_pixels(1, pixel_stride),
-        problem.outputs,
-        batches,
-        chunks,
+        machine.isa, shape, requant, weights, corners, blank, problem.outputs, batches, chunks
     )
