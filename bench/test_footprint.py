@@ -19,11 +19,13 @@ FIELDS = {
 
 
 def lightest_forms(case, peer):
-    """The file and the frame of each form that is the peer's best at one of the measurements."""
-    forms = [(form.path, form.frame) for form in case.forms(peer)]
+    """The file and the frame of the peer's quickest form to load, and of its smallest in memory."""
+    # Rebuilt graphs of one format cost alike.
+    kinds = {(f.path.suffix, f.name.split()[0]): (f.path, f.frame) for f in case.forms(peer)}
+    forms = list(kinds.values())
     # The first process also compiles the peer's bytecode.
     _, *runs = (measure(f"first_frame_on_{peer.name.lower()}", *f) for f in (forms[0], *forms))
-    best = {min(range(len(runs)), key=lambda index: runs[index][field]) for field in FIELDS}
+    best = {min(range(len(runs)), key=lambda i: runs[i][field]) for field in ("load", "peak")}
     return [forms[index] for index in best]
 
 
