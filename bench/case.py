@@ -21,6 +21,7 @@ from tidl.graph.tensor import Array
 FOLDER = ROOT / "build" / "bench"
 # A form that is this much slower on one thread does not become the fastest on two.
 HOPELESS = 1.4
+MOST_FINALISTS = 3
 
 
 @dataclass
@@ -100,7 +101,7 @@ class Case:
         return Entry(call, f"{form.name} {setting or ''}".strip(), is_right)
 
     def _promising(self, peer: Peer) -> list[Form]:
-        """Checks every form on one thread, and keeps those that are not far behind."""
+        """Checks every form on one thread, and keeps the fastest few."""
         if peer.name not in self.findings.promising:
             forms = self.forms(peer)
             calls = [peer.prepare(form.path, form.frame, 1, {}) for form in forms]
@@ -108,9 +109,9 @@ class Case:
                 form.check(call(), peer)
             seconds = survey(calls)
             self.findings.promising[peer.name] = [
-                form
-                for form, taken in zip(forms, seconds, strict=True)
-                if taken < HOPELESS * min(seconds)
+                forms[index]
+                for index in np.argsort(seconds)[:MOST_FINALISTS]
+                if seconds[index] < HOPELESS * min(seconds)
             ]
         return self.findings.promising[peer.name]
 

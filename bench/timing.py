@@ -37,10 +37,11 @@ def wait_until_idle() -> None:
     raise TimeoutError("a thread of this process is still busy after two idle seconds")
 
 
-def sample(call: Call, count: int) -> list[float]:
+def sample(call: Call, count: int, warm: bool = True) -> list[float]:
     """One turn: a call to wake the threads and fill the caches, then `count` timed ones."""
     wait_until_idle()
-    call()
+    if warm:
+        call()
     seconds = []
     for _ in range(count):
         start = time.perf_counter()
@@ -49,8 +50,8 @@ def sample(call: Call, count: int) -> list[float]:
     return seconds
 
 
-def calls_per_turn(call: Call) -> int:
-    return max(round(TURN_SECONDS / sample(call, 1)[0]), LEAST_CALLS_PER_TURN)
+def calls_per_turn(call_seconds: float) -> int:
+    return max(round(TURN_SECONDS / call_seconds), LEAST_CALLS_PER_TURN)
 
 
 def survey(calls: Sequence[Call], rounds: int = 4) -> list[float]:
@@ -59,12 +60,13 @@ def survey(calls: Sequence[Call], rounds: int = 4) -> list[float]:
     Calls far behind get only two turns. One would not do: on a shared host, AMX runs at a third
     of its speed for moments at a time.
     """
-    best = [sample(call, 1)[0] for call in calls]
+    best = [sample(call, 1, warm=False)[0] for call in calls]
     for turn in range(1, rounds):
         for index, call in enumerate(calls):
             if turn == 1 or best[index] < 2 * min(best):
                 count = max(round(TURN_SECONDS / 2 / best[index]), 1)
-                best[index] = min(best[index], statistics.median(sample(call, count)))
+                seconds = sample(call, count, warm=count > 1)
+                best[index] = min(best[index], statistics.median(seconds))
     return best
 
 
@@ -95,10 +97,9 @@ def race(
     Each call runs `frames` frames.
     """
     (first, timed), *others = calls.items()
-    counts = {name: calls_per_turn(call) for name, call in calls.items()}
-    round_seconds = sum(
-        sample(call, 1)[0] * (counts[name] + 1) + 0.01 for name, call in calls.items()
-    )
+    once = {name: sample(call, 1)[0] for name, call in calls.items()}
+    counts = {name: calls_per_turn(taken) for name, taken in once.items()}
+    round_seconds = sum(once[name] * (counts[name] + 1) + 0.01 for name in calls)
     rounds = max(round(seconds / round_seconds), 3)
     samples: dict[str, list[float]] = {name: [] for name in calls}
 

@@ -63,7 +63,7 @@ def main(tree: str, mode: str, model: str, frame_path: str, fast_math: str, fram
     print(json.dumps(digest), flush=True)
     count = 0
     for _ in sys.stdin:
-        count = count or calls_per_turn(call)
+        count = count or calls_per_turn(sample(call, 1)[0])
         seconds = sample(call, count)
         wait_until_idle()
         print(json.dumps(seconds), flush=True)
