@@ -95,7 +95,9 @@ def against_baseline(results: Results) -> str:
     header = ["Mode", "Model", "Baseline", "Ours", "Ratio", "Of minima"]
     table = _table(header, map(_change_row, results.changes))
     mean = statistics.geometric_mean(change.ratio for change in results.changes)
-    return f"{table}\n\nBaseline's time over ours. The geometric mean is {mean:.3f}."
+    return (
+        f"{table}\n\nThe baseline's time over ours, turn by turn. The geometric mean is {mean:.3f}."
+    )
 
 
 def as_json(results: Results) -> str:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from statistics import median
 
 from bench.timing import Timing
 
@@ -54,10 +57,16 @@ class Change:
     mode: str
     baseline: Timing
     ours: Timing
+    ratio: float
+    """The median, over pairs of turns, of the baseline's time over ours. Drift cancels in it."""
 
-    @property
-    def ratio(self) -> float:
-        return self.baseline.median / self.ours.median
+    @classmethod
+    def of(
+        cls, model: str, mode: str, pairs: Sequence[Sequence[list[float]]], frames: int = 1
+    ) -> Change:
+        """Each pair holds the seconds of the baseline's calls in one turn, and of ours."""
+        sides = (Timing.of(list(chain(*turns)), frames) for turns in zip(*pairs, strict=True))
+        return cls(model, mode, *sides, median(median(old) / median(new) for old, new in pairs))
 
     @property
     def ratio_of_minima(self) -> float:

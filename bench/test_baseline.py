@@ -1,7 +1,6 @@
 """This tidl against an earlier one. Both run in workers, so that their processes are alike."""
 
 import time
-from contextlib import ExitStack
 from functools import partial
 
 import pytest
@@ -10,28 +9,37 @@ from bench import one_layer
 from bench.models import MODELS, ROOT
 from bench.processes import answer, measure, start
 from bench.results import MODES, ONE_THREAD, ROUND_TRIP, TWO_STREAMS, Change
-from bench.timing import Timing, frames_per_stream, sample
+from bench.timing import frames_per_stream, sample
 
 # Where a process's memory happens to lie moves its time by a few percent.
 PAIRS_OF_WORKERS = 3
 
 
+def two_pairs(turn, baseline, ours):
+    """Each side goes first once."""
+    first, second, third, fourth = map(turn, (baseline, ours, ours, baseline))
+    return [(first, second), (fourth, third)]
+
+
+def take_turn(worker):
+    print(file=worker.stdin, flush=True)
+    return answer(worker)
+
+
 @pytest.fixture
 def duel(results, seconds, baseline):
     def duel(title, mode, model, frame, fast_math=False, frames=1):
-        trees, samples = (baseline, ROOT), ([], [])
+        pairs, row = [], (mode, model, frame, fast_math, frames)
         for _ in range(PAIRS_OF_WORKERS):
-            with ExitStack() as stack:
-                row = mode, model, frame, fast_math, frames
-                workers = [stack.enter_context(start("bench.worker", t, *row)) for t in trees]
-                theirs, ours = map(answer, workers)
-                assert ours == theirs, "the output bytes have changed"
+            with (
+                start("bench.worker", baseline, *row) as theirs,
+                start("bench.worker", ROOT, *row) as ours,
+            ):
+                assert answer(ours) == answer(theirs), "the output bytes have changed"
                 end = time.perf_counter() + seconds / PAIRS_OF_WORKERS
                 while time.perf_counter() < end:
-                    for side in (0, 1, 1, 0):
-                        print(file=workers[side].stdin, flush=True)
-                        samples[side].extend(answer(workers[side]))
-        results.changes.append(Change(title, mode, *(Timing.of(s, frames) for s in samples)))
+                    pairs += two_pairs(take_turn, theirs, ours)
+        results.changes.append(Change.of(title, mode, pairs, frames))
 
     return duel
 
@@ -64,8 +72,9 @@ def test_calls(duel, tmp_path, mode):
 def test_start_up(results, starts, baseline, case_of, key):
     case = case_of(key)
     first_frame = partial(measure, "first_frame_on_tidl", case.model.path, case.frame)
-    # The first pair compiles the bytecode.
-    _, *pairs = ((first_frame(baseline), first_frame(ROOT)) for _ in range(starts + 1))
+    # These compile the bytecode.
+    first_frame(baseline), first_frame(ROOT)
+    runs = [pair for _ in range(0, starts, 2) for pair in two_pairs(first_frame, baseline, ROOT)]
     for field, mode in (("load", "Load and first frame"), ("with_import", "The same with import")):
-        sides = (Timing.of([run[field] for run in runs]) for runs in zip(*pairs, strict=True))
-        results.changes.append(Change(case.model.title, mode, *sides))
+        pairs = [([theirs[field]], [ours[field]]) for theirs, ours in runs]
+        results.changes.append(Change.of(case.model.title, mode, pairs))
