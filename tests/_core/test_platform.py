@@ -12,7 +12,8 @@ import tidl
 CORE = Path(tidl.__file__).parent / "_core"
 # These only compute, and alike on every system.
 STANDARD = ("assert", "float", "limits", "math", "stdbool", "stddef", "stdint", "string")
-ALLOWED_HEADERS = {f"{name}.h" for name in (*STANDARD, "immintrin", "arm_neon", "tidl_udl")}
+OTHERS = ("Python", "immintrin", "arm_neon", "tidl_udl")
+ALLOWED_HEADERS = {f"{name}.h" for name in (*STANDARD, *OTHERS)}
 ALLOWED_CIMPORTS = rf"(cython|tidl|cpython(?!\.(time|pythread)))\b.*|libc\.({'|'.join(STANDARD)})"
 LINKED_AS = {"mmap64": "mmap", "__register_atfork": "pthread_atfork"}
 
