@@ -8,7 +8,7 @@ import numpy as np
 
 from bench.graphs.to_onnx import OnnxWriter
 from bench.graphs.to_tflite import TfliteWriter
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Dense
 from tidl.graph.tensor import UINT8, Tensor
@@ -22,7 +22,9 @@ def write(folder: Path) -> tuple[Path, Path]:
     """A dense layer of 16 by 16, as an ONNX file and as a TFLite file."""
     weights = np.random.default_rng(0).integers(-127, 128, (16, 16), np.int8)
     dense = Dense(
-        weights=weights, bias=np.zeros(16, np.int32), stage=OutputStage.float32([0.01] * 16)
+        weights=weights,
+        bias=np.zeros(16, np.int32),
+        requantization=Requantization.float32([0.01] * 16),
     )
     tensors = {name: Tensor(name, (1, 16), UINT8, 0.1, 128 * (name == "y")) for name in "xy"}
     network = Network(tensors, (Layer("dense", dense, ("x",), ("y",)),), ("x",), ("y",))

@@ -86,20 +86,20 @@ def int8_weights(op: Weighted, source: Tensor, output: Tensor) -> tuple[Array, A
 
     A channel whose weights pass int8 is scaled down to fit. Its zeros stay zeros.
     """
-    assert op.stage is not None and source.scale is not None and output.scale is not None
+    assert op.requantization is not None and source.scale is not None and output.scale is not None
     rows = op.weights.reshape(len(op.weights), -1).astype(np.float64)
     shrink = np.maximum(np.abs(rows).max(axis=1) / 127, 1)
     weights = np.rint(rows / shrink[:, None]).astype(np.int8).reshape(op.weights.shape)
-    scales = np.maximum(op.stage.gains * output.scale / source.scale * shrink, 1e-20)
+    scales = np.maximum(op.requantization.gains * output.scale / source.scale * shrink, 1e-20)
     return weights, scales.astype(np.float32), np.rint(op.bias / shrink).astype(np.int32)
 
 
 def needs_relu(op: object, output: Tensor) -> bool:
     """Whether the layer has a ReLU that saturation does not already apply."""
-    stage = getattr(op, "stage", None)
-    if stage is None or output.zero_point == output.limits[0]:
+    rule = getattr(op, "requantization", None)
+    if rule is None or output.zero_point == output.limits[0]:
         return False
-    return stage.accumulator_minimum == 0 or (stage.clamp or output.limits)[0] == output.zero_point
+    return rule.accumulator_minimum == 0 or (rule.clamp or output.limits)[0] == output.zero_point
 
 
 def _rescales(network: Network, tensor: Tensor) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings
 from tidl.graph.evaluate import evaluate
-from tidl.graph.fixed_point import OutputStage, Rounding
+from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.network import Layer, Network
 from tidl.graph.tensor import Tensor
 
@@ -43,7 +43,7 @@ def values_for(rng, tensor):
     )
 
 
-def random_stage(rng, channels, typical_sum, output):
+def random_requantization(rng, channels, typical_sum, output):
     """Any rounding rule, with gains that leave most results unsaturated."""
     count = pick(rng, (1, channels))
     gains = rng.uniform(20, 100, count) / max(typical_sum, 1)
@@ -61,14 +61,16 @@ def random_stage(rng, channels, typical_sum, output):
     rule = pick(rng, ("ti", "ti", "twice", "twice", "once", "float32", "float32", "float64"))
     if rule == "ti":
         multipliers = np.maximum(np.rint(gains * 65536), 1).astype(np.int64)
-        return OutputStage(Rounding.HALF_UP, multipliers, np.full(count, 16), **extras)
+        return Requantization(Rounding.HALF_UP, multipliers, np.full(count, 16), **extras)
     if rule in ("twice", "once"):
         fractions, exponents = np.frexp(gains)
         rounding = Rounding.TWICE if rule == "twice" else Rounding.HALF_UP
-        return OutputStage(rounding, (fractions * 2**31).astype(np.int64), 31 - exponents, **extras)
+        return Requantization(
+            rounding, (fractions * 2**31).astype(np.int64), 31 - exponents, **extras
+        )
     if rule == "float32":
-        return OutputStage(Rounding.FLOAT32, gains.astype(np.float32), **extras)
-    return OutputStage(Rounding.FLOAT64, gains, **extras)
+        return Requantization(Rounding.FLOAT32, gains.astype(np.float32), **extras)
+    return Requantization(Rounding.FLOAT64, gains, **extras)
 
 
 def network_of(*steps, constants=None, outputs=None):

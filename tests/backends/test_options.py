@@ -11,7 +11,7 @@ from tests.user_layers import executor_of, finish, run, start
 from tidl import BackendId, BackendOption, BackendOptions
 from tidl.backends.options import options_from_text, resolve_settings
 from tidl.graph import ops
-from tidl.graph.fixed_point import OutputStage, Rounding
+from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.network import Layer, Network
 from tidl.graph.tensor import Tensor
 
@@ -249,11 +249,11 @@ def test_instruction_set_picks_the_kernels_over_the_environment(
 
 def quartering():
     """A convolution with TFLite's double rounding and a gain of 0.25."""
-    stage = OutputStage(Rounding.TWICE, np.int32([1 << 30]), np.int32([32]))
+    requantization = Requantization(Rounding.TWICE, np.int32([1 << 30]), np.int32([32]))
     op = ops.Convolution(
         weights=np.ones((1, 1, 1, 1), np.int8),
         bias=np.int32([0]),
-        stage=stage,
+        requantization=requantization,
         window=ops.Window((1, 1)),
         channels_last=True,
     )

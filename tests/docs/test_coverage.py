@@ -8,7 +8,7 @@ import pytest
 
 import tidl
 from tidl import demo
-from tidl.graph.fixed_point import OutputStage, Rounding
+from tidl.graph.fixed_point import Requantization, Rounding
 
 ROOT = Path(__file__).resolve().parents[2]
 API = (ROOT / "docs/api.md").read_text("utf-8")
@@ -40,18 +40,18 @@ def test_the_readme_links_to_every_page():
 
 
 @pytest.mark.parametrize(
-    ("row", "stage"),
+    ("row", "requantization"),
     [
-        ("Half up", OutputStage(Rounding.HALF_UP, np.array([2**14]), np.array([16]))),
-        ("Twice", OutputStage(Rounding.TWICE, np.array([2**30]), np.array([32]))),
-        ("Float32", OutputStage.float32(0.25)),
-        ("Float64", OutputStage(Rounding.FLOAT64, np.array([0.25]))),
+        ("Half up", Requantization(Rounding.HALF_UP, np.array([2**14]), np.array([16]))),
+        ("Twice", Requantization(Rounding.TWICE, np.array([2**30]), np.array([32]))),
+        ("Float32", Requantization.float32(0.25)),
+        ("Float64", Requantization(Rounding.FLOAT64, np.array([0.25]))),
     ],
 )
-def test_the_table_of_roundings(row, stage):
+def test_the_table_of_roundings(row, requantization):
     page = (ROOT / "docs/arithmetic.md").read_text("utf-8")
     accumulators, results = (
         np.array(re.search(rf"^\| {name} \|([-\d |]+)\|$", page, re.M)[1].split("|"), np.int64)
         for name in ("`acc`", row)
     )
-    assert stage.rescale(accumulators, 0).tolist() == results.tolist()
+    assert requantization.rescale(accumulators, 0).tolist() == results.tolist()

@@ -50,7 +50,7 @@ def test_weight_scales_explain_the_multipliers(make, tmp_path, caplog):
         # TI rounds a multiplier to 16 fractional bits, and a tensor's Q to a whole number.
         loose = {"rtol": 0.02, "atol": 2**-16} if network.board else {"rtol": 1e-6}
         expected = layer.op.scales * source.scale / output.scale
-        np.testing.assert_allclose(layer.op.stage.gains, expected, **loose)
+        np.testing.assert_allclose(layer.op.requantization.gains, expected, **loose)
 
 
 def by_formula(formula, source):

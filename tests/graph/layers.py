@@ -3,7 +3,7 @@
 import numpy as np
 
 from tidl.graph.evaluate import evaluate
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.network import Layer, Network, check_operation
 from tidl.graph.ops import Convolution, Window
 from tidl.graph.tensor import Tensor
@@ -79,8 +79,8 @@ def convolve(b, x, groups=1, channels_last=False):
     bias = b.random.integers(-99, 99, channels)
     numbers = {"weights": weights.astype(np.float32), "bias": bias.astype(np.float32)}
     if x.is_byte:
-        stage = OutputStage.float32(b.random.uniform(0.01, 0.03, channels))
-        numbers = {"weights": weights, "bias": bias, "stage": stage}
+        requantization = Requantization.float32(b.random.uniform(0.01, 0.03, channels))
+        numbers = {"weights": weights, "bias": bias, "requantization": requantization}
     window = Window((3, 3), pads=(1, 1, 1, 1))
     return b.add(
         Convolution(window=window, groups=groups, channels_last=channels_last, **numbers), x

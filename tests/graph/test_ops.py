@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.graph.layers import compute
 from tidl import TidlError
 from tidl.graph import ops
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops import Averaging, Blending, Samples, Sampling, Window
 from tidl.graph.ops.window import surplus
 
@@ -66,7 +66,7 @@ def test_convolution(window, groups, transposed, channels_last):
     op = ops.Convolution(
         weights=weights,
         bias=bias,
-        stage=OutputStage.float32(gains),
+        requantization=Requantization.float32(gains),
         window=window,
         groups=groups,
         transposed=transposed,
@@ -101,16 +101,21 @@ def test_pools(kernel, strides, count_pads):
 
 def test_dense_reads_rows_whatever_the_shapes():
     weights = np.array([[1, 2, 3], [-1, 0, 1]], np.int8)
-    stage = OutputStage.float32([1, 0.5])
-    op = ops.Dense(weights=weights, bias=np.array([10, 20]), stage=stage, shape=(4,))
+    requantization = Requantization.float32([1, 0.5])
+    op = ops.Dense(
+        weights=weights, bias=np.array([10, 20]), requantization=requantization, shape=(4,)
+    )
     rows = np.array([[[2, 3], [4, 1], [1, 5]]], np.uint8)
     assert compute(op, [rows], (4,), (1.0, 1), BYTE).tolist() == [24, 11, 22, 12]
 
 
 def test_elementwise_rules():
     a, b = np.array([[5], [200]], np.uint8), np.array([3, 4, 255], np.uint8)
-    staged = ops.Elementwise("subtract", (3, 2), OutputStage.float32(0.5))
-    assert compute(staged, [a, b], (2, 3), (1.0, 1), BYTE).tolist() == [[4, 3, 0], [255, 255, 44]]
+    in_integers = ops.Elementwise("subtract", (3, 2), Requantization.float32(0.5))
+    assert compute(in_integers, [a, b], (2, 3), (1.0, 1), BYTE).tolist() == [
+        [4, 3, 0],
+        [255, 255, 44],
+    ]
     real = ops.Elementwise("multiply")
     assert compute(real, [a, b], (2, 3), (0.5, 1), BYTE).tolist() == [[2, 3, 254], [100, 149, 255]]
     table = np.subtract.outer(np.arange(256), np.arange(256)).astype(np.uint8)
@@ -130,7 +135,7 @@ def test_quantizing_rounds_to_even_saturates_and_zeroes_nan():
 
 
 def test_a_mean_on_bytes_removes_the_zero_point():
-    op = ops.Reduce("mean", (1,), gain=3, stage=OutputStage.float32(1 / 8))
+    op = ops.Reduce("mean", (1,), gain=3, requantization=Requantization.float32(1 / 8))
     assert compute(op, [np.uint8([[10, 18], [50, 54]])], (2,), (1.0, 10), BYTE).tolist() == [3, 32]
 
 

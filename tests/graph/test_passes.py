@@ -111,7 +111,7 @@ def test_clamps_fold_while_they_keep_their_scale():
     y = b.add(Pointwise("relu"), b.add(Pointwise("clip", (-1.0, 2.0)), convolve(b, b.input)))
     layers = rewritten(fold_clamps, b, b.add(Pointwise("relu"), y, encoding=OTHER_BYTES))
     assert kinds(layers) == "convolution pointwise"
-    assert layers[0].op.stage.clamp == (120, 160)
+    assert layers[0].op.requantization.clamp == (120, 160)
 
 
 @given(

@@ -217,7 +217,7 @@ def test_like_pieces_are_computed_in_their_concatenations_scale():
     concat = network.producers[joined]
     assert len({(x.scale, x.zero_point) for x in network.inputs_of(concat)}) == 1
     piece = network.tensors["relu1.out"]
-    assert network.producers[piece.name].op.stage.clamp == (piece.zero_point, 255)
+    assert network.producers[piece.name].op.requantization.clamp == (piece.zero_point, 255)
     assert snr(reference, network) > 29
 
 

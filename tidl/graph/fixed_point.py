@@ -1,4 +1,4 @@
-"""The output stage: how an accumulator becomes a byte. docs/arithmetic.md explains the rules."""
+"""The requantization: how an accumulator becomes a byte. docs/arithmetic.md explains the rules."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Rounding(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class OutputStage:
+class Requantization:
     """Activation, rescaling, the output's zero point, then saturation, in that order.
 
     Each array has one element, or one per channel.
@@ -47,7 +47,7 @@ class OutputStage:
     """A negative accumulator becomes `(acc * slope) >> 8`."""
 
     @classmethod
-    def float32(cls, gains: ArrayLike, clamp: tuple[int, int] | None = None) -> OutputStage:
+    def float32(cls, gains: ArrayLike, clamp: tuple[int, int] | None = None) -> Requantization:
         return cls(Rounding.FLOAT32, np.asarray(gains, np.float32).reshape(-1), clamp=clamp)
 
     @property
@@ -57,11 +57,11 @@ class OutputStage:
         return gains if self.shifts is None else np.ldexp(gains, -self.shifts.astype(np.int32))
 
     def check(self, channels: int, output: Tensor) -> None:
-        require(output.is_byte, f"an output stage gives int8 or uint8, not {output.dtype}")
+        require(output.is_byte, f"a requantization gives int8 or uint8, not {output.dtype}")
         for values in (self.multipliers, self.shifts, self.slopes):
             require(
                 values is None or values.shape in ((1,), (channels,)),
-                f"the output stage needs one value, or one for each of {channels} channels",
+                f"the requantization needs one value, or one for each of {channels} channels",
             )
         if self.rounding in (Rounding.HALF_UP, Rounding.TWICE):
             require(_within(self.multipliers, 0, 2**31 - 1), "multipliers must fit 31 bits")

@@ -125,7 +125,7 @@ def rounded_weights(
         op, original = layer.op, exact.op
         if not isinstance(op, Weighted) or not isinstance(original, Weighted):
             continue
-        if not (op.stage and source.scale and output.scale):
+        if not (op.requantization and source.scale and output.scale):
             continue
         if op.weights.shape == original.weights.shape:
             gains = inverse.get(exact.inputs[0]), inverse.get(exact.outputs[0])

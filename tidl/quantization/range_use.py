@@ -81,7 +81,7 @@ def range_use(
 
 def _saturated_share(network: Network, layer: Layer, values: Mapping[str, Array]) -> float | None:
     op, outputs = layer.op, network.outputs_of(layer)
-    if not isinstance(op, Weighted | Elementwise | Reduce) or op.stage is None:
+    if not isinstance(op, Weighted | Elementwise | Reduce) or op.requantization is None:
         return None
     sums = op.accumulate([values[x] for x in layer.inputs], network.inputs_of(layer), outputs)
     assert sums is not None
@@ -90,9 +90,9 @@ def _saturated_share(network: Network, layer: Layer, values: Mapping[str, Array]
         sums = sums.reshape(-1, len(op.weights))
     elif isinstance(op, Weighted):
         axis = op.channel_axis
-    stored = op.stage.rescale(sums, axis) + outputs[0].zero_point
+    stored = op.requantization.rescale(sums, axis) + outputs[0].zero_point
     low, high = outputs[0].limits
-    floor, ceiling = op.stage.clamp or (low, high)
+    floor, ceiling = op.requantization.clamp or (low, high)
     # A range that starts at zero, or a clamp inside the range, is an activation doing its job.
     below = (stored < low) & (floor == low != outputs[0].zero_point)
     return float((below | ((stored > high) & (ceiling == high))).mean())

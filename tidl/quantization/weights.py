@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops import Weighted
 from tidl.graph.shapes import along
 from tidl.graph.tensor import Array, Tensor
@@ -37,7 +37,7 @@ def quantize_weights(op: Weighted, source: Tensor, output: Tensor, mean: Array |
         op,
         weights=rounded.astype(np.int8),
         bias=np.rint(bias / units).clip(-1.5 * _LARGEST_BIAS, 1.5 * _LARGEST_BIAS).astype(np.int32),
-        stage=OutputStage.float32(units / output.scale),
+        requantization=Requantization.float32(units / output.scale),
         scales=scales.astype(np.float32),
     )
 
@@ -57,8 +57,8 @@ def _round_kernels(steps: Array) -> Array:
 
 def real_weights(op: Weighted, source: Tensor, output: Tensor) -> Weighted:
     """The float layer that an integer one stands for, without its activation."""
-    assert op.stage is not None and source.scale is not None and output.scale is not None
-    units = op.stage.gains * output.scale
+    assert op.requantization is not None and source.scale is not None and output.scale is not None
+    units = op.requantization.gains * output.scale
     weights = (op.weights * along(units / source.scale, 0, op.weights.ndim)).astype(np.float32)
     bias = (op.bias * units).astype(np.float32)
-    return replace(op, weights=weights, bias=bias, stage=None, scales=None)
+    return replace(op, weights=weights, bias=bias, requantization=None, scales=None)

@@ -12,7 +12,7 @@ from tests.backends.layers import (
     byte_tensor,
     network_of,
     pick,
-    random_stage,
+    random_requantization,
     seeds,
 )
 from tidl.backends.acc.conv import lowering as convolution
@@ -82,7 +82,7 @@ def random_convolution(rng, kind, largest=None):
     op = ops.Convolution(
         weights=weights,
         bias=rng.integers(-typical, typical, len(weights)),
-        stage=random_stage(rng, len(weights), typical, output),
+        requantization=random_requantization(rng, len(weights), typical, output),
         window=window,
         groups=groups,
         channels_last=last,

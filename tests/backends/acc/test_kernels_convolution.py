@@ -20,7 +20,7 @@ from tests.backends.layers import (
     byte_tensor,
     network_of,
     pick,
-    random_stage,
+    random_requantization,
     run_guarded,
     seeds,
 )
@@ -29,7 +29,7 @@ from tidl.backends.plan import machine
 from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings, instruction_sets
 from tidl.graph import ops
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.tensor import Tensor
 
 pytestmark = pytest.mark.parametrize("isa", instruction_sets())
@@ -126,7 +126,7 @@ def test_dense_layers_are_exact(isa):
         op = ops.Dense(
             weights=random_weights(rng, (width, depth), pick(rng, (127, 185, 4095))),
             bias=rng.integers(-typical, typical, width) << pick(rng, (0, 0, 0, 24)),
-            stage=random_stage(rng, width, typical, output),
+            requantization=random_requantization(rng, width, typical, output),
         )
         assert_exact(network_of((op, [source], [output])), rng, isa)
 
@@ -137,7 +137,7 @@ def flat_layer(weight, channels, kernel, side, gain):
     op = ops.Convolution(
         weights=ops.narrow_weights(np.full((16, channels, kernel, kernel), weight)),
         bias=np.zeros(16, np.int32),
-        stage=OutputStage.float32(gain),
+        requantization=Requantization.float32(gain),
         window=ops.Window((kernel, kernel)),
     )
     return network_of((op, [source], [output])), np.full(source.shape, 255, np.uint8)
@@ -165,7 +165,7 @@ def test_pairs_around_the_16_bit_limit_are_exact_to_the_unit(monkeypatch, isa, m
     op = ops.Convolution(
         weights=weights,
         bias=np.full(4, 100 - 255 * sum(pair), np.int32),
-        stage=OutputStage.float32(1.0),
+        requantization=Requantization.float32(1.0),
         window=ops.Window((3, 3)),
         groups=groups,
     )

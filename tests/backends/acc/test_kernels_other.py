@@ -11,7 +11,7 @@ from tests.backends.layers import (
     byte_tensor,
     network_of,
     pick,
-    random_stage,
+    random_requantization,
     seeds,
     values_for,
 )
@@ -77,10 +77,14 @@ def elementwise(rng):
             [byte_tensor(rng, f"x{at}", shapes[at]) for at in (0, 1)],
         )
     elif function == "multiply":
-        op = ops.Elementwise(function, (1,) * count, random_stage(rng, 1, 90**count, output))
+        op = ops.Elementwise(
+            function, (1,) * count, random_requantization(rng, 1, 90**count, output)
+        )
     else:
         gains = tuple(pick(rng, (1, 256, 12345, 32767, 32768, 900_000)) for _ in inputs)
-        op = ops.Elementwise(function, gains, random_stage(rng, 1, 150 * max(gains), output))
+        op = ops.Elementwise(
+            function, gains, random_requantization(rng, 1, 150 * max(gains), output)
+        )
     constants = {"x1": values_for(rng, next(t for t in inputs if t.name == "x1"))}
     return network_of((op, inputs, [output]), constants=pick(rng, (None, constants)))
 
@@ -123,8 +127,10 @@ def reduction(rng):
     axes = tuple(sorted(int(a) for a in rng.choice(rank, rng.integers(1, rank + 1), replace=False)))
     output = byte_tensor(rng, "y", [1 if at in axes else n for at, n in enumerate(source.shape)])
     gain = pick(rng, (1, 83))
-    stage = random_stage(rng, 1, 150 * gain * source.size // output.size, output)
-    return network_of((ops.Reduce("mean", axes, gain, stage, keep_axes=True), [source], [output]))
+    requantization = random_requantization(rng, 1, 150 * gain * source.size // output.size, output)
+    return network_of(
+        (ops.Reduce("mean", axes, gain, requantization, keep_axes=True), [source], [output])
+    )
 
 
 def argmax(rng):

@@ -24,7 +24,7 @@ from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings, instruction_sets
 from tidl.graph import ops
 from tidl.graph.evaluate import evaluate
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.tensor import Tensor
 
 pytestmark = pytest.mark.parametrize("isa", instruction_sets())
@@ -45,7 +45,7 @@ def layer_for(method, transposed=False):
     return ops.Convolution(
         weights=rng.integers(-127, 128, (40, 40 // groups, 3, 3), np.int8),
         bias=rng.integers(-999, 999, 40),
-        stage=OutputStage.float32(groups**0.5 / 4000),
+        requantization=Requantization.float32(groups**0.5 / 4000),
         window=ops.Window((3, 3), (1 + transposed,) * 2, pads=(1, 1, 1, 1)),
         groups=groups,
         transposed=transposed,

@@ -11,7 +11,7 @@ from tests.backends.layers import (
     byte_tensor,
     network_of,
     pick,
-    random_stage,
+    random_requantization,
     run_guarded,
     values_for,
 )
@@ -41,12 +41,14 @@ def random_graph(rng):
             op = ops.Convolution(
                 weights=weights.astype(np.int8),
                 bias=np.zeros(shape[0], np.int32),
-                stage=random_stage(rng, shape[0], 100 * np.linalg.norm(weights[0]) + 1000, output),
+                requantization=random_requantization(
+                    rng, shape[0], 100 * np.linalg.norm(weights[0]) + 1000, output
+                ),
                 window=ops.Window((3, 3), pads=(1, 1, 1, 1)),
             )
         elif kind == "add":
             inputs.append(pick(rng, [tensor for tensor in tensors if tensor.shape == source.shape]))
-            op = ops.Elementwise("add", (200, 300), random_stage(rng, 1, 60_000, output))
+            op = ops.Elementwise("add", (200, 300), random_requantization(rng, 1, 60_000, output))
         elif kind == "concat":
             inputs.append(pick(rng, tensors))
             op = ops.Concat(1)

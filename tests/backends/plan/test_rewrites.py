@@ -11,7 +11,7 @@ from tidl.backends.plan.program import Program
 from tidl.backends.plan.shuffles import untangle_shuffles
 from tidl.backends.settings import Settings
 from tidl.graph.evaluate import evaluate
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops import Concat, Dense, Pointwise, Reshape, Slice, Transpose
 from tidl.graph.passes.pipeline import simplify
 
@@ -20,9 +20,9 @@ CONVERT = Pointwise("identity")
 
 def test_a_huge_bias_goes_only_if_the_weights_cannot_change_the_byte():
     b = Builder((256, 1), *BYTES)
-    stage = OutputStage.float32([2**-26, 2**-26, 2**-26, 0.01])
+    requantization = Requantization.float32([2**-26, 2**-26, 2**-26, 0.01])
     bias = np.array([-(2**31), 5 * 2**30, 2**30 + 2**25, 7])
-    op = Dense(weights=np.full((4, 1), 100, np.int8), bias=bias, stage=stage)
+    op = Dense(weights=np.full((4, 1), 100, np.int8), bias=bias, requantization=requantization)
     (layer,) = rewritten(settle_dead_channels, b, b.add(op, b.input))
     assert layer.op.bias.tolist() == [-32, 80, 2**30 + 2**25, 7]
 

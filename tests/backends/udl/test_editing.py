@@ -15,14 +15,14 @@ SAME = registry_of(Same=lambda x: x)
 
 def float_parameters(network, layer):
     (source,), (output,) = network.inputs_of(layer), network.outputs_of(layer)
-    unit = layer.op.stage.gains[0] * output.scale
+    unit = layer.op.requantization.gains[0] * output.scale
     return np.float32(layer.op.weights * unit / source.scale), np.float32(layer.op.bias * unit)
 
 
 def in_float(network, layer):
     """One of TI's convolutions or dense layers, written independently in real numbers."""
     op, (weights, bias) = layer.op, float_parameters(network, layer)
-    floor = -np.inf if op.stage.accumulator_minimum is None else 0
+    floor = -np.inf if op.requantization.accumulator_minimum is None else 0
 
     def dense(x):
         return np.maximum(weights @ x.ravel() + bias, floor).reshape(1, 1, 1, -1)
@@ -107,7 +107,7 @@ def blob_of(network, layer):
     geometry = (1, 1, 0, 1)
     if layer.kind == "convolution":
         geometry = (op.window.kernel[0], op.window.strides[0], op.window.pads[0], op.groups)
-    floor = -np.inf if op.stage.accumulator_minimum is None else 0
+    floor = -np.inf if op.requantization.accumulator_minimum is None else 0
     return np.concatenate([geometry, [floor], bias, weights.ravel()]).astype(np.float32).tobytes()
 
 
@@ -241,8 +241,10 @@ def padded_sum(last):
 
 
 def test_a_given_range_lets_larger_values_through():
-    stage = ops.linear.OutputStage.float32(0.1)
-    network = padded_sum(ops.Dense(weights=np.int8([[1, 2, 3]]), bias=np.int32([100]), stage=stage))
+    requantization = ops.linear.Requantization.float32(0.1)
+    network = padded_sum(
+        ops.Dense(weights=np.int8([[1, 2, 3]]), bias=np.int32([100]), requantization=requantization)
+    )
     udl, frame = registry_of(Times=lambda x: x * [4, -1]), np.int8([[200 - 128, 100 - 128]])
     inherited = tidl.insert_layer(network, "x", "Times")
     assert run(inherited, frame, udl=udl).item() == round((255 + 100) / 10)

@@ -175,7 +175,7 @@ def test_newer_and_foreign_files_are_named_as_such(network, saved, monkeypatch):
         ({"bias": "0"}, "no valid ndarray"),
         ({"window": {"kernel": [3]}}, r"kernel is \[3\], which is no valid tuple"),
         ({"window": {}}, "lacks its kernel"),
-        ({"stage": {"rounding": "up", "multipliers": "2"}}, "no valid Rounding"),
+        ({"requantization": {"rounding": "up", "multipliers": "2"}}, "no valid Rounding"),
     ],
 )
 def test_fields_are_held_to_their_types(saved, change, message):

@@ -85,7 +85,7 @@ def test_quantized_layers_match_onnxruntime(architecture, style, tmp_path, caplo
     for layer in network.layers:
         # Its quantizer leaves batch norms, and as QOperator transposed convolutions, in float.
         if isinstance(layer.op, Weighted) and not layer.name.startswith(("Batch", "ConvTranspose")):
-            assert layer.op.stage is not None, layer.name
+            assert layer.op.requantization is not None, layer.name
 
 
 def test_shuffles_that_stay_in_float_become_copies_of_bytes(tmp_path, caplog):

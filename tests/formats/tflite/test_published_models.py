@@ -73,5 +73,5 @@ def test_every_layer_gives_the_reference_bytes(data, name, monkeypatch):
                 np.testing.assert_array_equal(value, ours[tensor])
             placed = {entry.layer: entry.backend for entry in session.placement}
         for layer in network.layers:
-            if layer.kind in ("convolution", "dense") and layer.op.stage is not None:
+            if layer.kind in ("convolution", "dense") and layer.op.requantization is not None:
                 assert placed[layer.name] == "CpuAcc"

@@ -93,7 +93,7 @@ def run(request, tmp_path):
     return run
 
 
-def test_convolution_bias_and_output_stage(run):
+def test_convolution_bias_and_requantization(run):
     # The weights are 185 and -70. The bias term is (-3 * floor(1000 * 255 / 700) + 128) >> 8 = -4.
     # mul = round(127 * 65536 / 20000) = 416.
     words = convolution_words((2, 1), weight=(1000, 70), bias_q=700)
@@ -105,7 +105,7 @@ def test_convolution_bias_and_output_stage(run):
     assert found == [([3, -113, 127], 6)]
 
 
-def test_output_stage_rounds_halves_up(run):
+def test_requantization_rounds_halves_up(run):
     frame = i8([-3, -1, 1, 3])
     found = run(1, convolution_words((1, 1)), [(frame, 255)], [("i1", (4,), (0, 254))], b"\1")
     assert found == [([-1, 0, 1, 2], 128)]

@@ -318,6 +318,6 @@ def test_mobilenets_stored_maxima_fit_the_relu6_rule(published):
     rng = np.random.default_rng(0)
     with pytest.warns(tidl.TidlWarning):
         network = to_network(TiModel(net, [generated_parameters(net, x, rng) for x in net.layers]))
-    limits = [layer.op.stage.accumulator_maximum for layer in network.layers[:27]]
+    limits = [layer.op.requantization.accumulator_maximum for layer in network.layers[:27]]
     stored = [record.outputs[0].maximum for record in net.layers[1:28]]
     assert limits == stored

@@ -49,14 +49,14 @@ def _kernel(
 ) -> tuple[str, Kernel]:
     isa, count, zeros = machine.isa, output.size, [unsigned_zero(tensor) for tensor in inputs]
     parts = machine.parts(count * _VECTOR_CYCLES, count)
-    if op.stage is not None and op.table is None and len(inputs) == 2:
+    if op.requantization is not None and op.table is None and len(inputs) == 2:
         first, second = op.gains[0], -op.gains[1] if op.function == "subtract" else op.gains[1]
         if op.function in ("add", "subtract") and max(abs(first), abs(second)) < 2**15:
             start, bound = -first * zeros[0] - second * zeros[1], 255 * (abs(first) + abs(second))
-            requant = pack_requantization(op.stage, output, start, 0, bound)
+            requant = pack_requantization(op.requantization, output, start, 0, bound)
             return f"add ({machine.name})", Pair(isa, requant, count, first, second, False, parts)
         if op.function == "multiply" and op.gains == (1, 1):
-            requant = pack_requantization(op.stage, output, 0, 0, 255 * 255)
+            requant = pack_requantization(op.requantization, output, 0, 0, 255 * 255)
             kernel = Pair(isa, requant, count, zeros[0], zeros[1], True, parts)
             return f"multiply ({machine.name})", kernel
 
@@ -73,11 +73,16 @@ def _kernel(
         if fit := _as_sum(op, held, inputs, output):
             return f"add ({machine.name})", FittedSum(isa, fit._asdict(), count, parts)
         return "table of pairs", PairTable(isa, held, count, scalar_parts)
-    if op.stage is None:
+    if op.requantization is None:
         raise Declined(f"its {op.function} of {len(inputs)} inputs has no integer rule")
     terms = (np.arange(256) - np.array(zeros)[:, None]) * np.array(op.gains, np.int64)[:, None]
     return "fold", Fold(
-        isa, scalar_requantization(op.stage, output), op.function, terms, count, scalar_parts
+        isa,
+        scalar_requantization(op.requantization, output),
+        op.function,
+        terms,
+        count,
+        scalar_parts,
     )
 
 

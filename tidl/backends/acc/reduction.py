@@ -18,12 +18,12 @@ _VECTOR_CYCLES, _SOFTMAX_CYCLES = 0.05, 8  # Estimates for a value, which only s
 
 def lower_reduce(builder: PlanBuilder, op: ops.Reduce, inputs: Tensors, outputs: Tensors) -> str:
     (source,), (output,), machine = inputs, outputs, builder.machine
-    if op.stage is None:
+    if op.requantization is None:
         raise Declined(f"its {op.function} has no integer rule")
     weight = op.count(source) * op.gain
     require_int32_sums(255 * weight)
     requant = pack_requantization(
-        op.stage, output, -unsigned_zero(source) * weight, 0, 255 * weight
+        op.requantization, output, -unsigned_zero(source) * weight, 0, 255 * weight
     )
     held, sizes, result = _reduced_views(builder, source, output, op.axes)
     parts = machine.parts(source.size * _VECTOR_CYCLES, max(sizes[0], sizes[2] // 64))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tidl._core.kernels.isa import PackedRequantization
 from tidl.backends.plan.builder import Declined
 from tidl.backends.plan.views import unsigned_flip, unsigned_zero
-from tidl.graph.fixed_point import OutputStage, Rounding
+from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.tensor import Array, Tensor
 
 # The enums and ScalarChannel of micro/microkernels.h.
@@ -28,53 +28,53 @@ def require_int32_sums(bounds: ArrayLike) -> None:
         raise Declined(f"its sums could reach {np.max(bounds):,}, past 32 bits")
 
 
-def for_channels(stage: OutputStage, channels: Array) -> OutputStage:
+def for_channels(rule: Requantization, channels: Array) -> Requantization:
     """The requantization of a layer whose outputs are these channels of the original's."""
 
     def chosen(values: Array) -> Array:
         return values[channels] if len(values) > 1 else values
 
     return replace(
-        stage,
-        multipliers=chosen(stage.multipliers),
-        shifts=None if stage.shifts is None else chosen(stage.shifts),
-        slopes=None if stage.slopes is None else chosen(stage.slopes),
+        rule,
+        multipliers=chosen(rule.multipliers),
+        shifts=None if rule.shifts is None else chosen(rule.shifts),
+        slopes=None if rule.slopes is None else chosen(rule.slopes),
     )
 
 
 def pack_requantization(
-    stage: OutputStage, output: Tensor, start: ArrayLike, bias: ArrayLike, bounds: ArrayLike
+    rule: Requantization, output: Tensor, start: ArrayLike, bias: ArrayLike, bounds: ArrayLike
 ) -> PackedRequantization:
     """For a kernel whose sums, begun at `start`, lie within +-`bounds` before the bias is added.
 
     Each argument has one entry, or one for each channel.
     """
     start, bias, bounds = np.broadcast_arrays(*map(_int64s, (start, bias, bounds)))
-    clamp = _clamp_with_activation(stage, output)
+    clamp = _clamp_with_activation(rule, output)
     reach = bounds + np.abs(bias)
-    if clamp is None or stage.slopes is not None or reach.max() >= 2**31:
-        return scalar_requantization(stage, output, start, bias)
+    if clamp is None or rule.slopes is not None or reach.max() >= 2**31:
+        return scalar_requantization(rule, output, start, bias)
 
     def spread(values: Array, dtype: DTypeLike) -> Array:
         return _spread(values, len(start), dtype)
 
     low, high = (bound + unsigned_flip(output) for bound in clamp)
-    zero, initial, gains = unsigned_zero(output), spread(start + bias, np.int32), stage.gains
+    zero, initial, gains = unsigned_zero(output), spread(start + bias, np.int32), rule.gains
     if (reach * np.resize(gains, len(start))).max() < _LARGEST_FLOAT_RESULT:
         scales = spread(gains, np.float32)
-        if stage.rounding is Rounding.FLOAT32:
+        if rule.rounding is Rounding.FLOAT32:
             return PackedRequantization(_FLOAT, zero, low, high, initial, scales=scales)
-        if stage.rounding is Rounding.HALF_UP and np.asarray(stage.shifts).max() <= 16:
+        if rule.rounding is Rounding.HALF_UP and np.asarray(rule.shifts).max() <= 16:
             # Unsaturated results are multiples of 2^-16, so they are exact in float32. Centred on
             # 128, they leave a bit to spare, which tips ties upward.
             offset = zero - 128 + 2.0**-17
             return PackedRequantization(
                 _FLOAT, 128, low, high, initial, scales=scales, offset=offset
             )
-    if stage.shifts is not None:
-        shifts = np.where(stage.multipliers == 0, 32, stage.shifts).astype(np.int64)
+    if rule.shifts is not None:
+        shifts = np.where(rule.multipliers == 0, 32, rule.shifts).astype(np.int64)
         if shifts.min() >= 32:
-            twice = stage.rounding is Rounding.TWICE
+            twice = rule.rounding is Rounding.TWICE
             nudges = spread((1 << (shifts - 1)) + (twice << 30), np.int64)
             return PackedRequantization(
                 _FIXED_SIGNED if twice and low < zero else _FIXED,
@@ -82,29 +82,29 @@ def pack_requantization(
                 low,
                 high,
                 initial,
-                multipliers=spread(stage.multipliers, np.int32),
+                multipliers=spread(rule.multipliers, np.int32),
                 shifts=spread(shifts - 32, np.int32),
                 even_nudges=nudges[0::2].copy(),
                 odd_nudges=nudges[1::2].copy(),
             )
-    return scalar_requantization(stage, output, start, bias)
+    return scalar_requantization(rule, output, start, bias)
 
 
 def scalar_requantization(
-    stage: OutputStage, output: Tensor, start: ArrayLike = 0, bias: ArrayLike = 0
+    rule: Requantization, output: Tensor, start: ArrayLike = 0, bias: ArrayLike = 0
 ) -> PackedRequantization:
     """The form that holds any rule, at a few cycles for each value."""
     count = np.size(start)
     channels = np.zeros(count, _SCALAR_CHANNEL)
     channels["bias"] = bias
-    channels["slope"] = 256 if stage.slopes is None else np.resize(stage.slopes, count)
-    if stage.shifts is None:
-        channels["gain"] = np.resize(stage.multipliers, count)
+    channels["slope"] = 256 if rule.slopes is None else np.resize(rule.slopes, count)
+    if rule.shifts is None:
+        channels["gain"] = np.resize(rule.multipliers, count)
     else:
-        channels["multiplier"] = np.resize(stage.multipliers, count)
-        channels["shift"] = np.resize(stage.shifts, count)
-    low, high = (bound + unsigned_flip(output) for bound in stage.clamp or output.limits)
-    minimum, maximum = _accumulator_bounds(stage)
+        channels["multiplier"] = np.resize(rule.multipliers, count)
+        channels["shift"] = np.resize(rule.shifts, count)
+    low, high = (bound + unsigned_flip(output) for bound in rule.clamp or output.limits)
+    minimum, maximum = _accumulator_bounds(rule)
     return PackedRequantization(
         _SCALAR,
         unsigned_zero(output),
@@ -112,23 +112,23 @@ def scalar_requantization(
         high,
         _spread(_int64s(start), count, np.int32),
         channels=channels,
-        rounding=_ROUNDINGS.index(stage.rounding),
+        rounding=_ROUNDINGS.index(rule.rounding),
         minimum=minimum,
         maximum=maximum,
     )
 
 
-def _accumulator_bounds(stage: OutputStage) -> tuple[int, int]:
-    low, high = stage.accumulator_minimum, stage.accumulator_maximum
+def _accumulator_bounds(rule: Requantization) -> tuple[int, int]:
+    low, high = rule.accumulator_minimum, rule.accumulator_maximum
     return -(2**62) if low is None else low, 2**62 if high is None else high
 
 
-def _clamp_with_activation(stage: OutputStage, output: Tensor) -> tuple[int, int] | None:
+def _clamp_with_activation(rule: Requantization, output: Tensor) -> tuple[int, int] | None:
     """Rescaling is monotonic, so bounds on the accumulator are bounds on the result."""
-    clamp = list(stage.clamp or output.limits)
-    for side, bound in enumerate((stage.accumulator_minimum, stage.accumulator_maximum)):
+    clamp = list(rule.clamp or output.limits)
+    for side, bound in enumerate((rule.accumulator_minimum, rule.accumulator_maximum)):
         if bound is not None:
-            results = stage.apply(np.array([bound], np.int64), output)
+            results = rule.apply(np.array([bound], np.int64), output)
             if results.min() != results.max():
                 return None
             clamp[side] = int(results[0])

@@ -23,25 +23,25 @@ def _settled(network: Network, layer: Layer) -> Layer:
     op = layer.op
     if (
         not isinstance(op, Weighted)
-        or op.stage is None
-        or op.stage.rounding is not Rounding.FLOAT32
+        or op.requantization is None
+        or op.requantization.rounding is not Rounding.FLOAT32
     ):
         return layer
-    stage, bias = op.stage, op.bias.astype(np.int64)
+    rule, bias = op.requantization, op.bias.astype(np.int64)
     huge = np.abs(bias) >= _HUGE_BIAS
-    has_activation = (stage.accumulator_minimum, stage.accumulator_maximum) != (None, None)
-    if not huge.any() or has_activation or stage.slopes is not None:
+    has_activation = (rule.accumulator_minimum, rule.accumulator_maximum) != (None, None)
+    if not huge.any() or has_activation or rule.slopes is not None:
         return layer
     (output,) = network.outputs_of(layer)
     reach = np.zeros_like(bias)
     reach[huge] = 255 * np.abs(op.weights[huge].astype(np.int64)).reshape(huge.sum(), -1).sum(
         axis=1
     )
-    lowest, highest = (stage.apply(bias + side * reach, output) for side in (-1, 1))
+    lowest, highest = (rule.apply(bias + side * reach, output) for side in (-1, 1))
     dead = huge & (lowest == highest)
     weights = op.weights.copy()
     weights[dead] = 0
     bias[dead] = lowest[dead].astype(np.int64) - output.zero_point
-    stage = replace(stage, multipliers=np.where(dead, np.float32(1), stage.multipliers))
+    rule = replace(rule, multipliers=np.where(dead, np.float32(1), rule.multipliers))
     bias = bias.astype(np.int32 if np.abs(bias).max() < 2**31 else np.int64)
-    return replace(layer, op=replace(op, weights=weights, bias=bias, stage=stage))
+    return replace(layer, op=replace(op, weights=weights, bias=bias, requantization=rule))

@@ -16,12 +16,12 @@ def use_cheapest_rounding(network: Network) -> Network:
 
 
 def _cheapest(op: Operation) -> Operation:
-    if not isinstance(op, Weighted | Elementwise | Reduce) or op.stage is None:
+    if not isinstance(op, Weighted | Elementwise | Reduce) or op.requantization is None:
         return op
-    stage = op.stage
-    if stage.rounding in (Rounding.TWICE, Rounding.FLOAT64):
-        gains = stage.gains.astype(np.float32)
-        stage = replace(stage, rounding=Rounding.FLOAT32, multipliers=gains, shifts=None)
+    rule = op.requantization
+    if rule.rounding in (Rounding.TWICE, Rounding.FLOAT64):
+        gains = rule.gains.astype(np.float32)
+        rule = replace(rule, rounding=Rounding.FLOAT32, multipliers=gains, shifts=None)
     if isinstance(op, Elementwise):
-        return replace(op, stage=stage, table=None)
-    return replace(op, stage=stage)
+        return replace(op, requantization=rule, table=None)
+    return replace(op, requantization=rule)

@@ -58,7 +58,7 @@ def warn_of_slow_fallbacks(network: Network, placement: tuple[Placement, ...]) -
     if lost < max(_NOTICEABLE_SECONDS, _NOTICEABLE_SHARE * native):
         return
     weighted = [layer.op for layer in network.layers if isinstance(layer.op, Weighted)]
-    if weighted and all(op.stage is None for op in weighted):
+    if weighted and all(op.requantization is None for op in weighted):
         message = (
             f"this is a float model, so its layers fall back to {CPU_REF}, which is far slower; "
             "`tidl import` or tidl.quantize converts it to int8"

@@ -221,15 +221,15 @@ class _Emitter:
 
 
 def _with_filters(op: Convolution, order: Array) -> Convolution:
-    stage = op.stage
-    if stage is not None:
+    rule = op.requantization
+    if rule is not None:
         per_channel: dict[str, Any] = {
             field: values[order]
-            for field, values in vars(stage).items()
+            for field, values in vars(rule).items()
             if isinstance(values, np.ndarray) and len(values) > 1
         }
-        stage = replace(stage, **per_channel)
-    return replace(op, weights=op.weights[order], bias=op.bias[order], stage=stage)
+        rule = replace(rule, **per_channel)
+    return replace(op, weights=op.weights[order], bias=op.bias[order], requantization=rule)
 
 
 def _pieces(route: _Route) -> tuple[list[tuple[_Origin, int, int]], Array]:

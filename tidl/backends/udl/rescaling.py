@@ -9,7 +9,7 @@ import numpy as np
 
 from tidl.graph import ops
 from tidl.graph.errors import TidlWarning
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.network import Layer, Network, unused_name
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import Tensor
@@ -73,16 +73,16 @@ def _with_new_fill(op: ops.Operation, old: Tensor, new: Tensor) -> ops.Operation
 def _adapted(op: ops.Operation, old: Tensors, new: Tensors, output: Tensor) -> ops.Operation | None:
     """`op` for the new inputs, or None if it has the old scales built in."""
     ratios = np.array([(b.scale or 1) / (a.scale or 1) for a, b in zip(old, new, strict=True)])
-    if isinstance(op, ops.Weighted) and op.stage:
+    if isinstance(op, ops.Weighted) and op.requantization:
         bias = np.rint(op.bias / ratios[0]).astype(np.int64)
-        return replace(op, bias=bias, stage=_in_larger_steps(op.stage, ratios[0]))
-    if isinstance(op, ops.Elementwise) and op.stage and op.function != "multiply":
+        return replace(op, bias=bias, requantization=_in_larger_steps(op.requantization, ratios[0]))
+    if isinstance(op, ops.Elementwise) and op.requantization and op.function != "multiply":
         terms = ratios * op.gains
         unit = np.abs(terms).max() / _FULL_GAIN
         gains = tuple(round(term / unit) for term in terms)
-        return replace(op, gains=gains, stage=_in_larger_steps(op.stage, unit))
-    if isinstance(op, ops.Elementwise | ops.Reduce) and op.stage:
-        return replace(op, stage=_in_larger_steps(op.stage, ratios.prod()))
+        return replace(op, gains=gains, requantization=_in_larger_steps(op.requantization, unit))
+    if isinstance(op, ops.Elementwise | ops.Reduce) and op.requantization:
+        return replace(op, requantization=_in_larger_steps(op.requantization, ratios.prod()))
     if isinstance(op, ops.Concat) and op.tables:
         tables = tuple(
             table if before == after else ops.Pointwise("identity").tabulate(after, output)
@@ -101,11 +101,11 @@ def _reads_real_values(op: ops.Operation) -> bool:
     return isinstance(op, reducing | ops.Concat | ops.Select | ops.UserDefined)
 
 
-def _in_larger_steps(stage: OutputStage, ratio: float) -> OutputStage:
-    """The same stage for an accumulator whose steps are `ratio` times as large."""
+def _in_larger_steps(rule: Requantization, ratio: float) -> Requantization:
+    """The same requantization for an accumulator whose steps are `ratio` times as large."""
     low, high = (
         None if bound is None else round(bound / ratio)
-        for bound in (stage.accumulator_minimum, stage.accumulator_maximum)
+        for bound in (rule.accumulator_minimum, rule.accumulator_maximum)
     )
-    rescaled = OutputStage.float32(stage.gains * ratio, stage.clamp)
-    return replace(rescaled, accumulator_minimum=low, accumulator_maximum=high, slopes=stage.slopes)
+    rescaled = Requantization.float32(rule.gains * ratio, rule.clamp)
+    return replace(rescaled, accumulator_minimum=low, accumulator_maximum=high, slopes=rule.slopes)

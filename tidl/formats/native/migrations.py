@@ -11,14 +11,16 @@ from typing import Any
 from tidl.graph.errors import TidlError
 
 
-def _state_output_shapes(network: Any) -> None:
-    """In version 1, many operations took their meaning from their output tensors."""
+def _lift_version_1(network: Any) -> None:
+    """Many operations took their meaning from their outputs, and a requantization was a stage."""
     for layer in network["layers"]:
         inputs, outputs = (
             [list(map(index, network["tensors"][name]["shape"])) for name in layer[side]]
             for side in ("inputs", "outputs")
         )
         op, source, shape = layer["op"], inputs[0], outputs[0]
+        if "stage" in op:
+            op["requantization"] = op.pop("stage")
         match op["kind"]:
             case "argmax" | "broadcast" | "dense" | "reduce" | "reshape" | "softmax":
                 op["shape"] = shape
@@ -53,8 +55,7 @@ def _extra(op: Any, source: list[int], output: list[int]) -> list[int]:
     return extra
 
 
-# The first lifts version 1 to 2.
-_MIGRATIONS = (_state_output_shapes,)
+_MIGRATIONS = (_lift_version_1,)
 VERSION = len(_MIGRATIONS) + 1
 
 

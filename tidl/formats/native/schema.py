@@ -17,7 +17,7 @@ import numpy as np
 from tidl.graph import ops
 from tidl.graph.board import Board, BoardLayer, BoardTensor
 from tidl.graph.calibration import Calibration, QuantizerSettings, TensorRecord
-from tidl.graph.fixed_point import OutputStage, Rounding
+from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops.ssd import Head
 from tidl.graph.recipe import Preprocessing
@@ -86,9 +86,9 @@ _record(BoardTensor, name=str, data_id=int, dims=Quad, q=int, minimum=int, maxim
 _record(Encoding, dtype=np.dtype, scale=float | None, zero_point=(int, 0))
 _record(Head, grid=Pair, image=Point, steps=Point, offset=float, variances=Floats)
 _record(Head, sizes=tuple[Point, ...])
-_record(OutputStage, rounding=Rounding, multipliers=Array, shifts=Array | None, clamp=Pair | None)
-_record(OutputStage, accumulator_minimum=int | None, accumulator_maximum=int | None)
-_record(OutputStage, slopes=Array | None)
+_record(Requantization, rounding=Rounding, multipliers=Array, shifts=Array | None)
+_record(Requantization, accumulator_minimum=int | None, accumulator_maximum=int | None)
+_record(Requantization, clamp=Pair | None, slopes=Array | None)
 _record(ops.Samples, first=Array, second=Array, fractions=Array)
 _record(ops.Sampling, mode=(str, "linear"), convention=(str, "half_pixel"), size=int | None)
 _record(ops.Sampling, factor=float | None, stepping=(ops.Stepping, ops.Stepping.DIVIDED))
@@ -98,7 +98,9 @@ _record(ops.Window, kernel=Pair, strides=(Pair, (1, 1)), dilations=(Pair, (1, 1)
 _record(ops.Window, pads=(Quad, (0, 0, 0, 0)))
 
 for _op in (ops.Convolution, ops.Dense):
-    _record(_op, weights=Array, bias=Array, stage=OutputStage | None, scales=Array | None)
+    _record(_op, weights=Array, bias=Array, scales=Array | None)
+for _summing in (ops.Convolution, ops.Dense, ops.Elementwise, ops.Reduce):
+    _record(_summing, requantization=Requantization | None)
 for _sliding in (ops.Convolution, ops.AveragePool, ops.MaxPool):
     _record(_sliding, window=ops.Window, channels_last=bool, extra=(Pair, (0, 0)))
 _record(ops.ArgMax, axis=int, smallest=bool, last_on_ties=bool, keep_axes=bool, shape=Ints | None)
@@ -115,8 +117,7 @@ _record(ops.DetectionOutput, top_k=int | None)
 _record(ops.DetectionPostProcess, classes=int, box_scales=tuple[float, float, float, float])
 _record(ops.DetectionPostProcess, score_threshold=float, overlap_threshold=float, detections=int)
 _record(ops.DetectionPostProcess, classes_per_detection=(int, 1), detections_per_class=int | None)
-_record(ops.Elementwise, function=str, gains=(Ints, ()), stage=OutputStage | None)
-_record(ops.Elementwise, table=Array | None)
+_record(ops.Elementwise, function=str, gains=(Ints, ()), table=Array | None)
 _record(ops.Gather, axis=int)
 _record(ops.GatherND)
 _record(ops.MatrixProduct)
@@ -126,8 +127,7 @@ _record(ops.NonMaxSuppression, score_threshold=float | None)
 _record(ops.Pad, pads=tuple[Pair, ...], mode=(str, "constant"), value=(float, 0))
 _record(ops.Pointwise, function=str, parameters=(Floats, ()), table=Array | None)
 _record(ops.Pointwise, formula=(tuple[ops.Term, ...], ()))
-_record(ops.Reduce, function=str, axes=Ints, gain=(int, 1), stage=OutputStage | None)
-_record(ops.Reduce, keep_axes=bool, shape=Ints | None)
+_record(ops.Reduce, function=str, axes=Ints, gain=(int, 1), keep_axes=bool, shape=Ints | None)
 _record(ops.Reshape, shape=Ints | None)
 _record(ops.Resize, rows=ops.Sampling, columns=ops.Sampling, channels_last=bool)
 _record(ops.Resize, blending=(ops.Blending, ops.Blending.FIXED))

@@ -1,4 +1,4 @@
-"""The integer arithmetic of LiteRT's reference kernels, as output stages and tables.
+"""The integer arithmetic of LiteRT's reference kernels, as requantizations and tables.
 
 Which quotients are taken in float32 and which in float64 differs from kernel to kernel. It decides
 the last bits of a multiplier, and so now and then a byte.
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidl.graph.errors import require
-from tidl.graph.fixed_point import OutputStage, Rounding, round_half_away
+from tidl.graph.fixed_point import Requantization, Rounding, round_half_away
 from tidl.graph.ops import Pointwise
 from tidl.graph.tensor import Array, Tensor
 
@@ -55,7 +55,7 @@ def clamping(bounds: Bounds, output: Tensor) -> Pointwise | None:
     return op.with_table(np.clip(output.every_value(), *stored), output)
 
 
-def twice_rounded(gains: ArrayLike, clamp: tuple[int, int] | None = None) -> OutputStage:
+def twice_rounded(gains: ArrayLike, clamp: tuple[int, int] | None = None) -> Requantization:
     real = np.asarray(gains, np.float64).reshape(-1)
     require(
         bool(np.all((real >= 0) & (real < 2**29))),
@@ -66,18 +66,18 @@ def twice_rounded(gains: ArrayLike, clamp: tuple[int, int] | None = None) -> Out
     carried = multipliers >> 31
     multipliers, shifts = multipliers >> carried, 31 - exponents - carried
     multipliers[shifts > 62] = 0
-    return OutputStage(
+    return Requantization(
         Rounding.TWICE, multipliers.astype(np.int32), np.minimum(shifts, 62).astype(np.int8), clamp
     )
 
 
-def mean_stage(gain: float, count: int) -> OutputStage:
+def mean_requantization(gain: float, count: int) -> Requantization:
     """The division by the count goes into the multiplier, which is truncated."""
-    stage = twice_rounded(gain)
-    assert stage.shifts is not None
-    extra = min(count.bit_length() - 1, 62 - int(stage.shifts[0]))
-    multipliers = np.array([(int(stage.multipliers[0]) << extra) // count], np.int32)
-    return OutputStage(Rounding.TWICE, multipliers, stage.shifts + extra)
+    rule = twice_rounded(gain)
+    assert rule.shifts is not None
+    extra = min(count.bit_length() - 1, 62 - int(rule.shifts[0]))
+    multipliers = np.array([(int(rule.multipliers[0]) << extra) // count], np.int32)
+    return Requantization(Rounding.TWICE, multipliers, rule.shifts + extra)
 
 
 def _steps(tensor: Tensor) -> Array:
@@ -86,13 +86,13 @@ def _steps(tensor: Tensor) -> Array:
 
 def _rescaled(values: Array, gain: ArrayLike) -> Array:
     """Exact without saturation, for values below 2**31."""
-    stage = twice_rounded(gain)
-    assert stage.shifts is not None
-    first = min(int(stage.shifts[0]), 31)
-    once = values * int(stage.multipliers[0])
+    rule = twice_rounded(gain)
+    assert rule.shifts is not None
+    first = min(int(rule.shifts[0]), 31)
+    once = values * int(rule.multipliers[0])
     once += 1 << (first - 1)
     once >>= first
-    return _halved(once, int(stage.shifts[0]) - first)
+    return _halved(once, int(rule.shifts[0]) - first)
 
 
 def _halved(values: Array, times: int) -> Array:
@@ -184,9 +184,9 @@ def hard_swish_table(source: Tensor, output: Tensor) -> Array:
 
 
 def _sixteen_bits(gain: np.float32) -> tuple[int, int]:
-    stage = twice_rounded(gain)
-    assert stage.shifts is not None
-    return min((int(stage.multipliers[0]) + (1 << 15)) >> 16, 32767), 31 - int(stage.shifts[0])
+    rule = twice_rounded(gain)
+    assert rule.shifts is not None
+    return min((int(rule.multipliers[0]) + (1 << 15)) >> 16, 32767), 31 - int(rule.shifts[0])
 
 
 def _high_half(values: Array, multiplier: int) -> Array:

@@ -80,7 +80,7 @@ def _pooling(layer: Translation) -> None:
     else:
         gain = scaling.AVERAGE_UNIT // (height * width)
         require(gain > 0, f"averages {height}x{width} pixels; the limit is {scaling.AVERAGE_UNIT}")
-        layer.finish(ops.Reduce("mean", (2, 3), gain, layer.stage(), shape=output.shape))
+        layer.finish(ops.Reduce("mean", (2, 3), gain, layer.requantization(), shape=output.shape))
 
 
 def _relu(layer: Translation) -> None:
@@ -101,13 +101,13 @@ def _elementwise(layer: Translation) -> None:
     else:
         function = "add" if kind is ElementwiseKind.SUM else "maximum"
         gains = tuple(256 * max(layer.input_qs) // q for q in layer.input_qs)
-    layer.finish(ops.Elementwise(function, gains, layer.stage()))
+    layer.finish(ops.Elementwise(function, gains, layer.requantization()))
 
 
 def _concat(layer: Translation) -> None:
-    output, stage = layer.outputs[0], layer.stage()
+    output, rule = layer.outputs[0], layer.requantization()
     tables = tuple(
-        stage.apply(source.every_value().astype(np.int64) * gain, output)
+        rule.apply(source.every_value().astype(np.int64) * gain, output)
         for source, gain in zip(layer.inputs, scaling.concat_gains(layer.input_qs), strict=True)
     )
     is_flat = output.shape[1:3] == (1, 1)

@@ -25,7 +25,7 @@ _WEIGHTED = (
 
 @dataclass(frozen=True)
 class Rescaling:
-    """An output stage, which maps an accumulator of `span` to the byte `top`."""
+    """A requantization, which maps an accumulator of `span` to the byte `top`."""
 
     accumulator_q: int
     top: int

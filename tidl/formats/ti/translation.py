@@ -1,4 +1,4 @@
-"""What TI's layers share on their way into the graph: tensors, windows, weights and stages."""
+"""What TI's layers share on their way into the graph: tensors, windows, weights and scaling."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tidl.formats.ti.description import tensor_name
 from tidl.formats.ti.records import LayerRecord, LayerType, Parameters, PoolKind, ReluKind
 from tidl.graph import ops
 from tidl.graph.errors import require
-from tidl.graph.fixed_point import OutputStage, Rounding
+from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.ops.base import Tensors, require_shape
 from tidl.graph.ops.window import surplus
 from tidl.graph.tensor import Array, Tensor
@@ -92,10 +92,10 @@ class Translation:
         require(abs(zero) < 2**17, f"the zero point of its {name} is {zero}, far outside them")
         return np.subtract(self.parameters[name], zero, dtype=np.int32)
 
-    def stage(self) -> OutputStage:
+    def requantization(self) -> Requantization:
         record = self.record
         rescaling = scaling.rescaling(record, self.input_qs)
-        stage = OutputStage(
+        rule = Requantization(
             Rounding.HALF_UP,
             np.array([rescaling.multiplier], np.int32),
             np.array([scaling.SHIFT], np.int32),
@@ -103,11 +103,11 @@ class Translation:
         if record.has_slopes:
             slopes = self.centred("slopes", "slope_zero") * 256
             truncated = np.sign(slopes) * (np.abs(slopes) // scaling.positive(record, "slope_q"))
-            return replace(stage, slopes=truncated)
+            return replace(rule, slopes=truncated)
         if not record["has_relu"]:
-            return stage
+            return rule
         highest = self.relu_limit(rescaling.accumulator_q)
-        return replace(stage, accumulator_minimum=0, accumulator_maximum=highest)
+        return replace(rule, accumulator_minimum=0, accumulator_maximum=highest)
 
     def relu_limit(self, q: int) -> int | None:
         kind = self.kind("relu_kind", ReluKind)
@@ -118,7 +118,12 @@ class Translation:
         """The fields that every operation with weights has."""
         weights = ops.narrow_weights(self.centred("weights", "weight_zero"))
         scales = np.array([256 / scaling.positive(self.record, "weight_q")], np.float32)
-        return {"weights": weights, "bias": self._bias(), "stage": self.stage(), "scales": scales}
+        return {
+            "weights": weights,
+            "bias": self._bias(),
+            "requantization": self.requantization(),
+            "scales": scales,
+        }
 
     def _bias(self) -> Array:
         record = self.record

@@ -42,7 +42,7 @@ class Operation(ABC):
         """Map stored input values to stored output values, leaving the inputs untouched."""
 
     def accumulate(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Array | None:
-        """The int64 accumulators after the activation, if there is an output stage."""
+        """The int64 accumulators after the activation, if there is a requantization."""
         return None
 
     def macs(self, inputs: Tensors, outputs: Tensors) -> int:

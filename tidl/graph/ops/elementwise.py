@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tidl.graph.errors import require
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops.base import (
     Arrays,
     Operation,
@@ -69,7 +69,7 @@ class Elementwise(Operation):
     """Folds a function over its inputs, by the first of these rules that it has:
 
     1. `table`: the result for each pair of bytes.
-    2. `stage`: the function of `(x - zero_point) * gain` per input is the accumulator.
+    2. `requantization`: the function of `(x - zero_point) * gain` per input is the accumulator.
     3. Dequantize, compute, quantize.
     """
 
@@ -77,7 +77,7 @@ class Elementwise(Operation):
     arity, is_variadic = 2, True
     function: str
     gains: tuple[int, ...] = ()
-    stage: OutputStage | None = None
+    requantization: Requantization | None = None
     table: Array | None = None
 
     def infer(self, inputs: Tensors) -> Shapes:
@@ -92,14 +92,14 @@ class Elementwise(Operation):
         if self.table is not None:
             require(len(inputs) == 2, "a table takes two inputs")
             require_table(self.table, inputs, outputs[0])
-        if self.stage is not None:
+        if self.requantization is not None:
             require_choice(self.function, _ON_ACCUMULATORS)
-            require(all(tensor.is_byte for tensor in inputs), "an output stage needs byte inputs")
+            require(all(tensor.is_byte for tensor in inputs), "a requantization needs byte inputs")
             require(len(self.gains) == len(inputs), "needs one gain per input")
             terms = [255 * max(abs(gain), 1) for gain in self.gains]
             bound = reduce(int.__mul__, terms) if self.function == "multiply" else sum(terms)
             require(bound < 2**60, f"gains {self.gains} overflow a 60-bit accumulator")
-            self.stage.check(1, outputs[0])
+            self.requantization.check(1, outputs[0])
 
     def _accumulators(self, values: Arrays, inputs: Tensors) -> Array:
         operands = zip(values, inputs, self.gains, strict=True)
@@ -107,15 +107,15 @@ class Elementwise(Operation):
         return np.atleast_1d(reduce(FUNCTIONS[self.function], terms))
 
     def accumulate(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Array | None:
-        if self.stage is None:
+        if self.requantization is None:
             return None
-        return self.stage.activate(self._accumulators(values, inputs), -1)
+        return self.requantization.activate(self._accumulators(values, inputs), -1)
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         if self.table is not None:
             return [look_up(self.table, values, inputs)]
-        if self.stage is not None:
-            result = self.stage.apply(self._accumulators(values, inputs), outputs[0])
+        if self.requantization is not None:
+            result = self.requantization.apply(self._accumulators(values, inputs), outputs[0])
             return [result if outputs[0].shape else result.squeeze()]
         return [outputs[0].quantize(reduce(FUNCTIONS[self.function], real_values(values, inputs)))]
 

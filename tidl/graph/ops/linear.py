@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidl.graph.errors import require
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.limits import MAX_TENSOR_ELEMENTS
 from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors, real_values
 from tidl.graph.ops.window import (
@@ -28,13 +28,13 @@ from tidl.graph.tensor import Array, Shape, Tensor
 class Weighted(Operation):
     """Sums of products, plus a bias per output channel.
 
-    With a stage, `acc = sum((x - zero_point) * weight) + bias`. The weights are then int8 or int16
-    with their own zero point already subtracted. Without one, weights and bias are float32.
+    With a requantization, `acc = sum((x - zero_point) * weight) + bias`, where the weights are int8
+    or int16, less their own zero point. Without one, weights and bias are float32.
     """
 
     weights: Array
     bias: Array
-    stage: OutputStage | None = None
+    requantization: Requantization | None = None
     scales: Array | None = None
     """What a step of the integer weights stands for, as float32: one, or one per channel.
 
@@ -52,10 +52,10 @@ class Weighted(Operation):
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
         (source,), (output,), channels = inputs, outputs, len(self.weights)
         require(self.bias.shape == (channels,), f"needs {channels} biases, not {self.bias.shape}")
-        if self.stage is None:
+        if self.requantization is None:
             require(
                 self.weights.dtype == self.bias.dtype == np.float32,
-                "weights and bias must be float32 where there is no output stage",
+                "weights and bias must be float32 where there is no requantization",
             )
             return
         require(source.is_byte, f"integer weights need an int8 or uint8 input, not {source.dtype}")
@@ -68,7 +68,7 @@ class Weighted(Operation):
             self.scales is None or self.scales.shape in ((1,), (channels,)),
             f"its weights need one scale, or {channels}",
         )
-        self.stage.check(channels, output)
+        self.requantization.check(channels, output)
 
     def _biased(self, sums: Array) -> Array:
         shape = (-1, 1, 1) if self.channel_axis == 1 else (-1,)
@@ -79,19 +79,21 @@ class Weighted(Operation):
         return self._biased(sums.astype(np.int64))
 
     def accumulate(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Array | None:
-        if self.stage is None:
+        if self.requantization is None:
             return None
         accumulators = self._accumulators(values[0], inputs[0])
-        return self.stage.activate(accumulators, self.channel_axis).reshape(outputs[0].shape)
+        return self.requantization.activate(accumulators, self.channel_axis).reshape(
+            outputs[0].shape
+        )
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         (output,) = outputs
-        if self.stage is None:
+        if self.requantization is None:
             real = real_values(values, inputs)[0].astype(np.float64, copy=False)
             result = output.quantize(self._biased(self.products(real)))
         else:
             accumulators = self._accumulators(values[0], inputs[0])
-            result = self.stage.apply(accumulators, output, self.channel_axis)
+            result = self.requantization.apply(accumulators, output, self.channel_axis)
         return [result.reshape(output.shape)]
 
 

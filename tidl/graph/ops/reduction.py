@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tidl.graph.errors import require
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops.base import (
     Arrays,
     Operation,
@@ -37,14 +37,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 class Reduce(Operation):
     """Reduces real values.
 
-    With a stage, the accumulator is `gain * sum(x - zero_point)`, for a mean too.
+    With a requantization, the accumulator is `gain * sum(x - zero_point)`, for a mean too.
     """
 
     kind = "reduce"
     function: str
     axes: tuple[int, ...]
     gain: int = 1
-    stage: OutputStage | None = None
+    requantization: Requantization | None = None
     keep_axes: bool = False
     shape: Shape | None = None
     """If given, the result is reshaped to it."""
@@ -54,11 +54,11 @@ class Reduce(Operation):
 
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
         require_choice(self.function, list(FUNCTIONS))
-        if self.stage is not None:
+        if self.requantization is not None:
             require_choice(self.function, ("mean", "sum"))
-            require(inputs[0].is_byte, "an output stage needs a byte input")
+            require(inputs[0].is_byte, "a requantization needs a byte input")
             require(0 < self.gain < 2**20, f"the gain {self.gain} must be from 1 to 2**20")
-            self.stage.check(1, outputs[0])
+            self.requantization.check(1, outputs[0])
 
     def count(self, source: Tensor) -> int:
         return math.prod(source.shape[axis] for axis in self.axes)
@@ -67,14 +67,14 @@ class Reduce(Operation):
         return np.ravel(steps_from_zero(value, source).sum(self.axes) * self.gain)
 
     def accumulate(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Array | None:
-        if self.stage is None:
+        if self.requantization is None:
             return None
-        return self.stage.activate(self._accumulators(values[0], inputs[0]), -1)
+        return self.requantization.activate(self._accumulators(values[0], inputs[0]), -1)
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         (output,) = outputs
-        if self.stage is not None:
-            result = self.stage.apply(self._accumulators(values[0], inputs[0]), output)
+        if self.requantization is not None:
+            result = self.requantization.apply(self._accumulators(values[0], inputs[0]), output)
         else:
             real = real_values(values, inputs)[0]
             result = output.quantize(FUNCTIONS[self.function](real, axis=self.axes))

@@ -27,7 +27,7 @@ Absorber = Callable[[Network, Layer, Layer], Operation | None]
 
 
 def fold_clamps(network: Network) -> Network:
-    """A ReLU or clip that keeps its scale goes into the output stage before it."""
+    """A ReLU or clip that keeps its scale goes into the requantization before it."""
     return absorb_followers(network, _with_clamp)
 
 
@@ -68,7 +68,7 @@ def _keeps_encoding(network: Network, layer: Layer) -> bool:
 
 def _with_clamp(network: Network, head: Layer, follower: Layer) -> Operation | None:
     op = head.op
-    if not isinstance(op, Weighted | Elementwise | Reduce) or op.stage is None:
+    if not isinstance(op, Weighted | Elementwise | Reduce) or op.requantization is None:
         return None
     if isinstance(op, Elementwise) and op.table is not None:
         return None
@@ -79,9 +79,9 @@ def _with_clamp(network: Network, head: Layer, follower: Layer) -> Operation | N
     low, high = int(table.min()), int(table.max())
     if not np.array_equal(table, np.clip(source.every_value(), low, high)):
         return None
-    low, high = (min(max(bound, low), high) for bound in op.stage.clamp or source.limits)
+    low, high = (min(max(bound, low), high) for bound in op.requantization.clamp or source.limits)
     clamp = None if (low, high) == source.limits else (low, high)
-    return replace(op, stage=replace(op.stage, clamp=clamp))
+    return replace(op, requantization=replace(op.requantization, clamp=clamp))
 
 
 def _with_pad(network: Network, layer: Layer) -> Layer | None:

@@ -31,7 +31,7 @@ _PASSES = (
     fold_pointwise_into_tables,
     quantize_operands,
     add_integer_rules,
-    # ...and once for those of sums, which have only now got an output stage.
+    # ...and once for those of sums, which have only now got a requantization.
     fold_clamps,
 )
 # They change no byte, and take a named tensor away only where that saves work.

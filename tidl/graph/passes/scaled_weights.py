@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops import Operation, Weighted, narrow_weights
 from tidl.graph.ops.base import Arrays, Shapes, Tensors
 from tidl.graph.shapes import along
@@ -52,7 +52,9 @@ class ScaledWeights(Operation):
         if costs_a_step or not (largest < 2**59 and np.all((gains >= 0) & (gains <= 2**64))):
             return None
         bias = bias.astype(np.int32 if largest < 2**31 else np.int64)
-        return replace(self.inner, bias=bias, stage=OutputStage.float32(gains), scales=self.scales)
+        return replace(
+            self.inner, bias=bias, requantization=Requantization.float32(gains), scales=self.scales
+        )
 
     def followed_by(self, gains: Array, offsets: Array) -> ScaledWeights:
         """The layer that also computes `* gains + offsets`, per output channel."""

@@ -118,9 +118,13 @@ def _terms(layer: Layer, output: Tensor) -> tuple[Term, ...]:
     if not isinstance(op, Elementwise):
         return (Term("select" if isinstance(op, Select) else "cast", inputs, output.encoding),)
     term = Term(op.function, inputs, output.encoding)
-    if op.stage is None or op.stage.clamp is None:
+    if op.requantization is None or op.requantization.clamp is None:
         # A sum's table can hide a clamp.
-        is_opaque = op.stage is None and op.table is not None and op.function in ("add", "subtract")
+        is_opaque = (
+            op.requantization is None
+            and op.table is not None
+            and op.function in ("add", "subtract")
+        )
         return () if is_opaque else (term,)
-    bounds = tuple(output.dequantize(op.stage.clamp).tolist())
+    bounds = tuple(output.dequantize(op.requantization.clamp).tolist())
     return term, Term("clip", (len(inputs),), output.encoding, bounds)

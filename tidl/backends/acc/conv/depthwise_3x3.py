@@ -47,7 +47,7 @@ def _zipped(machine: Machine, own: Filter) -> tuple[Filter, PackedRequantization
     blocks = ceil_div(len(own.weights), machine.isa.vector_bytes)
     order = np.arange(blocks * machine.isa.vector_bytes).reshape(blocks, -1, 4, 4).swapaxes(1, 2)
     zipped = own.of_channels(np.minimum(order.ravel(), len(own.weights) - 1))
-    return zipped, zipped.requantization(machine)
+    return zipped, zipped.packed_requantization(machine)
 
 
 def _pack(machine: Machine, zipped: Filter, phases: int) -> Array:

@@ -70,10 +70,10 @@ def _filter_of(builder: PlanBuilder, op: Weighted, source: Tensor, output: Tenso
 
 
 def _filter(_: Machine, op: Weighted, input_zero: int, output: Tensor) -> Filter:
-    if op.stage is None:
+    if op.requantization is None:
         raise Declined("its weights are float32; tidl.quantize converts them")
     weights = op.weights if op.weights.ndim == 4 else op.weights[:, :, None, None]
-    return Filter(weights, op.bias, op.stage, input_zero, output)
+    return Filter(weights, op.bias, op.requantization, input_zero, output)
 
 
 def _check(problem: Problem) -> None:
@@ -117,7 +117,9 @@ def _lower_to_tables(
 ) -> str:
     own = problem.filter
     steps = np.arange(256) - own.input_zero
-    results = own.stage.apply(own.totals[:, None] * steps + own.bias[:, None], output, axis=0)
+    results = own.requantization.apply(
+        own.totals[:, None] * steps + own.bias[:, None], output, axis=0
+    )
     order = image_order(channels_last, planar=True)
     image = next(filter(lambda view: view.is_dense(order), builder.views(source)), None)
     image = image or builder.read(source, order)

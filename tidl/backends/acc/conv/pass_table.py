@@ -63,7 +63,7 @@ def pack_passes(machine: Machine, own: Filter, int16: bool, passes: Iterable[Pas
     for block, (start, _, steps, vectors, *_) in zip(blocks, table, strict=True):
         target = packed[start:].view(block.dtype)[: steps * vectors * machine.lanes]
         target.reshape(steps, -1)[:, : len(block)] = block.T
-    requant = own.requantization(machine, int16)
+    requant = own.packed_requantization(machine, int16)
     return PassTable(
         requant, packed, np.concatenate(kept, dtype=np.int32), np.array(table, np.int64)
     )

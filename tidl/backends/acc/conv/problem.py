@@ -15,7 +15,7 @@ from tidl.backends.acc.conv.byte_weights import terms_of
 from tidl.backends.acc.geometry import geometry
 from tidl.backends.acc.requantization import for_channels, pack_requantization
 from tidl.backends.plan.machine import Machine
-from tidl.graph.fixed_point import OutputStage
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops import Window
 from tidl.graph.tensor import Array, Tensor
 
@@ -35,7 +35,7 @@ class Filter:
 
     weights: Array
     bias: Array
-    stage: OutputStage
+    requantization: Requantization
     input_zero: int
     output: Tensor
 
@@ -68,12 +68,12 @@ class Filter:
     def of_channels(self, channels: Array, weights: Array | None = None) -> Filter:
         """With these outputs, in any order and any number of times, and perhaps other weights."""
         weights = self.weights[channels] if weights is None else weights
-        stage = for_channels(self.stage, channels)
-        return replace(self, weights=weights, bias=self.bias[channels], stage=stage)
+        rule = for_channels(self.requantization, channels)
+        return replace(self, weights=weights, bias=self.bias[channels], requantization=rule)
 
-    def requantization(self, machine: Machine, int16: bool = False) -> PackedRequantization:
+    def packed_requantization(self, machine: Machine, int16: bool = False) -> PackedRequantization:
         start = ((0 if int16 else machine.isa.input_offset) - self.input_zero) * self.totals
-        return pack_requantization(self.stage, self.output, start, self.bias, self.bounds)
+        return pack_requantization(self.requantization, self.output, start, self.bias, self.bounds)
 
 
 @dataclass(frozen=True)

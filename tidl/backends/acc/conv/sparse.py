@@ -126,7 +126,7 @@ def _pack(
     chosen[slots] = firsts[lists] + within
     factors = np.zeros(len(chosen), np.int8)
     factors[slots] = values
-    return own.requantization(machine), chosen, factors, counts.astype(np.int32)
+    return own.packed_requantization(machine), chosen, factors, counts.astype(np.int32)
 
 
 def _build(problem: Problem, machine: Machine, cycles: float, _: Pair) -> Kernel:

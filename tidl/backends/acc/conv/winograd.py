@@ -76,7 +76,7 @@ def _pack(machine: Machine, own: Filter) -> tuple[PackedRequantization, Array]:
         # In slices small enough that BLAS starts no threads of its own.
         for at in range(0, taps.shape[1], 512):
             target[:, at : at + 512] = _TRANSFORM @ taps[:, at : at + 512].astype(np.float32)
-    return own.requantization(machine, int16=True), packed
+    return own.packed_requantization(machine, int16=True), packed
 
 
 def _build(

@@ -132,14 +132,18 @@ def _on_bytes(
     clamp = arithmetic.stored_bounds(bounds, output)
     if op.function == "multiply":
         gain = scale64(first) * scale64(second) / scale64(output)
-        return replace(op, gains=(1, 1), stage=arithmetic.twice_rounded(gain, clamp))
+        return replace(op, gains=(1, 1), requantization=arithmetic.twice_rounded(gain, clamp))
     if op.function in ("add", "subtract"):
         sign = 1 if op.function == "add" else -1
         table = arithmetic.sum_table(first, second, sign, output, bounds)
-        # The table decides. The stage is what remains when FastMathEnabled drops the table.
+        # The table decides. The requantization remains when FastMathEnabled drops the table.
         fast = integer_rule(op, inputs, [output])
         assert isinstance(fast, Elementwise)
-        return replace(fast, table=table, stage=fast.stage and replace(fast.stage, clamp=clamp))
+        return replace(
+            fast,
+            table=table,
+            requantization=fast.requantization and replace(fast.requantization, clamp=clamp),
+        )
     if bounds != arithmetic.UNBOUNDED:
         return None
     if op.function == "prelu":

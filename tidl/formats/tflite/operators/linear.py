@@ -11,7 +11,7 @@ from tidl.formats.tflite.node import Node
 from tidl.formats.tflite.operators.constants import real_constant
 from tidl.formats.tflite.operators.geometry import window_of
 from tidl.graph.errors import require
-from tidl.graph.fixed_point import OutputStage, Rounding
+from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.ops import Convolution, Dense, MatrixProduct, Weighted, narrow_weights
 from tidl.graph.ops.window import surplus
 from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Tensor
@@ -63,10 +63,10 @@ def _finish(node: Node, op: Weighted, source: Tensor) -> None:
     gains = scales.astype(np.float64) * arithmetic.scale64(source) / arithmetic.scale64(output)
     clamp = arithmetic.stored_bounds(node.fused_bounds(), output)
     if isinstance(op, Dense):
-        stage = OutputStage(Rounding.FLOAT64, gains, clamp=clamp)
+        rule = Requantization(Rounding.FLOAT64, gains, clamp=clamp)
     else:
-        stage = arithmetic.twice_rounded(gains, clamp)
-    node.finish(replace(op, stage=stage, scales=scales), [source])
+        rule = arithmetic.twice_rounded(gains, clamp)
+    node.finish(replace(op, requantization=rule, scales=scales), [source])
 
 
 def _convolve(node: Node, source: Tensor, weights: Array, groups: int) -> None:

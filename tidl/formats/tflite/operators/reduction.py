@@ -30,7 +30,7 @@ def _reduce(node: Node) -> None:
     if source.scale is not None and op.function in ("mean", "sum"):
         count = op.count(source) if op.function == "mean" else 1
         gain = source.scale / arithmetic.scale64(node.output())
-        op = replace(op, stage=arithmetic.mean_stage(gain, count))
+        op = replace(op, requantization=arithmetic.mean_requantization(gain, count))
     node.finish(op, [source])
 
 
