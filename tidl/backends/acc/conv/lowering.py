@@ -90,11 +90,11 @@ def _lower(
 ) -> str:
     _check(problem)
     batch = source.shape[0]
+    stays = [builder.has(source, image_order(channels_last, planar)) for planar in (False, True)]
 
     def cycles(method: Method) -> float:
         # Leaving the input's layout costs a transposition now, and most likely one back later.
-        stays = builder.has(source, image_order(channels_last, method.planar))
-        moved = 0 if stays else source.size + output.size * method.planar
+        moved = 0 if stays[method.planar] else source.size + output.size * method.planar
         return method.cycles * batch + moved * _TRANSPOSING_CYCLES_PER_BYTE
 
     method = min((m for methods in METHODS for m in methods(problem, builder.machine)), key=cycles)

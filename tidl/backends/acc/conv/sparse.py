@@ -89,7 +89,8 @@ def _layout(problem: Problem, rows: int) -> tuple[Array, Array, Array, int]:
         if _is_flat(problem):
             mask, x = len(masks) * len(masks[0]), np.arange(len(masks[0])) % width + shift
             masks.append(np.where((x >= 0) & (x < width), 255, 0).astype(np.uint8))
-        for phase in np.unique(phases):
+        # np.unique would import numpy.ma, which takes as long as planning a small network.
+        for phase in sorted(set(phases.tolist())):
             extra = int(further[phases == phase].max())
             copies.append((phase - window.pads[0], shift, extra, size, mask))
             offsets[phases == phase, column] = size + further[phases == phase] * width
