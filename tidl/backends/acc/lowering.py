@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tidl.backends.acc import elementwise, movement, pointwise, pooling, reduction
+from tidl.backends.acc import elementwise, general, movement, pointwise, pooling, reduction
 from tidl.backends.acc.conv import lowering as convolution
 from tidl.backends.acc.resize import lower_resize
 from tidl.backends.acc.ssd import lower_detection_output
@@ -42,15 +42,30 @@ _ON_BYTES: dict[type[ops.Operation], Lowering] = {
 }
 
 
-def lower_to_kernels(builder: PlanBuilder, layer: Layer) -> str:
-    inputs, outputs = builder.network.inputs_of(layer), builder.network.outputs_of(layer)
-    kind = type(layer.op)
-    if kind in _ON_ANY_TYPE:
-        return _ON_ANY_TYPE[kind](builder, layer.op, inputs, outputs)
-    if kind not in _ON_BYTES:
-        raise Declined(f"it has no kernel for {layer.kind}")
+class _NotBytes(Declined):
+    """The least telling of reasons: another table is meant for the layer."""
+
+
+def _on_bytes(builder: PlanBuilder, op: ops.Operation, inputs: Tensors, outputs: Tensors) -> str:
     for tensor in inputs:
         if not tensor.is_byte:
-            remedy = "; tidl.quantize converts it" if isinstance(layer.op, ops.Weighted) else ""
-            raise Declined(f"its {layer.kind} takes int8 or uint8, not {tensor.dtype}{remedy}")
-    return _ON_BYTES[kind](builder, layer.op, inputs, outputs)
+            remedy = "; tidl.quantize converts it" if isinstance(op, ops.Weighted) else ""
+            raise _NotBytes(f"its {op.kind} takes int8 or uint8, not {tensor.dtype}{remedy}")
+    return _ON_BYTES[type(op)](builder, op, inputs, outputs)
+
+
+# Tried in order. A lowering declines before it emits or reads anything.
+_TABLES = (_ON_ANY_TYPE | dict.fromkeys(_ON_BYTES, _on_bytes), general.LOWERINGS)
+
+
+def lower_to_kernels(builder: PlanBuilder, layer: Layer) -> str:
+    inputs, outputs = builder.network.inputs_of(layer), builder.network.outputs_of(layer)
+    reasons = []
+    for table in _TABLES:
+        if lower := table.get(type(layer.op)):
+            try:
+                return lower(builder, layer.op, inputs, outputs)
+            except Declined as reason:
+                reasons.append(reason)
+    unknown = Declined(f"it has no kernel for {layer.kind}")
+    raise min(reasons, key=lambda reason: isinstance(reason, _NotBytes), default=unknown)
