@@ -46,7 +46,7 @@ def test_equalisation_never_changes_the_model(case, channels_last):
     output = graph.conv(between(graph, graph.conv(graph.image())))
     graph.op("conv1").weights[2] *= 50
     network = graph.build(output)
-    gains = equalizing_gains(network, observe(network, noise(network, 4), {}).tensors)
+    gains = equalizing_gains(network, observe(network, noise(network, 4), None).tensors)
     assert ("conv1.out" in gains) == passes
     assert snr(network, rescale_channels(network, gains), noise(network, 2)) > 110
 
@@ -55,4 +55,4 @@ def test_outputs_keep_their_values():
     graph = Graph()
     middle = graph.relu(graph.conv(graph.image()))
     network = graph.build(graph.conv(middle), middle)
-    assert equalizing_gains(network, observe(network, noise(network, 4), {}).tensors) == {}
+    assert equalizing_gains(network, observe(network, noise(network, 4), None).tensors) == {}

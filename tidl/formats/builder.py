@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -12,15 +13,22 @@ from tidl.graph.errors import require
 from tidl.graph.limits import MAX_LAYERS
 from tidl.graph.network import Layer, Network, check_operation, unused_name
 from tidl.graph.ops import Elementwise, Operation, Pointwise, Reshape, Transpose
-from tidl.graph.ops.base import Tensors, output_shapes
+from tidl.graph.ops.base import Shapes, Tensors, output_shapes
 from tidl.graph.passes.constants import ConstantFolder
 from tidl.graph.passes.pipeline import simplify
+from tidl.graph.sizes.elements import elements_of, follow, is_list, recipe_of
+from tidl.graph.sizes.formula import Formula, mapped
+from tidl.graph.sizes.inference import traced_shapes
+from tidl.graph.sizes.tracing import Trace, same, settled, value_of
 from tidl.graph.tensor import FLOAT32, Array, Encoding, Tensor
 
 
 class Builder(ConstantFolder):
+    """Its tensors have traced sides where they depend on an open axis. Its layers have none."""
+
     def __init__(self, names: Iterable[str] = ()) -> None:
-        super().__init__({})
+        super().__init__({}, {})
+        self.trace = Trace()
         self.names = set(names)
         """The file's names for tensors, and those that were made up since."""
         self.tensors: dict[str, Tensor] = {}
@@ -29,12 +37,45 @@ class Builder(ConstantFolder):
     def fresh_name(self, wanted: str) -> str:
         return unused_name(wanted, self.names)
 
-    def define(self, tensor: Tensor, value: Array | None = None) -> Tensor:
+    def define(
+        self, tensor: Tensor, value: Array | None = None, recipe: Formula | None = None
+    ) -> Tensor:
         require(tensor.name not in self.tensors, f"tensor {tensor.name!r} has two sources")
         self.tensors[tensor.name] = tensor
         if value is not None:
             self.constants[tensor.name] = value
+        if recipe is not None:
+            self.recipes[tensor.name] = recipe
         return tensor
+
+    def define_sides(self, tensor: Tensor, sides: Sequence[int]) -> Tensor:
+        """A constant that lists sides."""
+        value = np.array(list(map(value_of, sides))).astype(tensor.dtype).reshape(tensor.shape)
+        return self.define(tensor, value, recipe_of(sides, value))
+
+    def define_range(self, name: str, bounds: Tensors) -> Tensor:
+        """From a start, a limit and a step, which are constants."""
+        value = self.range(*(self.constants[x.name] for x in bounds))
+        length, recipe = len(value), None
+        if any(x.name in self.recipes for x in bounds):
+            recipe = Formula("range", tuple(self.recipe(x.name) for x in bounds))
+            length = self.trace.side(length, Formula("length", (recipe,)))
+        if recipe and all(map(is_list, bounds)):
+            (start,), (limit,), (step,) = map(self.sides, bounds)
+            length = -((start - limit) // step)
+        return self.define(Tensor(name, (length,), value.dtype), value, recipe)
+
+    def sides(self, tensor: Tensor) -> list[int]:
+        """The elements of a constant of integers, traced if they depend on the size."""
+        int(math.prod(tensor.shape))  # Their number must stay the same.
+        return elements_of(self.constants[tensor.name], self.recipes.get(tensor.name), self.trace)
+
+    def held(self, name: str) -> Array:
+        """A constant's value. No size will be taken at which it would be another."""
+        value = self.constants[name]
+        if name in self.recipes:
+            self.trace.guard(self.recipes[name], "is", Formula("array", array=value))
+        return value
 
     def add(
         self,
@@ -46,14 +87,39 @@ class Builder(ConstantFolder):
         may_fold: bool = True,
     ) -> list[Tensor]:
         """Append a layer, or compute it now if it reads only constants."""
-        shapes = output_shapes(op, inputs, len(outputs))
-        shaped = zip(outputs, shapes, strict=True)
+        is_open = self.trace.axis_count > 0
+        plain, sources = settled((op, tuple(inputs))) if is_open else (op, inputs)
+        shapes = output_shapes(plain, sources, len(outputs))
+        traced = self._traced_shapes(op, inputs, shapes) if is_open else shapes
+        shaped = zip(outputs, traced, strict=True)
         results = [Tensor(output, shape, *encoding) for (output, encoding), shape in shaped]
-        check_operation(op, inputs, results, shapes)
-        targets = tuple(self.define(result).name for result in results)
-        if not (may_fold and self.fold(op, inputs, results)):
-            self.layers.append(Layer(name, op, tuple(x.name for x in inputs), targets, index))
+        targets = list(map(settled, results)) if is_open else results
+        check_operation(plain, list(sources), targets, shapes)
+        names = tuple(self.define(result).name for result in results)
+        if not (may_fold and self.fold(plain, sources, targets)):
+            self.layers.append(Layer(name, plain, tuple(x.name for x in inputs), names, index))
+        elif names[0] in self.recipes and all(map(is_list, (*inputs, *results))):
+            self._follow(plain, inputs, results)
         return results
+
+    def _traced_shapes(self, op: Operation, inputs: Tensors, shapes: Shapes) -> Shapes:
+        op = mapped(op, lambda side: self.trace.side(value_of(side), side.formula))
+        traced = traced_shapes(op, inputs)
+        if [tuple(map(value_of, x)) for x in traced] == list(map(tuple, shapes)):
+            return traced
+        mapped((op, tuple(inputs)), int)
+        return [tuple(map(int, shape)) for shape in shapes]
+
+    def _follow(self, op: Operation, inputs: Tensors, results: Tensors) -> None:
+        lists = follow(op, list(map(self.sides, inputs)), inputs, results)
+        for result, sides in zip(results, lists or (), strict=False):
+            value = self.constants[result.name]
+            # Python's integers do not overflow, and the model's may have.
+            if list(map(value_of, sides)) != value.ravel().tolist():
+                continue
+            del self.recipes[result.name]
+            if recipe := recipe_of(sides, value):
+                self.recipes[result.name] = recipe
 
     def require_few_layers(self, coming: int = 0) -> None:
         problem = f"the model has more layers than the limit of {MAX_LAYERS:,}"
@@ -62,8 +128,11 @@ class Builder(ConstantFolder):
     def network(
         self, inputs: Iterable[str], outputs: Iterable[str], exact: bool, board: Board | None = None
     ) -> Network:
-        graph = (self.tensors, tuple(self.layers), tuple(inputs), tuple(outputs), self.constants)
-        return simplify(Network(*graph, board=board), exact)
+        trace, tensors = self.trace, self.tensors
+        tensors = {name: settled(x) for name, x in tensors.items()} if trace.axis_count else tensors
+        graph = (tensors, tuple(self.layers), tuple(inputs), tuple(outputs), self.constants)
+        network = Network(*graph, board=board, recipes=self.recipes, guards=trace.guards)
+        return simplify(network, exact)
 
 
 class Scope:
@@ -94,7 +163,7 @@ class Scope:
 
     def reshape(self, tensor: Tensor, shape: Iterable[int]) -> Tensor:
         shape = tuple(shape)
-        return tensor if shape == tensor.shape else self.emit(Reshape(shape), [tensor])
+        return tensor if same(shape, tensor.shape) else self.emit(Reshape(shape), [tensor])
 
     def transpose(self, tensor: Tensor, order: Iterable[int]) -> Tensor:
         return self.emit(Transpose(tuple(order)), [tensor])

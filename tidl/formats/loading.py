@@ -39,7 +39,8 @@ def load(
     """Read an .onnx, .tflite or .tidl file, a TI configuration, or TI's two binaries.
 
     A model or a binary may also be given as its bytes.
-    `input_shapes` fixes inputs' sizes by name. `outputs` cuts the graph at the named tensors.
+    `input_shapes` gives inputs their first sizes, by name; open axes stay open.
+    `outputs` cuts the graph at the named tensors.
     `udl_shapes` maps a user-defined type to `function(input_shapes, blob) -> output_shapes`.
     """
     source = _source(path)
@@ -163,13 +164,14 @@ def _read_configured(path: str) -> Network:
 
 
 def _fitted(network: Network, shapes: InputShapes, outputs: Sequence[str] | None) -> Network:
-    """Apply `load`'s arguments to a network whose sizes are all fixed."""
+    """Apply `load`'s arguments to a finished network."""
     own = {tensor.name: tensor.shape for tensor in network.inputs}
     for name, shape in shapes.items():
         require(
-            own.get(name) == tuple(shape),
+            own.get(name) == tuple(shape) or name in network.open_axes,
             f"input_shapes= gives {name!r} shape {tuple(shape)}, but the inputs are fixed at {own}",
         )
+    network = network.resized(shapes) if shapes else network
     if outputs is None:
         return network
     require_outputs(outputs, network.tensors)

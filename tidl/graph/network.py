@@ -19,6 +19,7 @@ from tidl.graph.limits import MAX_FRAME_WORK, MAX_LAYERS, MAX_NETWORK_BYTES, MAX
 from tidl.graph.ops import Operation
 from tidl.graph.ops.base import Shapes, Tensors, output_shapes, require_shape
 from tidl.graph.recipe import Preprocessing
+from tidl.graph.sizes.formula import Formula, Guard, OpenSide
 from tidl.graph.tensor import Array, Tensor
 
 # Every pass makes a new network, mostly of the same operations on the same tensors.
@@ -45,8 +46,9 @@ class Layer:
 class Network:
     """An immutable model, checked when it is made. Tensors keep the model's own axis order.
 
-    Public are `inputs`, `outputs`, `layers`, `tensors`, `labels`, `preprocessing` and
-    `calibration`. The constructor and the other members serve readers, passes and backends.
+    Public are `inputs`, `outputs`, `layers`, `tensors`, `labels`, `preprocessing`, `calibration`,
+    `open_axes` and `resized`. The constructor and the other members serve readers, passes and
+    backends.
     """
 
     tensors: Mapping[str, Tensor]
@@ -59,10 +61,15 @@ class Network:
     preprocessing: Preprocessing | None = None
     calibration: Calibration | None = None
     board: Board | None = None
+    recipes: Mapping[str, Formula] = field(default_factory=dict)
+    """For the constants that depend on an open axis. `graph/sizes` explains these two fields."""
+    guards: tuple[Guard, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tensors", MappingProxyType(dict(self.tensors)))
         object.__setattr__(self, "constants", MappingProxyType(dict(self.constants)))
+        recipes = {name: x for name, x in self.recipes.items() if name in self.constants}
+        object.__setattr__(self, "recipes", MappingProxyType(recipes))
         require(
             len(self.layers) <= MAX_LAYERS,
             f"the network has {len(self.layers):,} layers; the limit is {MAX_LAYERS:,}",
@@ -144,6 +151,27 @@ class Network:
     def outputs(self) -> tuple[Tensor, ...]:
         return tuple(self.tensors[name] for name in self.output_names)
 
+    @property
+    def open_axes(self) -> dict[str, dict[int, str]]:
+        """For each input that has any, the names of the axes that take other sizes, by position."""
+        found: dict[str, dict[int, str]] = {}
+        for tensor in self.inputs:
+            for axis, side in enumerate(tensor.shape):
+                if isinstance(side, OpenSide) and side.formula.function == "axis":
+                    found.setdefault(tensor.name, {})[axis] = side.formula.name
+        return found
+
+    def resized(self, input_shapes: Mapping[str, Sequence[int]]) -> Network:
+        """The same network, with the same weights, at other sizes on its open axes."""
+        from tidl.graph.sizes.resizing import Resizer
+
+        return Resizer(self).at(input_shapes)
+
+    @cached_property
+    def fixed(self) -> Mapping[str, Array]:
+        """The constants that are the same at every size, on whose values a pass may build."""
+        return {name: x for name, x in self.constants.items() if name not in self.recipes}
+
     def inputs_of(self, layer: Layer) -> list[Tensor]:
         return [self.tensors[name] for name in layer.inputs]
 
@@ -176,6 +204,7 @@ class Network:
         *,
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
+        recipes: Mapping[str, Formula] | None = None,
     ) -> Network:
         """A copy with these layers, and these tensors added or replaced. Unused tensors go."""
         layers = tuple(layers)
@@ -199,6 +228,7 @@ class Network:
             output_names=outputs,
             tensors={name: tensor for name, tensor in all_tensors.items() if name in used},
             constants={name: value for name, value in all_constants.items() if name in used},
+            recipes={**self.recipes, **(recipes or {})},
         )
 
 

@@ -47,7 +47,9 @@ class Tensor:
     zero_point: int = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(int(side) for side in self.shape))
+        # A side that depends on an open axis keeps its formula.
+        shape = [side if hasattr(side, "formula") else int(side) for side in self.shape]
+        object.__setattr__(self, "shape", tuple(shape))
         object.__setattr__(self, "dtype", np.dtype(self.dtype))
         object.__setattr__(self, "zero_point", int(self.zero_point))
         if self.scale is not None:
@@ -55,12 +57,17 @@ class Tensor:
         if problem := self._problem():
             raise TidlError(f"tensor {self.name!r} {problem}")
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def _problem(self) -> str | None:
+        # Every size is checked anew, so a traced side need leave no guard here.
+        sides = [getattr(side, "value", side) for side in self.shape]
         if len(self.shape) > MAX_RANK:
             return f"has {len(self.shape)} axes; the limit is {MAX_RANK}"
-        if any(side < 1 for side in self.shape):
+        if min(sides, default=1) < 1:
             return f"has shape {self.shape}; every side must be at least 1"
-        if self.size > MAX_TENSOR_ELEMENTS:
+        if math.prod(sides) > MAX_TENSOR_ELEMENTS:
             return f"has shape {self.shape}; the limit is {MAX_TENSOR_ELEMENTS:,} elements"
         if self.dtype not in ELEMENT_TYPES:
             return f"has type {self.dtype}; use one of {', '.join(map(str, ELEMENT_TYPES))}"

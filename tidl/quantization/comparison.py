@@ -69,7 +69,8 @@ def compare(
         if reference is None:
             return range_use(network, kept, overrides, progress)
         with reference_overrides(reference, udl) as float_overrides:
-            return _Study(reference, float_overrides, network, overrides, kept).run(udl, progress)
+            study = _Study(reference, float_overrides, network, overrides, kept, udl)
+            return study.run(udl, progress)
 
 
 def _require_pair(reference: Network, network: Network) -> None:
@@ -117,12 +118,13 @@ class _Study:
         network: Network,
         overrides: Overrides,
         frames: Sequence[Arrays],
+        udl: UDLBundle | None,
     ) -> None:
         self._reference, self._float_overrides = reference, float_overrides
         self._network, self._overrides, self._frames = network, overrides, frames
         self._results = _results(reference, network)
         self._parts = {name: joined_parts(reference, name) for name in self._results}
-        self._observations = observe(reference, frames, float_overrides)
+        self._observations = observe(reference, frames, udl)
         self._exact: list[dict[str, Array]] = []
 
     def run(self, udl: UDLBundle | None, progress: Callable[[int], None]) -> Comparison:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tidl.graph.network import Layer, Network, unused_name
 from tidl.graph.ops import Pad, Pointwise, Weighted
+from tidl.graph.passes.constants import ConstantFolder
 from tidl.graph.passes.tables import pointwise_sources
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 from tidl.quantization.grids import Grids
@@ -27,7 +28,7 @@ class Conversion:
         self._inner = precision.inner_tensors
         self._taken = {*network.tensors, *(layer.name for layer in network.layers)}
         self._layers: list[Layer] = []
-        self._constants: dict[str, Array] = {}
+        self._folder = ConstantFolder(network.constants, network.recipes)
         self._floats: dict[str, Tensor] = {}
         self.bytes: dict[str, Tensor] = {}
         """The byte form of each float tensor that has one."""
@@ -38,8 +39,9 @@ class Conversion:
                 self._floats.update((x.name, x) for x in network.outputs_of(layer))
             else:
                 self._convert(layer)
+        tensors, folder = [*self._floats.values(), *self.bytes.values()], self._folder
         self.network = network.rebuilt(
-            self._layers, [*self._floats.values(), *self.bytes.values()], self._constants
+            self._layers, tensors, folder.constants, recipes=folder.recipes
         )
 
     def _convert(self, layer: Layer) -> None:
@@ -75,7 +77,7 @@ class Conversion:
         if tensor.dtype == FLOAT32 and name not in self.bytes and name not in self._inner:
             stored = self._define_bytes(tensor, second_form=True)
             if name in self._source.constants:
-                self._constants[stored.name] = stored.quantize(self._source.constants[name])
+                self._folder.fold(Pointwise("identity"), [tensor], [stored])
             else:
                 self._add_conversion("quantize", tensor, stored)
         return self.bytes.get(name, tensor)

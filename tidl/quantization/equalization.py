@@ -22,10 +22,12 @@ from tidl.graph.ops import (
     Pointwise,
     Pool,
     Reduce,
+    Reshape,
     Resize,
     Weighted,
 )
 from tidl.graph.shapes import along
+from tidl.graph.sizes.formula import count_of, is_open
 from tidl.graph.tensor import Array
 from tidl.quantization.statistics import Statistics
 from tidl.quantization.structure import activation_bounds, by_channel, keeps_scale
@@ -139,6 +141,8 @@ class _Tracer:
             return [first] if axis == (3 if op.channels_last else 1) else None
         if isinstance(op, Pointwise):
             return [first] if op.function in ("identity", "relu", "leaky_relu", "abs") else None
+        if isinstance(op, Movement) and not self._moves_alike_at_any_size(layer, axis):
+            return None
         spread = [self._spread(name) for name in sources]
         if isinstance(op, Movement):
             moved = list(op.compute(spread, inputs, outputs))
@@ -151,6 +155,15 @@ class _Tracer:
         else:
             return None
         return self._per_channel(layer.outputs, moved)
+
+    def _moves_alike_at_any_size(self, layer: Layer, axis: int) -> bool:
+        """Channels are followed at the first size, where a side of 1 can hide that they mix."""
+        source, output = self._network.inputs_of(layer)[0], self._network.outputs_of(layer)[0]
+        if not isinstance(layer.op, Reshape):
+            return not is_open(layer.op)
+        before, after = source.shape[axis:], output.shape[self._seen[output.name].axis :]
+        is_aligned = before[0] == after[0] or not is_open((before, after))
+        return not is_open((source, output)) or (is_aligned and count_of(before) == count_of(after))
 
     def _tie(self, layer: Layer, spread: list[Array]) -> list[Array] | None:
         shape = self._network.tensors[layer.outputs[0]].shape

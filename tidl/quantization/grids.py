@@ -11,6 +11,7 @@ from tidl.graph.calibration import QuantizerSettings
 from tidl.graph.errors import require
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import ArgMax, Concat, Pointwise, Resize, Softmax
+from tidl.graph.passes.conversions import never_blends
 from tidl.quantization.equalization import Gains
 from tidl.quantization.precision import Precision
 from tidl.quantization.ranges import Grid, Range, least_error_range
@@ -73,7 +74,7 @@ class Grids:
         """The last tensor in a line of layers that only select values: the rest need no range."""
         while (layer := self._network.only_consumer(name)) and self._inherits(layer):
             source = self._network.tensors[name]
-            blends = isinstance(layer.op, Resize) and not layer.op.is_nearest(source)
+            blends = isinstance(layer.op, Resize) and not never_blends(layer.op, source)
             if len(layer.outputs) > 1 or blends:
                 break
             name = layer.outputs[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Set
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ import numpy as np
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Convolution, Window
 from tidl.graph.passes.batch_norms import channel_affine
+from tidl.graph.sizes.formula import count_of, form
 from tidl.quantization.structure import channel_axes
 
 
@@ -31,10 +31,10 @@ def convolve_normalizations(network: Network, spared: Set[str]) -> Network:
         axis = axes[source.name]
         if len(source.shape) != 4 or replace(source, name=output.name) != output:
             continue
-        if axis is None or axis not in (1, 3):
+        if axis is None or axis not in (1, 3) or form(source.shape) != form(output.shape):
             continue
         channels = source.shape[axis]
-        step = channel_affine(network, layer, channels, math.prod(source.shape[axis + 1 :]))
+        step = channel_affine(network, layer, channels, count_of(source.shape[axis + 1 :]))
         if step is None:
             continue
         first, (gains, offsets) = replace(layer, inputs=(source.name,)), step

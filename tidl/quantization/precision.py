@@ -13,15 +13,19 @@ from tidl.graph.network import Layer, Network
 from tidl.graph.ops import (
     ArgMax,
     AveragePool,
+    Broadcast,
     Concat,
     Elementwise,
     Pointwise,
     Reduce,
+    Reshape,
     Softmax,
+    Transpose,
     UserDefined,
     Weighted,
 )
 from tidl.graph.passes.tables import pointwise_sources
+from tidl.graph.sizes.formula import Formula, is_open
 from tidl.graph.tensor import FLOAT32
 from tidl.quantization.statistics import Statistics
 from tidl.quantization.structure import activation_bounds, by_channel, keeps_scale
@@ -106,6 +110,8 @@ def _inner_tensors(network: Network) -> set[str]:
 
 def _has_byte_form(network: Network, layer: Layer) -> bool:
     op, inputs = layer.op, network.inputs_of(layer)
+    if _grows_with_size(network, layer):
+        return False
     if keeps_scale(layer) or isinstance(op, ArgMax):
         return inputs[0].dtype == FLOAT32
     if any(tensor.dtype != FLOAT32 for tensor in (*inputs, *network.outputs_of(layer))):
@@ -123,6 +129,22 @@ def _has_byte_form(network: Network, layer: Layer) -> bool:
     if isinstance(op, Softmax):
         return not op.logarithm
     return isinstance(op, Weighted | AveragePool | Concat | UserDefined)
+
+
+def _grows_with_size(network: Network, layer: Layer) -> bool:
+    """Whether it reads a grid of positions, say, or sums an image. No one range would do."""
+    op, inputs = layer.op, network.inputs_of(layer)
+    if isinstance(op, Reduce) and op.function == "sum":
+        return is_open(tuple(inputs[0].shape[axis] for axis in op.axes))
+    recipes = (network.recipes.get(tensor.name) for tensor in inputs if tensor.dtype == FLOAT32)
+    return not all(map(_repeats_fixed_values, filter(None, recipes)))
+
+
+def _repeats_fixed_values(recipe: Formula) -> bool:
+    """As a class token does, once for each image."""
+    while isinstance(recipe.op, Broadcast | Reshape | Transpose):
+        recipe = recipe.operands[0]
+    return recipe.function == "array"
 
 
 def tail_layers(network: Network) -> set[str]:

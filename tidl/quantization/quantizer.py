@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl.backends.udl.binding import reference_overrides
 from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers
 from tidl.graph.calibration import Calibration, QuantizerSettings, TensorRecord
@@ -42,7 +41,7 @@ def quantize(
     """An int8 network that takes and gives what the float `network` does.
 
     `frames` yields arrays, or tuples of arrays for several inputs. It is read once, and no frame
-    is kept.
+    is kept. They may differ in size on the network's open axes, which stay open.
 
     `ranges` is "mse" for the least error, "minmax" to clip nothing, or "percentile" to keep
     `percentile` percent of the values at either end. `equalize` evens out channels between layers.
@@ -65,8 +64,7 @@ def quantize(
             or bool(np.isfinite(layer.op.weights).all() and np.isfinite(layer.op.bias).all()),
             f"layer {layer.name!r} has infinity or NaN in its weights or bias; export it again",
         )
-    with reference_overrides(network, udl) as overrides:
-        observations = observe(network, checked_frames(network, frames), overrides)
+    observations = observe(network, checked_frames(network, frames, any_size=True), udl)
     _warn_of_empty_ranges(network, observations)
     return quantize_observed(network, observations, settings, udl)
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
+from tidl.backends.udl.binding import reference_overrides
+from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.errors import require
-from tidl.graph.evaluate import LayerFunction, walk
+from tidl.graph.evaluate import walk
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Weighted
 from tidl.graph.ops.base import Arrays
-from tidl.graph.tensor import FLOAT32, Array
+from tidl.graph.shapes import along
+from tidl.graph.tensor import FLOAT32, Array, Shape
 from tidl.quantization.structure import activation_bounds, by_channel, channel_axes, relative_depths
 
 # A magnitude's code is its float32 exponent and first three mantissa bits: 8 bins an octave,
@@ -67,8 +71,9 @@ class Statistics:
         *,
         depth: float = 0,
         histogram: bool = True,
-        mean: bool = False,
+        mean: Shape | None = None,
     ) -> None:
+        """`mean` is the shape in which to keep an average frame, if one is needed."""
         self.axis = axis
         self.finite = True
         self.minima = np.full(channels, np.inf, np.float32)
@@ -79,7 +84,7 @@ class Statistics:
         self._deviations = _DEVIATIONS[0] + depth * (_DEVIATIONS[1] - _DEVIATIONS[0])
         # Sums and sums of squares of each frame's peaks, by channel and sign.
         self._peaks = np.zeros((2, channels, 2))
-        self._total: Array | None = np.zeros(()) if mean else None
+        self._total = None if mean is None else np.zeros(mean)
         # By channel, sign, and distance below the code of the channel's largest magnitude.
         self._counts = np.zeros((channels, 2, _BINS), np.float32) if histogram else None
         self._tops = np.zeros(channels, np.int32)
@@ -120,7 +125,9 @@ class Statistics:
         peaks = _by_sign(minima, maxima)
         self._peaks += (peaks, np.square(peaks))
         if self._total is not None:
-            self._total = self._total + value.astype(np.float64)
+            # A frame of another size has only its channels in common with the rest.
+            fits = value.shape == self._total.shape
+            self._total += value if fits else along(rows.mean(1, np.float64), self.axis, value.ndim)
         if self.levels is not None:
             levels = np.union1d(self.levels, rows)
             self.levels = levels if len(levels) <= 256 else None
@@ -175,26 +182,28 @@ def _may_have_weights(network: Network, layer: Layer) -> bool:
     return isinstance(layer.op, Weighted) or any(name in network.constants for name in layer.inputs)
 
 
-def observe(
-    network: Network, frames: Iterable[Arrays], overrides: Mapping[str, LayerFunction]
-) -> Observations:
+def observe(network: Network, frames: Iterable[Arrays], udl: UDLBundle | None) -> Observations:
     tensors, depths = {}, relative_depths(network)
     for name, axis in channel_axes(network).items():
         tensor, reader = network.tensors[name], network.only_consumer(name)
         if tensor.dtype == FLOAT32:
+            needs_mean = any(_may_have_weights(network, x) for x in network.consumers[name])
             tensors[name] = Statistics(
                 1 if axis is None else tensor.shape[axis],
                 axis,
                 depth=depths[name],
                 # What an activation cuts off does not count towards any range.
                 histogram=name in network.input_names or not (reader and activation_bounds(reader)),
-                mean=any(_may_have_weights(network, layer) for layer in network.consumers[name]),
+                mean=tensor.shape if needs_mean else None,
             )
     count = 0
-    for frame in frames:
-        count += 1
-        for name, value in walk(network, frame, overrides):
-            if name in tensors:
-                tensors[name].add(value)
+    for shapes, alike in groupby(frames, lambda frame: [array.shape for array in frame]):
+        sized = network.resized(dict(zip(network.input_names, shapes, strict=True)))
+        with reference_overrides(sized, udl) as overrides:
+            for frame in alike:
+                count += 1
+                for name, value in walk(sized, frame, overrides):
+                    if name in tensors:
+                        tensors[name].add(value)
     require(count > 0, "there are no frames to calibrate on; give at least one, and better 100")
     return Observations(count, tensors)

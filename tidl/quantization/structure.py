@@ -20,6 +20,7 @@ from tidl.graph.ops import (
     Transpose,
     Weighted,
 )
+from tidl.graph.sizes.formula import is_open
 from tidl.graph.tensor import Array, Shape
 
 # Statistics take memory for each channel, so a longer axis counts as one channel.
@@ -74,7 +75,8 @@ def channel_axes(network: Network) -> Axes:
     channels_last = next((op.channels_last for op in spatial), True)
     for tensor in network.inputs:
         rank = len(tensor.shape)
-        planar = rank > 2 and not channels_last and tensor.shape[1] <= tensor.shape[-1]
+        is_narrow = rank > 2 and (tensor.shape[1] <= tensor.shape[-1] or is_open(tensor.shape[-1]))
+        planar = is_narrow and not channels_last
         axes[tensor.name] = 1 if planar else rank - 1
     for layer in network.layers:
         source = next((name for name in layer.inputs if name in axes), None)
@@ -87,9 +89,13 @@ def channel_axes(network: Network) -> Axes:
                 shape = network.tensors[source].shape
                 axes[output.name] = _follow(layer, axes[source], shape, output.shape)
     return {
-        name: axis if axis >= 0 and network.tensors[name].shape[axis] <= _MAX_CHANNELS else None
+        name: axis if axis >= 0 and _may_be_channels(network.tensors[name].shape[axis]) else None
         for name, axis in axes.items()
     }
+
+
+def _may_be_channels(side: int) -> bool:
+    return side <= _MAX_CHANNELS and not is_open(side)
 
 
 def _follow(layer: Layer, axis: int, source: Shape, target: Shape) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidl.graph.errors import TidlError, require
+from tidl.graph.sizes.resizing import require_open_axes
 from tidl.graph.tensor import Array, Tensor
 
 Frame = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
@@ -35,6 +36,10 @@ def _check(array: Array, tensor: Tensor, what: str) -> None:
         tensor.shape in (array.shape, (1, *array.shape)),
         f"{what} {tensor.name!r} must have shape {tensor.shape}, not {array.shape}",
     )
+    _check_type(array, tensor, what)
+
+
+def _check_type(array: Array, tensor: Tensor, what: str) -> None:
     if array.dtype != tensor.dtype:
         quantizable = what == "input" and tensor.scale is not None and array.dtype.kind == "f"
         remedy = "; the input's quantize() converts real values" if quantizable else ""
@@ -45,17 +50,35 @@ def contiguous_inputs(tensors: Sequence[Tensor], frame: object) -> tuple[Array, 
     """One C-contiguous array for each input. Nothing is cast."""
     arrays = []
     for item, tensor in zip(_one_each(frame, tensors, "inputs"), tensors, strict=True):
-        require(
-            hasattr(item, "__array__")
-            or hasattr(item, "__array_interface__")
-            or isinstance(item, memoryview),
-            f"input {tensor.name!r} must be a {tensor.dtype} array of shape {tensor.shape}, "
-            f"not {type(item).__name__}",
-        )
-        array = np.asarray(item)
+        array = _as_array(item, tensor)
         _check(array, tensor, "input")
         arrays.append(np.asarray(array, order="C"))
     return tuple(arrays)
+
+
+def open_inputs(tensors: Sequence[Tensor], frame: object) -> tuple[Array, ...]:
+    """The same, at any size on the open axes. Each array has all its input's axes."""
+    arrays = []
+    for item, tensor in zip(_one_each(frame, tensors, "inputs"), tensors, strict=True):
+        array = _as_array(item, tensor)
+        whole = array[None] if array.ndim == len(tensor.shape) - 1 else array
+        require_open_axes(tensor, whole.shape, array.shape)
+        _check_type(array, tensor, "input")
+        arrays.append(np.asarray(whole, order="C"))
+    return tuple(arrays)
+
+
+def _as_array(item: object, tensor: Tensor) -> Array:
+    if not (
+        hasattr(item, "__array__")
+        or hasattr(item, "__array_interface__")
+        or isinstance(item, memoryview)
+    ):
+        raise TidlError(
+            f"input {tensor.name!r} must be a {tensor.dtype} array of shape {tensor.shape}, "
+            f"not {type(item).__name__}"
+        )
+    return np.asarray(item)
 
 
 def fillable_outputs(tensors: Sequence[Tensor], out: object) -> tuple[Array, ...]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Generator, Iterator
 
-from tidl._core.exec.device_arrays import ArraysJob, Ports
+from tidl._core.exec.device_arrays import ArraysJob
 from tidl._core.platform import clock
-from tidl.runtime.devices import DevicePool, allocating
+from tidl.runtime.devices import allocating
 from tidl.runtime.outputs import Outputs
+from tidl.runtime.plans import OtherSize, Plan, Plans
 
 # Frames in flight for each device. Two hide the caller's work. Short frames need more, so that
 # the caller, who shares a core with some device, wakes once for a whole batch.
@@ -20,10 +21,23 @@ _RESULTS_PER_STEP = 8
 
 
 def stream_through(
-    pool: DevicePool, device_count: int, ports: Ports, frames: Iterator[object]
+    plans: Plans, device_count: int, frames: Iterator[object]
 ) -> Generator[Outputs, None, None]:
+    """Each size has its own devices. A plan is held while any of its frames is in flight."""
     flying: deque[ArraysJob] = deque()
+    flown_by: deque[Plan] = deque()
+    plan = plans.first
+    # Only the latest frame's plan has any.
     idle: list[ArraysJob] = []
+
+    def start(frame: object) -> ArraysJob:
+        if not idle:
+            frame = plan.mend_inputs(frame)
+            with allocating("a frame in flight"):
+                idle.append(ArraysJob(plan.pool(device_count).devices, plan.ports))
+        idle[-1].start(frame)
+        return idle.pop()
+
     depth = shallowest = _SHALLOWEST * device_count
     results = reading = computing = 0
     problem: Exception | None = None
@@ -37,12 +51,13 @@ def stream_through(
                     asked = clock()
                     frame = next(frames)
                     reading = clock() - asked
-                    if not idle:
-                        with allocating("a frame in flight"):
-                            idle.append(ArraysJob(pool.devices, ports))
-                    job = idle.pop()
-                    job.start(frame)
-                    flying.append(job)
+                    try:
+                        flying.append(start(frame))
+                    except OtherSize as other:
+                        idle.clear()
+                        plan = plans.fitting(other.arrays)
+                        flying.append(start(other.arrays))
+                    flown_by.append(plan)
                 except StopIteration:
                     has_more = False
                 except Exception as error:
@@ -54,7 +69,8 @@ def stream_through(
                 flying[len(flying) // 2].doze(_QUEUED_NANOSECONDS)
             outputs = flying[0].wait()
             job = flying.popleft()
-            idle.append(job)
+            if flown_by.popleft() is plan:
+                idle.append(job)
             results, computing = results + 1, job.busy_nanoseconds
             if results % _RESULTS_PER_STEP == 0:
                 each = min(_DEEPEST, _QUEUED_NANOSECONDS // (computing + 1))

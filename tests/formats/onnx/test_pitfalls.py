@@ -204,8 +204,6 @@ def test_a_score_beside_box_coordinates_survives(tmp_path):
 def test_symbolic_sizes(tmp_path):
     m = Model()
     path = m.save(tmp_path, m.Relu(m.input(["batch", 1, "height", 2])))
-    with pytest.raises(tidl.TidlError, match=r"'height'.*input_shapes={'x': \(1, 1, height, 2\)}"):
-        tidl.load(path)
     frame = np.arange(-6, 6, dtype=np.float32).reshape(2, 1, 3, 2)
     (result,) = run(path, frame, input_shapes={"x": (2, 1, 3, 2)})
     np.testing.assert_array_equal(result, np.maximum(frame, 0))

@@ -26,14 +26,14 @@ def test_one_error_names_everything_in_the_way(tmp_path):
     x = m.Resize(m.input([1, 2, 4, 4]), "", [1.0, 1, 2, 2], mode="cubic", name="enlarge")
     x = m.Mystery(m.Relu(x, name="fine"), name="custom", domain="acme")
     x = m.conv(x, 2, 2, name="odd", flavour=3)
-    other = m.DynamicQuantizeLinear(m.input([1, "width"], name="z"), name="dynamic", outputs=3)
+    other = m.DynamicQuantizeLinear(m.input(None, name="z"), name="dynamic", outputs=3)
     lines = refusal(m.save(tmp_path, x, other[0])).splitlines()
     assert len(lines) == 7
     assert "model.onnx" in lines[0]
     for line, words in zip(
         lines[1:],
         [
-            ("input 'z'", "'width'", "input_shapes="),
+            ("input 'z'", "no shape", "input_shapes="),
             ("'enlarge' (Resize)", "'cubic'", "'linear'"),
             ("'custom' (acme.Mystery)", "udl_shapes={'Mystery'"),
             ("'odd' (Conv)", "'flavour'"),
@@ -107,7 +107,6 @@ def test_old_opsets_and_damaged_files_are_refused(tmp_path):
         ({"x": (1, 3)}, r"needs \(N, 3, \?\)"),
         ({"x": (1, 3, 2.5)}, "whole numbers"),
         ({"x": (1, 3, -1)}, "at least 1"),
-        ({}, "axis 2"),
     ],
 )
 def test_input_shapes_must_fit_the_model(tmp_path, shapes, problem):

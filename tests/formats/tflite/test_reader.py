@@ -63,13 +63,12 @@ def test_data_after_the_flatbuffer_is_found(load, tmp_path):
         assert session.run(np.float32([1, 1]))[0].tolist() == [6, 8]
 
 
-def test_a_symbolic_batch_is_one_and_other_symbols_must_be_given(load, run_everywhere):
+def test_open_axes_get_a_first_size(load, run_everywhere):
     model = classifier()
     model.graph.tensors[0].shapeSignature = [-1, 16, 16, 3]
     assert load(model).inputs[0].shape == (1, 16, 16, 3)
     model.graph.tensors[0].shapeSignature = [-1, -1, 16, 3]
-    with pytest.raises(tidl.TidlError, match=re.escape("input_shapes={'image': (1, ?, 16, 3)}")):
-        load(model)
+    assert load(model).inputs[0].shape == (1, 224, 16, 3)
     network = load(model, input_shapes={"image": (2, 23, 16, 3)}, outputs=["logits"])
     frame, reference = [model.random((2, 23, 16, 3))], Reference(model.content(), [(2, 23, 16, 3)])
     reference.run(frame)

@@ -18,6 +18,7 @@ from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_LAYERS, MAX_RANK, MAX_TENSORS
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Operation
+from tidl.graph.sizes.formula import Formula, open_side
 from tidl.graph.tensor import ELEMENT_TYPES, Array, Tensor
 
 _ELEMENT_TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
@@ -29,20 +30,34 @@ _NEWER = "a newer tidl must have written it; upgrade tidl"
 def read_native(source: Source) -> Network:
     version, description, arrays = unpack(content_of(source))
     migrate(description, version)
-    network: Network = _Decoder(arrays).decode(description, Network, "network")
+    decoder = _Decoder(arrays)
+    if isinstance(description, dict):
+        decoder.read_formulas(description.pop("formulas", []))
+    network: Network = decoder.decode(description, Network, "network")
     return network
 
 
 class _Decoder:
     def __init__(self, arrays: dict[str, Array]) -> None:
         self._arrays = arrays
+        self._formulas: list[Formula] = []
+
+    def read_formulas(self, rows: Any) -> None:
+        """Everywhere else a formula stands as its row's number. Each names only earlier ones."""
+        require(isinstance(rows, list), "its formulas are no list")
+        for at, row in enumerate(rows):
+            require(isinstance(row, dict), f"formulas[{at}] is no record")
+            self._formulas.append(self._record(row, Formula, f"formulas[{at}]"))
 
     def decode(self, value: Any, hint: Any, place: str) -> Any:
         kind, arguments, optional = analyse(hint)
         if value is None and optional:
             return None
         result = None
-        if isinstance(value, list | dict):
+        if kind is Formula:
+            is_row = type(value) is int and 0 <= value < len(self._formulas)
+            result = self._formulas[value] if is_row else None
+        elif isinstance(value, list | dict):
             limit = _MOST_ITEMS.get(arguments[kind is Mapping]) if arguments else None
             if limit and len(value) > limit:
                 raise TidlError(f"{place} has {len(value):,} entries; the limit is {limit:,}")
@@ -62,6 +77,9 @@ class _Decoder:
             if kind is not tuple or len(hints := item_types(arguments, len(value))) != len(value):
                 return None
             return tuple(self.decode(x, hints[at], f"{place}[{at}]") for at, x in enumerate(value))
+        if kind is int and value.keys() == {"side", "formula"} and type(value["side"]) is int:
+            side = self.decode(value["side"], int, f"{place}.side")
+            return open_side(side, self.decode(value["formula"], Formula, f"{place}.formula"))
         if kind is Mapping:
             return {
                 key: self.decode(x, arguments[1], f"{place}[{key!r}]") for key, x in value.items()

@@ -21,6 +21,7 @@ from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops.ssd import Head
 from tidl.graph.recipe import Preprocessing
+from tidl.graph.sizes.formula import Formula, Guard
 from tidl.graph.tensor import Encoding, Tensor
 
 
@@ -66,6 +67,10 @@ _record(Network, tensors=Mapping[str, Tensor], layers=tuple[Layer, ...], input_n
 _record(Network, output_names=Texts, constants=(Mapping[str, np.ndarray], {}), labels=(Texts, ()))
 _record(Network, preprocessing=Preprocessing | None, calibration=Calibration | None)
 _record(Network, board=Board | None)
+_record(Network, recipes=(Mapping[str, Formula], {}), guards=(tuple[Guard, ...], ()))
+_record(Guard, left=Formula, relation=str, right=Formula, place=str)
+_record(Formula, function=str, operands=(tuple[Formula, ...], ()), number=(int, 0), name=(str, ""))
+_record(Formula, op=ops.Operation | None, encodings=(tuple[Encoding, ...], ()), array=Array | None)
 _record(Tensor, name=str, shape=Ints, dtype=np.dtype, scale=float | None, zero_point=(int, 0))
 _record(Layer, name=str, op=ops.Operation, inputs=Texts, outputs=Texts, index=int | None)
 _record(Preprocessing, fit=(str, "resize"), crop_fraction=(float, 1.0), fill=(int, 114))

@@ -1,4 +1,4 @@
-"""Fixes the sizes of a model's inputs."""
+"""Gives a model's inputs their first sizes. Each axis that the file leaves open is its own."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from tidl.formats.arguments import InputShapes
 from tidl.formats.onnx.model import Declaration, Graph
 from tidl.graph.errors import TidlError, require
+from tidl.graph.sizes.tracing import Trace
 from tidl.graph.tensor import ELEMENT_TYPES, Tensor
 
 
 def bind_symbols(graph: Graph, given: InputShapes) -> dict[str, int]:
-    """The size of each symbol: what `input_shapes=` makes it, or 1 for a batch."""
+    """The first size of each symbol: what `input_shapes=` makes it, or 1 for a batch."""
     symbols: dict[str, int] = {}
     for name, shape in given.items():
         require(
@@ -35,34 +36,47 @@ def bind_symbols(graph: Graph, given: InputShapes) -> dict[str, int]:
     return symbols
 
 
+def unsized_axes(graph: Graph, given: InputShapes, symbols: Mapping[str, int]) -> list[str]:
+    """The open axes, batches aside, that have no first size yet."""
+    return [
+        f"axis {_axis_name(stated, axis)!r} of {name!r}"
+        for name in graph.inputs
+        if name not in given and (stated := graph.declarations[name].shape)
+        for axis, side in enumerate(stated)
+        if axis and not isinstance(side, int) and side not in symbols
+    ]
+
+
 def input_tensor(
-    name: str, declaration: Declaration, given: InputShapes, symbols: Mapping[str, int]
+    name: str,
+    declaration: Declaration,
+    given: InputShapes,
+    symbols: Mapping[str, int],
+    usual: int,
+    trace: Trace,
 ) -> Tensor:
     if declaration.dtype is None or declaration.dtype not in ELEMENT_TYPES:
         raise TidlError(
             f"it is {declaration.type_name}; export the model with an input of "
             f"{', '.join(map(str, ELEMENT_TYPES))}"
         )
-    if name in given:
-        return Tensor(name, tuple(given[name]), declaration.dtype)
     stated = declaration.shape
-    if stated is None:
+    if stated is None and name not in given:
         raise TidlError(f"it has no shape; pass input_shapes={{{name!r}: (1, 3, 224, 224)}} or so")
-    sizes = [symbols.get(side) if isinstance(side, str) else side for side in stated]
-    if sizes and sizes[0] is None:
-        sizes[0] = 1
-    free = [
-        repr(side) if side else f"axis {axis}"
-        for axis, side in enumerate(stated)
-        if sizes[axis] is None
-    ]
-    example = _show([size or side for size, side in zip(sizes, stated, strict=True)])
-    require(
-        not free,
-        f"the size of {' and '.join(free)} is not fixed; "
-        f"pass input_shapes={{{name!r}: {example}}} with numbers filled in",
-    )
-    return Tensor(name, tuple(size or 0 for size in sizes), declaration.dtype)
+    stated = (None,) * len(given[name]) if stated is None else stated
+    sides = []
+    for axis, side in enumerate(stated):
+        size = symbols.get(side) if isinstance(side, str) else side
+        size = given[name][axis] if name in given else size
+        size = (usual if axis else 1) if size is None else size
+        sides.append(size if size == side else trace.axis(_axis_name(stated, axis), size))
+    return Tensor(name, tuple(sides), declaration.dtype)
+
+
+def _axis_name(stated: Sequence[int | str | None], axis: int) -> str:
+    side = stated[axis]
+    is_named = isinstance(side, str) and side != "?" and stated.count(side) == 1
+    return str(side) if is_named else f"axis_{axis}"
 
 
 def _show(sides: Sequence[int | str | None]) -> str:

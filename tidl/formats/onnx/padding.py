@@ -35,6 +35,7 @@ from tidl.graph.ops import (
 )
 from tidl.graph.ops.base import Tensors
 from tidl.graph.shapes import with_side
+from tidl.graph.sizes.tracing import same
 from tidl.graph.tensor import BOOLEANS, FLOAT32, INDICES, Encoding, Shape, Tensor
 
 # What a padding element must be to leave a reduction unchanged.
@@ -42,6 +43,11 @@ _NEUTRAL = {"maximum": -math.inf, "minimum": math.inf, "product": 1.0, "sum": 0.
 
 
 class PaddingSite(Site):
+    def is_constant(self, position: int) -> bool:
+        """A list made from sizes alone has no padding, though that holds them to what they are."""
+        is_listed = self.node.operator == "NonZero" and self.follows_size(position)
+        return is_listed or super().is_constant(position)
+
     def mark(self, tensor: Tensor, mask: Tensor) -> Tensor:
         """Declare a tensor real only where `mask`, which broadcasts to it, is true."""
         self._reading.masks[tensor.name] = self._spread(mask, tensor.shape)
@@ -148,4 +154,4 @@ class PaddingSite(Site):
         return self.combine("and", *distinct) if len(distinct) > 1 else distinct[0]
 
     def _spread(self, mask: Tensor, shape: Shape) -> Tensor:
-        return mask if mask.shape == shape else self.emit(Broadcast(shape), [mask])
+        return mask if same(mask.shape, shape) else self.emit(Broadcast(shape), [mask])

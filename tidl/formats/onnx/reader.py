@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tidl.formats.arguments import InputShapes, ShapeFunctions, Source, name_of, require_outputs
+from tidl.formats.arguments import (
+    InputShapes,
+    ShapeFunctions,
+    Source,
+    name_of,
+    read_at_some_size,
+    require_outputs,
+)
 from tidl.formats.builder import Builder
 from tidl.formats.onnx.inlining import branch_nodes, call_nodes
-from tidl.formats.onnx.inputs import bind_symbols, input_tensor
+from tidl.formats.onnx.inputs import bind_symbols, input_tensor, unsized_axes
 from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, count_unfoldable, nodes_needed
 from tidl.formats.onnx.operators import CONVERTERS
 from tidl.formats.onnx.padding import PaddingSite
@@ -27,7 +34,13 @@ _MOST_PROBLEMS = 200
 def read_onnx(
     source: Source, input_shapes: InputShapes, cut: Sequence[str] | None, udl_shapes: ShapeFunctions
 ) -> Network:
-    return _Translation(parse_model(source), input_shapes, cut, udl_shapes).run(name_of(source))
+    model = parse_model(source)
+
+    def read(usual: int) -> Network:
+        return _Translation(model, input_shapes, cut, udl_shapes).run(name_of(source), usual)
+
+    symbols = bind_symbols(model.graph, input_shapes)
+    return read_at_some_size(read, unsized_axes(model.graph, input_shapes, symbols))
 
 
 class _Translation:
@@ -44,11 +57,13 @@ class _Translation:
         outputs = tuple(cut or graph.outputs)
         self._reading = Reading(self._builder, model.opset, outputs, self._values)
         self._symbols = bind_symbols(graph, shapes)
+        self._axes: dict[str, list[int]] = {}
+        """The inputs' sides that bear each symbol."""
         self._problems: list[str] = []
         self._cause: BaseException | None = None
         self._node_count = 0
 
-    def run(self, path: str) -> Network:
+    def run(self, path: str, usual: int) -> Network:
         graph, cut, outputs = self._model.graph, self._cut, self._reading.outputs
         require_outputs(cut or (), self._builder.names)
         nodes = nodes_needed(graph.nodes, outputs)
@@ -57,7 +72,7 @@ class _Translation:
         # Converting takes ten times as long as counting.
         self._builder.require_few_layers(count_unfoldable(nodes, inputs))
         for name in inputs:
-            self._add_input(graph, name)
+            self._add_input(graph, name, usual)
         for node in nodes:
             self._add(node, 0)
         for name in outputs:
@@ -66,10 +81,13 @@ class _Translation:
             raise TidlError(self._report(path)) from self._cause
         return self._builder.network(inputs, outputs, exact=False)
 
-    def _add_input(self, graph: Graph, name: str) -> None:
+    def _add_input(self, graph: Graph, name: str, usual: int) -> None:
+        stated, trace = graph.declarations[name], self._builder.trace
         try:
-            tensor = input_tensor(name, graph.declarations[name], self._input_shapes, self._symbols)
+            tensor = input_tensor(name, stated, self._input_shapes, self._symbols, usual, trace)
             self._values[name] = self._builder.tensors[name] = tensor
+            for symbol, side in zip(stated.shape or (), tensor.shape, strict=False):
+                self._axes.setdefault(symbol if isinstance(symbol, str) else "", []).append(side)
         except TidlError as error:
             self._problems.append(f"input {name!r}: {error}")
             self._values[name] = Lost()
@@ -81,6 +99,7 @@ class _Translation:
             require(bool(self._problems), f"the model has over {MAX_NODES:,} nodes, the limit")
             self._give_up_on(node)
             return
+        self._builder.trace.place = f"node {node.name!r} ({node.operator})"
         try:
             inlined = self._convert(PaddingSite(self._reading, node))
             require(depth < MAX_NESTING, f"is nested over {MAX_NESTING} deep, the limit")
@@ -107,7 +126,7 @@ class _Translation:
             return branch_nodes(node, bool(site.scalar(0)), taken)
         else:
             declarations = self._model.graph.declarations
-            site.finish(user_layer(site, shape_function, declarations, self._symbols))
+            site.finish(user_layer(site, shape_function, declarations, self._axes))
         return []
 
     def _refuse(self, node: Node, problem: str) -> None:
@@ -120,7 +139,7 @@ class _Translation:
         for name in node.outputs:
             self._values[name] = Lost()
             stated = self._model.graph.declarations.get(name)
-            shape = stated_shape(stated, self._symbols)
+            shape = stated_shape(stated, self._axes)
             if stated and stated.dtype is not None and shape is not None:
                 with suppress(TidlError):
                     self._values[name] = Tensor(name, shape, stated.dtype)

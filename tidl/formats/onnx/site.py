@@ -43,7 +43,13 @@ class Site(Scope):
         return position < len(self.node.inputs) and bool(self.node.inputs[position])
 
     def is_constant(self, position: int) -> bool:
+        """Whether it is known at load, and the same at every size."""
         return not isinstance(self.value(position), Tensor)
+
+    def follows_size(self, position: int) -> bool:
+        """Whether it is a constant that depends on an open axis. Its value is then a tensor."""
+        value = self.value(position)
+        return isinstance(value, Tensor) and value.name in self.builder.recipes
 
     def value(self, position: int) -> Result:
         require(self.has(position), f"needs input {position + 1}, which the file leaves out")
@@ -58,7 +64,10 @@ class Site(Scope):
         return value
 
     def frozen(self, position: int) -> Constant:
+        """Taking one that follows the size holds the network to sizes where it stays the same."""
         value = self.value(position)
+        if isinstance(value, Tensor) and self.follows_size(position):
+            return self.builder.held(value.name)
         if isinstance(value, Tensor):
             raise TidlError(
                 f"needs {value.name!r} to be a constant, but it depends on an input; "
@@ -76,12 +85,14 @@ class Site(Scope):
         return value.item()
 
     def integers(self, position: int) -> tuple[int, ...]:
-        value = self.constant(position)
+        """They are traced, where they follow the size."""
+        tensor = self.stored(position) if self.follows_size(position) else None
+        value = self.builder.constants[tensor.name] if tensor else self.constant(position)
         require(
             value.dtype.kind in "iu" and value.size <= 1 << 16,
             f"needs a short list of integers in {self.node.inputs[position]!r}",
         )
-        return tuple(value.ravel().tolist())
+        return tuple(self.builder.sides(tensor) if tensor else value.ravel().tolist())
 
     def stored(self, position: int) -> Tensor:
         """An input for an operation that moves values, and so carries their scale along."""
@@ -125,7 +136,10 @@ class Site(Scope):
             if not name:
                 continue
             require(name not in known, f"writes {name!r}, which already has a source")
-            if isinstance(result, Tensor) and result.name in builder.constants:
+            if isinstance(result, Tensor) and result.name in builder.recipes:
+                value, recipe = builder.constants[result.name], builder.recipes[result.name]
+                result = builder.define(replace(result, name=name), value, recipe)
+            elif isinstance(result, Tensor) and result.name in builder.constants:
                 result = builder.constants[result.name]
             elif isinstance(result, Tensor):
                 if result.name not in own:

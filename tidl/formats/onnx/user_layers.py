@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def user_layer(
     site: Site,
     shape_function: ShapeFunction | None,
     declarations: Mapping[str, Declaration],
-    symbols: Mapping[str, int],
+    axes: Mapping[str, Sequence[int]],
 ) -> list[Tensor]:
     node = site.node
     require(
@@ -43,9 +43,11 @@ def user_layer(
     blob = _blob(node)
     names = node.outputs
     declared = [declarations.get(name) for name in names]
-    shapes: tuple[Any, ...] = tuple(stated_shape(entry, symbols) for entry in declared)
+    shapes: tuple[Any, ...] = (
+        () if shape_function else tuple(stated_shape(x, axes) for x in declared)
+    )
     require(
-        shape_function is not None or None not in shapes,
+        None not in shapes,
         "tidl has no such operator, and the file does not state its output shapes; to supply it "
         f"as a user-defined layer, pass udl_shapes={{{node.operator!r}: function}}",
     )
@@ -56,10 +58,14 @@ def user_layer(
     return site.emit_several(UserDefined(node.operator, blob, shapes), inputs, encodings)
 
 
-def stated_shape(declaration: Declaration | None, symbols: Mapping[str, int]) -> Shape | None:
+def stated_shape(
+    declaration: Declaration | None, axes: Mapping[str, Sequence[int]]
+) -> Shape | None:
+    """`axes` has the inputs' sides that bear each symbol. They must agree, at every size."""
     if declaration is None or declaration.shape is None:
         return None
-    sides = [symbols.get(side) if isinstance(side, str) else side for side in declaration.shape]
+    meanings = [axes.get(x, [0]) if isinstance(x, str) else [x or 0] for x in declaration.shape]
+    sides = [first if all(x == first for x in others) else 0 for first, *others in meanings]
     return tuple(filter(None, sides)) if all(sides) else None
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidl.graph.errors import require
-from tidl.graph.fixed_point import Requantization, Rounding, round_half_away
+from tidl.graph.fixed_point import round_half_away
 from tidl.graph.ops import Pointwise
+from tidl.graph.passes.integer_rules import twice_rounded
 from tidl.graph.tensor import Array, Tensor
 
 Bounds = tuple[float, float]
@@ -53,31 +54,6 @@ def clamping(bounds: Bounds, output: Tensor) -> Pointwise | None:
     if stored == output.limits:
         return None
     return op.with_table(np.clip(output.every_value(), *stored), output)
-
-
-def twice_rounded(gains: ArrayLike, clamp: tuple[int, int] | None = None) -> Requantization:
-    real = np.asarray(gains, np.float64).reshape(-1)
-    require(
-        bool(np.all((real >= 0) & (real < 2**29))),
-        "the scales give a multiplier that is negative, not finite or above 2**29",
-    )
-    fractions, exponents = np.frexp(real)
-    multipliers = np.floor(fractions * 2**31 + 0.5).astype(np.int64)
-    carried = multipliers >> 31
-    multipliers, shifts = multipliers >> carried, 31 - exponents - carried
-    multipliers[shifts > 62] = 0
-    return Requantization(
-        Rounding.TWICE, multipliers.astype(np.int32), np.minimum(shifts, 62).astype(np.int8), clamp
-    )
-
-
-def mean_requantization(gain: float, count: int) -> Requantization:
-    """The division by the count goes into the multiplier, which is truncated."""
-    rule = twice_rounded(gain)
-    assert rule.shifts is not None
-    extra = min(count.bit_length() - 1, 62 - int(rule.shifts[0]))
-    multipliers = np.array([(int(rule.multipliers[0]) << extra) // count], np.int32)
-    return Requantization(Rounding.TWICE, multipliers, rule.shifts + extra)
 
 
 def _steps(tensor: Tensor) -> Array:

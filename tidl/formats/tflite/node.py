@@ -96,18 +96,32 @@ class Node(Scope):
         return name in (builder.constants if name in builder.tensors else self.reading.stored)
 
     def constant(self, position: int) -> Array:
+        """Taking one that follows the size holds the network to sizes where it stays the same."""
+        name = self.record(position).name
+        return (
+            self.builder.held(name) if self.follows_size(position) else self.first_value(position)
+        )
+
+    def follows_size(self, position: int) -> bool:
+        return self.record(position).name in self.builder.recipes
+
+    def first_value(self, position: int) -> Array:
+        """A constant at the first size, for its type and rank."""
         record = self.record(position)
         require(self.is_constant(position), f"input {record.name!r} must be a constant")
         folded = self.builder.constants.get(record.name)
         return self.reading.stored[record.name].value() if folded is None else folded
 
     def integers(self, position: int, count: int | None = None) -> list[int]:
-        value = self.constant(position)
+        """They are traced, where they follow the size."""
+        value = self.first_value(position)
         require(
             value.dtype.kind == "i" and value.size <= MAX_OPERANDS and count in (None, value.size),
             f"input {self.record(position).name!r} must be {count or 'a few'} integers, "
             f"not {value.dtype} {value.shape}",
         )
+        if self.follows_size(position):
+            return self.builder.sides(self.input(position))
         return list(value.ravel().tolist())
 
     def pairs(self, position: int, count: int) -> list[list[int]]:

@@ -4,8 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
-from tidl.formats.arguments import InputShapes, ShapeFunctions, Source, content_of, require_outputs
+from tidl.formats.arguments import (
+    InputShapes,
+    ShapeFunctions,
+    Source,
+    content_of,
+    read_at_some_size,
+    require_outputs,
+)
 from tidl.formats.tflite.node import Node, Reading, describe
 from tidl.formats.tflite.operators import CONVERTERS
 from tidl.formats.tflite.schema import ModelRecord, OperatorRecord, TensorRecord, parse_model
@@ -19,6 +27,22 @@ def read_tflite(
     source: Source, input_shapes: InputShapes, cut: Sequence[str] | None, udl_shapes: ShapeFunctions
 ) -> Network:
     model = parse_model(content_of(source))
+    unsized = [
+        f"axis 'axis_{axis}' of {record.name!r}"
+        for record in (model.tensors[number] for number in model.inputs)
+        for axis in record.open_axes
+        if axis and record.name not in input_shapes
+    ]
+    return read_at_some_size(partial(_read, model, input_shapes, cut, udl_shapes), unsized)
+
+
+def _read(
+    model: ModelRecord,
+    input_shapes: InputShapes,
+    cut: Sequence[str] | None,
+    udl_shapes: ShapeFunctions,
+    usual: int,
+) -> Network:
     reading = Reading(model, udl_shapes)
     numbers = {record.name: number for number, record in enumerate(model.tensors)}
     require_outputs(cut or (), numbers)
@@ -32,7 +56,7 @@ def read_tflite(
     problems = _Problems(reading)
     for record in inputs:
         try:
-            _define_input(reading, record, input_shapes.get(record.name))
+            _define_input(reading, record, input_shapes.get(record.name), usual)
         except TidlError as error:
             problems.add("input", [record], error)
     for operator in _needed_operators(model, wanted):
@@ -52,27 +76,26 @@ def _needed_operators(model: ModelRecord, wanted: Sequence[int]) -> list[Operato
     return kept[::-1]
 
 
-def _define_input(reading: Reading, record: TensorRecord, given: Sequence[int] | None) -> None:
-    """Like LiteRT, this lets the caller resize any axis."""
+def _define_input(
+    reading: Reading, record: TensorRecord, given: Sequence[int] | None, usual: int
+) -> None:
+    """Like LiteRT, this lets the caller resize any axis. Those that the file left open stay so."""
     shape = list(record.shape)
+    for axis in record.open_axes:
+        shape[axis] = usual if axis else 1
     if given is not None:
         require(len(given) == len(shape), f"it has {len(shape)} axes, but was given {tuple(given)}")
         shape = list(given)
-    elif record.open_axes == (0,):
-        shape[0] = 1
-    elif record.open_axes:
-        sides = ["?" if at in record.open_axes and at else str(n) for at, n in enumerate(shape)]
-        raise TidlError(
-            f"axes {[axis for axis in record.open_axes if axis]} have no fixed size; "
-            f"pass input_shapes={{{record.name!r}: ({', '.join(sides)})}}"
-        )
     reading.resized |= tuple(shape) != record.shape
+    for axis in record.open_axes:
+        shape[axis] = reading.builder.trace.axis(f"axis_{axis}", shape[axis])
     reading.builder.define(describe(record, shape))
 
 
 def _convert(reading: Reading, operator: OperatorRecord, problems: _Problems) -> None:
     node = Node(reading, operator)
     results = [reading.records[number] for number in operator.outputs]
+    reading.builder.trace.place = f"{operator.custom_type or operator.kind} {node.name!r}"
     try:
         require(operator.kind in CONVERTERS, "tidl does not have this operator")
         if any(reading.records[at].name in problems.lost for at in operator.inputs if at >= 0):

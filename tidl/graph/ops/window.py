@@ -9,6 +9,7 @@ import numpy as np
 
 from tidl.graph.errors import require
 from tidl.graph.limits import MAX_TENSOR_ELEMENTS, MAX_WINDOW_SIDE
+from tidl.graph.sizes.tracing import larger
 from tidl.graph.tensor import Array, Shape, Tensor
 
 Pair = tuple[int, int]
@@ -67,7 +68,7 @@ class Window:
     def with_same_pads(self, size: Sequence[int], more_after: bool = True) -> Window:
         """Padded to give one output for each stride of an image's height and width."""
         totals = [
-            max(self.reach(axis, -(-side // self.strides[axis])) - side, 0)
+            larger(self.reach(axis, -(-side // self.strides[axis])) - side, 0)
             for axis, side in enumerate(size)
         ]
         return self.with_total_pads(totals, more_after)

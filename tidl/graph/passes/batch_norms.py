@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from tidl.graph.passes.copies import is_conversion
 from tidl.graph.passes.folding import absorb_followers
 from tidl.graph.passes.pruning import drop_unused_layers
 from tidl.graph.passes.scaled_weights import ScaledWeights, per_filter
+from tidl.graph.sizes.formula import Formula, count_of, form, is_open
 from tidl.graph.tensor import FLOAT32, Array, Shape
 
 # The larger the weight, the finer the steps of the bias.
@@ -37,11 +37,11 @@ def _as_depthwise(network: Network, second: Layer) -> Layer | None:
     if not (first and conversion and is_conversion(conversion)):
         return None
     (source,), output = network.inputs_of(conversion), network.outputs_of(second)[0]
-    if source.scale is None or len(source.shape) != 4 or source.shape != output.shape:
+    if source.scale is None or len(source.shape) != 4 or form(source.shape) != form(output.shape):
         return None
-    if source.name in network.constants:
+    if source.name in network.constants or is_open(source.shape[1]):
         return None
-    channels, stride = source.shape[1], math.prod(source.shape[2:])
+    channels, stride = source.shape[1], count_of(source.shape[2:])
     steps = [channel_affine(network, layer, channels, stride) for layer in (first, second)]
     if steps[0] is None or steps[1] is None:
         return None
@@ -61,7 +61,7 @@ def _with_affine(network: Network, head: Layer, follower: Layer) -> Operation | 
     inner = op.inner if isinstance(op, ScaledWeights) else op
     if not isinstance(inner, Weighted) or result.dtype != FLOAT32:
         return None
-    stride = 1 if inner.channel_axis == -1 else math.prod(result.shape[2:])
+    stride = count_of(() if inner.channel_axis == -1 else result.shape[2:])
     step = channel_affine(network, follower, len(inner.weights), stride)
     if step is None:
         return None
@@ -76,7 +76,7 @@ def _with_affine(network: Network, head: Layer, follower: Layer) -> Operation | 
 
 
 def channel_affine(
-    network: Network, layer: Layer, channels: int, stride: int
+    network: Network, layer: Layer, channels: int, stride: Formula
 ) -> tuple[Array, Array] | None:
     """A float layer's gain and offset for channels that lie `stride` elements apart."""
     op, output = layer.op, network.outputs_of(layer)[0]
@@ -84,10 +84,10 @@ def channel_affine(
         return None
     first, second = network.inputs_of(layer)
     commutes = op.function in ("add", "multiply")
-    operand = first if commutes and second.name not in network.constants else second
-    if operand.name not in network.constants:
+    operand = first if commutes and second.name not in network.fixed else second
+    if operand.name not in network.fixed:
         return None
-    real = operand.dequantize(network.constants[operand.name])
+    real = operand.dequantize(network.fixed[operand.name])
     values = _per_channel(real, output.shape, channels, stride)
     if values is None or not np.isfinite(values).all():
         return None
@@ -98,10 +98,10 @@ def channel_affine(
     return None
 
 
-def _per_channel(operand: Array, shape: Shape, channels: int, stride: int) -> Array | None:
+def _per_channel(operand: Array, shape: Shape, channels: int, stride: Formula) -> Array | None:
     if operand.size > 1:
         axis = int(np.argmax(operand.shape)) - operand.ndim
         along = operand.size == shape[axis] == channels
-        if not along or np.prod(shape[axis:]) != channels * stride:
+        if not along or count_of(shape[axis:]) != stride * channels:
             return None
     return np.broadcast_to(operand.ravel(), channels).astype(np.float64)

@@ -23,9 +23,11 @@ from tidl.graph.ops import (
     Select,
     Softmax,
 )
+from tidl.graph.ops.window import image_shape
 from tidl.graph.passes.copies import is_conversion
 from tidl.graph.passes.pruning import drop_unused_layers
 from tidl.graph.passes.scaled_weights import ScaledWeights
+from tidl.graph.sizes.formula import is_open
 from tidl.graph.tensor import FLOAT32, Tensor
 
 # These dequantize their inputs and quantize their result, so they accept any encoding.
@@ -47,9 +49,16 @@ def absorb_conversions(network: Network) -> Network:
     return drop_unused_layers(network.rebuilt(rewriter.layers, rewriter.tensors))
 
 
+def never_blends(op: Resize, source: Tensor) -> bool:
+    """A blending mode can meet whole pixels at one size, and not at the next."""
+    blends = any(rule.mode in ("linear", "cubic") for rule in (op.rows, op.columns))
+    may_change = is_open((op, image_shape(source, op.channels_last)[2:]))
+    return op.is_nearest(source) and not (blends and may_change)
+
+
 def _selects_values(network: Network, layer: Layer) -> bool:
     if isinstance(layer.op, Resize):
-        return layer.op.is_nearest(network.inputs_of(layer)[0])
+        return never_blends(layer.op, network.inputs_of(layer)[0])
     return isinstance(layer.op, Movement | MaxPool)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Pointwise, Reshape, Transpose
 from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.sizes.formula import form
 
 
 def is_conversion(layer: Layer) -> bool:
@@ -65,6 +66,8 @@ def _renamed(names: Iterable[str], new: Mapping[str, str]) -> tuple[str, ...]:
 def _is_copy(network: Network, layer: Layer) -> bool:
     source, output = network.tensors[layer.inputs[0]], network.tensors[layer.outputs[0]]
     if (source.shape, source.encoding) != (output.shape, output.encoding):
+        return False
+    if form(source.shape) != form(output.shape):
         return False
     if isinstance(layer.op, Transpose):
         return layer.op.order == tuple(range(len(source.shape)))

@@ -21,6 +21,7 @@ from tidl.graph.ops import (
 from tidl.graph.ops.window import image_axes
 from tidl.graph.passes.pruning import drop_unused_layers
 from tidl.graph.passes.scaled_weights import ScaledWeights
+from tidl.graph.sizes.formula import form, is_open
 
 Absorber = Callable[[Network, Layer, Layer], Operation | None]
 """Given a layer and a later one, the first's operation with the second's work added."""
@@ -52,8 +53,8 @@ def absorb_followers(network: Network, absorb: Absorber) -> Network:
                 last = follower
                 continue
             op = absorb(network, head, follower) if follower.name in layers else None
-            shapes = {network.outputs_of(layer)[0].shape for layer in (last, follower)}
-            if op is None or len(shapes) > 1:
+            shapes = (form(network.outputs_of(layer)[0].shape) for layer in (last, follower))
+            if op is None or len(set(shapes)) > 1:
                 break
             del layers[follower.name]
             layers[head.name] = replace(layers[head.name], op=op)
@@ -92,7 +93,7 @@ def _with_pad(network: Network, layer: Layer) -> Layer | None:
     if not isinstance(pad, Pad) or (pad.mode, pad.value) != ("constant", padded.zero_point):
         return None
     batch, channels, rows, columns = (pad.pads[axis] for axis in image_axes(op.channels_last))
-    if any(batch + channels) or not _keeps_encoding(network, before):
+    if any(batch + channels) or not _keeps_encoding(network, before) or is_open((pad, op.window)):
         return None
     top, left, bottom, right = op.window.pads
     pads = (top + rows[0], left + columns[0], bottom + rows[1], right + columns[1])

@@ -41,7 +41,7 @@ def quantize_operands(network: Network) -> Network:
     layers, tensors, constants = [], [], {}
     for layer in network.layers:
         op, inputs, output = layer.op, network.inputs_of(layer), network.outputs_of(layer)[0]
-        floats = [t for t in inputs if t.dtype == FLOAT32 and t.name in network.constants]
+        floats = [t for t in inputs if t.dtype == FLOAT32 and t.name in network.fixed]
         scaled = [t for t in inputs if t.scale is not None]
         if isinstance(op, Elementwise) and (len(inputs), len(floats), len(scaled)) == (2, 1, 1):
             values = network.constants[floats[0].name]

@@ -11,6 +11,7 @@ from tidl.graph.evaluate import compute_layer
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Cast, Elementwise, Pointwise, Reshape, Select, Term
 from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.sizes.formula import form
 from tidl.graph.tensor import Array, Tensor
 
 # Past this many layers a table goes without its formula, which would take quadratic time.
@@ -32,9 +33,11 @@ def pointwise_sources(network: Network, layer: Layer) -> list[str]:
     if not isinstance(layer.op, Pointwise | Elementwise | Select | Cast | Reshape):
         return []
     sources = [name for name in layer.inputs if name not in network.constants]
-    shape = network.outputs_of(layer)[0].shape
+    shape = form(network.outputs_of(layer)[0].shape)
     fits = all(
-        tensor.shape == shape if tensor.name in sources else tensor.size == 1
+        form(tensor.shape) == shape
+        if tensor.name in sources
+        else tensor.size == 1 and tensor.name not in network.recipes
         for tensor in network.inputs_of(layer)
     )
     return sources if fits and shape else []

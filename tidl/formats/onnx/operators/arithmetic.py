@@ -14,6 +14,7 @@ from tidl.formats.onnx.values import QuantizedConstant
 from tidl.graph.errors import require
 from tidl.graph.ops import Cast, Select
 from tidl.graph.tensor import BOOLEANS, FLOAT32, Encoding, Tensor
+from tidl.graph.tensor import ELEMENT_TYPES as TENSOR_TYPES
 
 _UNARY = {
     "Abs": "abs",
@@ -181,7 +182,8 @@ def _converted(site: Site, dtype: np.dtype[Any]) -> Result:
     value = site.value(0)
     if isinstance(value, QuantizedConstant) and dtype == FLOAT32:
         return value
-    if not isinstance(value, Tensor):
+    is_rare = dtype.kind != "f" and dtype not in TENSOR_TYPES
+    if not isinstance(value, Tensor) or (is_rare and site.follows_size(0)):
         site.builder.reserve(math.prod(value.shape) * dtype.itemsize)
         return site.constant(0).astype(dtype, copy=False)
     dtype = FLOAT32 if dtype.kind == "f" else dtype

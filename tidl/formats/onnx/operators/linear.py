@@ -23,6 +23,7 @@ from tidl.formats.onnx.values import Constant, QuantizedConstant
 from tidl.graph.errors import require
 from tidl.graph.ops import Convolution, Dense, MatrixProduct, Window
 from tidl.graph.ops.window import surplus
+from tidl.graph.sizes.tracing import larger, smaller
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 
@@ -94,9 +95,9 @@ def _conv_transpose(
         stated = output_shape[2:] if len(output_shape) == rank + 2 else output_shape
         spread = [image.shape[2 + axis] * window.strides[axis] for axis in (0, 1)]
         size = list(pair(stated, rank, "output_shape")) if stated else spread
-        totals = [max(whole - side, 0) for whole, side in zip(full, size, strict=True)]
+        totals = [larger(whole - side, 0) for whole, side in zip(full, size, strict=True)]
         window = window.with_total_pads(totals, auto_pad == "SAME_UPPER")
-        size = size if stated else [min(sides) for sides in zip(size, full, strict=True)]
+        size = size if stated else list(map(smaller, size, full))
         extra = surplus(size, window.spread_size(*image.shape[2:]))
 
     def arrange(stored: Array) -> Array:

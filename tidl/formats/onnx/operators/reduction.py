@@ -8,9 +8,11 @@ import numpy as np
 
 from tidl.formats.onnx.registry import Flag, Integers, operator
 from tidl.formats.onnx.site import Site
+from tidl.graph.errors import require
 from tidl.graph.limits import MAX_WINDOW_SIDE
 from tidl.graph.ops import ArgMax, MaxPool, Reduce, Softmax, TopK, Window
 from tidl.graph.shapes import axis_of
+from tidl.graph.sizes.tracing import value_of
 from tidl.graph.tensor import INDICES, Tensor
 
 # Operator -> the function before, the reduction, and the function after.
@@ -32,7 +34,8 @@ def reduce(
 ) -> Tensor:
     axes = tuple(sorted(axis_of(axis, len(source.shape)) for axis in axes))
     is_pooling = (function, axes, len(source.shape)) == ("maximum", (2, 3), 4)
-    if is_pooling and source.dtype != np.bool_ and max(source.shape[2:]) <= MAX_WINDOW_SIDE:
+    fits = all(value_of(side) <= MAX_WINDOW_SIDE for side in source.shape[2:])
+    if is_pooling and source.dtype != np.bool_ and fits:
         # As a pool, it has a kernel on bytes.
         pooled = site.emit(MaxPool(Window((source.shape[2], source.shape[3]))), [source])
         return pooled if keep_axes else site.reshape(pooled, source.shape[:2])
@@ -79,6 +82,7 @@ def _top_k(
     site: Site, *, axis: int = -1, k: int = 0, largest: Flag = 1, sorted: Flag = 1
 ) -> list[Tensor]:
     """Without `sorted` any order will do, so the results are always sorted."""
-    source, count = site.tensor(0), int(site.scalar(1)) if site.has(1) else k
-    op = TopK(axis_of(axis, len(source.shape)), count, smallest=not largest)
+    source, counts = site.tensor(0), site.integers(1) if site.has(1) else (k,)
+    require(len(counts) == 1, f"needs one count, not {list(counts)}")
+    op = TopK(axis_of(axis, len(source.shape)), counts[0], smallest=not largest)
     return site.emit_several(op, [source], [source.encoding, INDICES])

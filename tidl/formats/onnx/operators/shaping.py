@@ -13,15 +13,18 @@ from tidl.formats.onnx.site import Result, Site
 from tidl.formats.onnx.values import QuantizedConstant
 from tidl.graph.errors import require
 from tidl.graph.ops import Broadcast, Concat, Pad, Slice, Split
-from tidl.graph.shapes import axis_of, reshaped, with_side
+from tidl.graph.shapes import axis_of, with_side
+from tidl.graph.sizes.formula import is_open
+from tidl.graph.sizes.inference import broadcast, sliced, traced_reshape
+from tidl.graph.sizes.tracing import larger, same, value_of
 from tidl.graph.tensor import Tensor
 
 
 def _reshaped(site: Site, shape: Iterable[int]) -> Result:
     """Constants are reshaped as they are, so weights stay integers and empty lists pass."""
     value, shape = site.value(0), tuple(shape)
-    if isinstance(value, Tensor):
-        return site.reshape(value, shape)
+    if isinstance(value, Tensor) or (is_open(shape) and all(shape)):
+        return site.reshape(site.stored(0), shape)
     if isinstance(value, QuantizedConstant) and (kept := value.reshape(shape)):
         return kept
     return site.constant(0).reshape(shape)
@@ -31,7 +34,7 @@ def _reshaped(site: Site, shape: Iterable[int]) -> Result:
 def _reshape(site: Site, *, allowzero: Flag = 0) -> Result:
     old, wanted = site.value(0).shape, site.integers(1)
     sides = [old[at] if side == 0 and not allowzero else side for at, side in enumerate(wanted)]
-    return _reshaped(site, reshaped(old, sides))
+    return _reshaped(site, traced_reshape(old, sides))
 
 
 @operator("Flatten")
@@ -45,9 +48,9 @@ def _flatten(site: Site, *, axis: int = 1) -> Result:
 def _squeeze(site: Site, *, axes: Integers = ()) -> Result:
     shape = site.value(0).shape
     axes = site.integers(1) if site.has(1) else axes
-    ones = {axis for axis, side in enumerate(shape) if side == 1}
-    dropped = {axis_of(axis, len(shape)) for axis in axes} or ones
-    require(dropped <= ones, f"axes {list(axes)} of {shape} are not all 1")
+    named = {axis_of(axis, len(shape)) for axis in axes}
+    dropped = named or {axis for axis, side in enumerate(shape) if side == 1}
+    require(all(shape[axis] == 1 for axis in named), f"axes {list(axes)} of {shape} are not all 1")
     return _reshaped(site, (side for axis, side in enumerate(shape) if axis not in dropped))
 
 
@@ -121,16 +124,17 @@ def _slice(
         _distinct(axes, len(shape)), starts, ends, steps, strict=True
     ):
         # Unlike Python, ONNX starts a backward slice at 0 if it would start before that.
-        cuts[axis] = (max(start, -shape[axis]), end, step)
+        cuts[axis] = (larger(start, -shape[axis]) if step < 0 else start, end, step)
     op = Slice(tuple(cuts))
-    if not all(op.ranges(shape)):
+    sides = sliced(shape, op)
+    if not all(side > 0 for side in sides):
         dtype = site.stored(0).dtype if 0 not in shape else site.constant(0).dtype
-        return np.zeros([len(along) for along in op.ranges(shape)], dtype)
+        return np.zeros([side if side > 0 else 0 for side in sides], dtype)
     return _cut(site, site.stored(0), op)
 
 
 def _cut(site: Site, source: Tensor, op: Slice) -> Tensor:
-    takes_all = op.ranges(source.shape) == list(map(range, source.shape))
+    takes_all = same(sliced(source.shape, op), source.shape) and all(x > 0 for *_, x in op.cuts)
     return source if takes_all else site.emit(op, [source])
 
 
@@ -149,10 +153,10 @@ def _pad(
     borders = [(0, 0)] * rank
     for at, axis in enumerate(axes):
         borders[axis] = (counts[at], counts[len(axes) + at])
-    kept = tuple((max(-before, 0), min(after, 0) or None, 1) for before, after in borders)
+    kept = tuple((-x if x < 0 else 0, y if y < 0 else None, 1) for x, y in borders)
     source = _cut(site, source, Slice(kept))
-    borders = [(max(before, 0), max(after, 0)) for before, after in borders]
-    if not any(map(any, borders)):
+    borders = [(0 if x < 0 else x, 0 if y < 0 else y) for x, y in borders]
+    if all(same(pair, (0, 0)) for pair in borders):
         return source
     fill = site.scalar(2) if site.has(2) and site.constant(2).size else value
     return site.emit(Pad(tuple(borders), mode, fill if mode == "constant" else 0), [source])
@@ -160,12 +164,13 @@ def _pad(
 
 @operator("Expand", inputs=2)
 def _expand(site: Site) -> Tensor:
-    source = site.stored(0)
-    return expand(site, source, np.broadcast_shapes(source.shape, site.integers(1)))
+    source, wanted = site.stored(0), site.integers(1)
+    np.broadcast_shapes(*(tuple(map(value_of, shape)) for shape in (source.shape, wanted)))
+    return expand(site, source, broadcast([source.shape, wanted]))
 
 
 def expand(site: Site, source: Tensor, shape: Sequence[int]) -> Tensor:
-    if math.prod(shape) == source.size:
+    if same([math.prod(shape)], [source.size]):
         return site.reshape(source, shape)
     return site.emit(Broadcast(tuple(shape)), [source])
 
@@ -175,7 +180,7 @@ def _tile(site: Site) -> Tensor:
     result, repeats = site.stored(0), site.integers(1)
     require(len(repeats) == len(result.shape), f"needs a count for each axis of {result.shape}")
     for axis, count in enumerate(repeats):
-        if count != 1:
+        if not same([count], [1]):
             shape = result.shape
             outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:])
             copies = expand(site, site.reshape(result, (outer, 1, inner)), (outer, count, inner))

@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from tidl.formats.tflite.node import Node, Reading
 from tidl.graph.errors import require
-from tidl.graph.ops import Convolution, Pad, Reshape, Slice
+from tidl.graph.ops import Convolution, Pad, Reshape, Slice, Window
 from tidl.graph.shapes import with_side
+from tidl.graph.sizes.formula import is_open
+from tidl.graph.sizes.tracing import same
 from tidl.graph.tensor import Tensor
 
 
@@ -45,7 +47,8 @@ def _blocking(node: Node) -> tuple[Tensor, list[int], list[list[int]]]:
     require(len(source.shape) in (3, 4), f"the input needs 3 or 4 axes, not {source.shape}")
     block = node.integers(1, len(source.shape) - 2)
     margins = node.pairs(2, len(block))
-    require(min(block) > 0 and min(map(min, margins)) >= 0, f"bad block {block} or {margins}")
+    is_natural = all(count >= 0 for pair in margins for count in pair)
+    require(min(block) > 0 and is_natural, f"bad block {block} or {margins}")
     return source, block, margins
 
 
@@ -71,7 +74,9 @@ def _batch_to_space(node: Node) -> None:
         return
     order = [count, *(n for axis in range(count) for n in (count + 1 + axis, axis)), 2 * count + 1]
     shuffled = _shuffled(node, source, (*block, batch, *size, channels), order)
-    crop = Slice(((None, None, 1), *((before, -after or None, 1) for before, after in crops)))
+    kept = [(before, side - after, 1) for side, (before, after) in zip(whole, crops, strict=True)]
+    require(all(start < stop for start, stop, _ in kept), f"the crops {crops} leave nothing")
+    crop = Slice(((None, None, 1), *kept))
     node.finish(crop, [node.reshape(shuffled, (batch, *whole, channels))])
 
 
@@ -82,8 +87,8 @@ def _before_unit_axis(reading: Reading, tensor: Tensor) -> Tensor:
         return tensor
     source = reading.builder.tensors[layer.inputs[0]]
     sequence, image = sorted((source.shape, tensor.shape), key=len)
-    same = len(sequence) == 3 and image == (sequence[0], 1, *sequence[1:])
-    return source if same and source.encoding == tensor.encoding else tensor
+    is_row = len(sequence) == 3 and same(image, (sequence[0], 1, *sequence[1:]))
+    return source if is_row and source.encoding == tensor.encoding else tensor
 
 
 def _dilate(node: Node, end: Tensor, block: list[int], crops: list[list[int]]) -> bool:
@@ -96,7 +101,7 @@ def _dilate(node: Node, end: Tensor, block: list[int], crops: list[list[int]]) -
     if start.name not in reading.batched:
         return False
     source, first_block, margins = reading.batched[start.name]
-    if first_block != block or op.window != type(op.window)(op.window.kernel):
+    if first_block != block or op.window != Window(op.window.kernel) or is_open(op.window):
         return False
     # One row and no padding stand in for the axis that a sequence lacks.
     missing = 2 - len(block)
@@ -104,7 +109,7 @@ def _dilate(node: Node, end: Tensor, block: list[int], crops: list[list[int]]) -
         margins[axis][side] - crops[axis][side] for axis in range(len(block)) for side in (0, 1)
     ]
     is_alike = (source.encoding, end.encoding) == (start.encoding, node.output().encoding)
-    if min(top, left, bottom, right) < 0 or not is_alike:
+    if any(pad < 0 for pad in (top, left, bottom, right)) or not is_alike:
         return False
     down, across = [1] * missing + block
     window = replace(op.window, dilations=(down, across), pads=(top, left, bottom, right))

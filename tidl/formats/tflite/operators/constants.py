@@ -13,7 +13,7 @@ import tflite
 from tidl.formats.tflite.node import Node
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_RANK
-from tidl.graph.ops import Broadcast, Pointwise
+from tidl.graph.ops import Broadcast, Cast, Pointwise
 from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Shape
 
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
@@ -39,7 +39,7 @@ def real_constant(node: Node, position: int) -> Array:
 
 
 def _dequantize(node: Node) -> None:
-    if node.is_constant(0):
+    if node.is_constant(0) and not node.follows_size(0):
         node.finish_constant(real_constant(node, 0))
     else:
         node.finish(Pointwise("identity"), [node.input()])
@@ -96,7 +96,8 @@ def _indices(kind: int, union: Any) -> Array:
 
 def _shape(node: Node) -> None:
     node.accept("OutType")
-    node.finish_constant(np.array(node.input().shape))
+    sides = node.input().shape
+    node.builder.define_sides(replace(node.output(), shape=(len(sides),)), sides)
 
 
 def _rank(node: Node) -> None:
@@ -104,7 +105,7 @@ def _rank(node: Node) -> None:
 
 
 def _zeros_like(node: Node) -> None:
-    node.finish_constant(np.broadcast_to(np.zeros((), node.input().dtype), node.input().shape))
+    node.finish(Broadcast(node.input().shape), [node.literal(np.zeros((), node.output().dtype))])
 
 
 def _fill(node: Node) -> None:
@@ -112,13 +113,11 @@ def _fill(node: Node) -> None:
 
 
 def _range(node: Node) -> None:
-    start, limit, step = (node.constant(position) for position in range(3))
-    require(start.size == limit.size == step.size == 1, "start, limit and step must be scalars")
-    count = np.ceil((np.float64(limit.item()) - start.item()) / np.float64(step.item()))
-    require(bool(np.isfinite(count)), f"steps of {step} do not lead from {start} to {limit}")
-    output = replace(node.output(), shape=(int(count),))
-    node.builder.reserve(16 * output.size)
-    node.finish_constant(start.item() + np.arange(output.size) * step.item())
+    require(all(map(node.is_constant, range(3))), "start, limit and step must be constants")
+    steps = node.builder.define_range(
+        node.builder.fresh_name(f"{node.name}/range"), list(map(node.input, range(3)))
+    )
+    node.finish(Cast(), [steps])
 
 
 CONVERTERS = {

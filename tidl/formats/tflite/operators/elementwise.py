@@ -11,7 +11,7 @@ from tidl.formats.tflite.arithmetic import Bounds, scale64
 from tidl.formats.tflite.node import Node
 from tidl.graph.errors import require
 from tidl.graph.ops import Cast, Elementwise, Pointwise, Select
-from tidl.graph.passes.integer_rules import integer_rule
+from tidl.graph.passes.integer_rules import integer_rule, twice_rounded
 from tidl.graph.tensor import Tensor
 
 _UNARY = {
@@ -132,7 +132,7 @@ def _on_bytes(
     clamp = arithmetic.stored_bounds(bounds, output)
     if op.function == "multiply":
         gain = scale64(first) * scale64(second) / scale64(output)
-        return replace(op, gains=(1, 1), requantization=arithmetic.twice_rounded(gain, clamp))
+        return replace(op, gains=(1, 1), requantization=twice_rounded(gain, clamp))
     if op.function in ("add", "subtract"):
         sign = 1 if op.function == "add" else -1
         table = arithmetic.sum_table(first, second, sign, output, bounds)

@@ -14,6 +14,7 @@ from tidl.graph.errors import require
 from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.ops import Convolution, Dense, MatrixProduct, Weighted, narrow_weights
 from tidl.graph.ops.window import surplus
+from tidl.graph.passes.integer_rules import twice_rounded
 from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Tensor
 
 # Unset, int32 and int64.
@@ -65,7 +66,7 @@ def _finish(node: Node, op: Weighted, source: Tensor) -> None:
     if isinstance(op, Dense):
         rule = Requantization(Rounding.FLOAT64, gains, clamp=clamp)
     else:
-        rule = arithmetic.twice_rounded(gains, clamp)
+        rule = twice_rounded(gains, clamp)
     node.finish(replace(op, requantization=rule, scales=scales), [source])
 
 

@@ -19,6 +19,8 @@ from tidl.graph.ops import (
     Transpose,
 )
 from tidl.graph.shapes import axis_of, with_side
+from tidl.graph.sizes.inference import sliced
+from tidl.graph.sizes.tracing import same
 from tidl.graph.tensor import Shape, Tensor
 
 _MIRRORS = {0: "reflect", 1: "symmetric"}
@@ -26,7 +28,7 @@ _MIRRORS = {0: "reflect", 1: "symmetric"}
 
 def _reshape(node: Node) -> None:
     source, shape = node.input(), node.option("NewShape", [])
-    if node.has_input(1) and node.constant(1).ndim == 1:
+    if node.has_input(1) and node.first_value(1).ndim == 1:
         shape = node.integers(1)
     node.finish(Reshape(tuple(shape)), [source])
 
@@ -133,7 +135,7 @@ def _strided_cuts(node: Node, shape: Shape) -> tuple[Slice, Shape]:
             cuts.append((start, start + 1 or None, 1))
         else:
             cut = (None if open_start[at] else start, None if open_end[at] else end, step)
-            sides.append(len(range(shape[len(cuts)])[slice(*cut)]))
+            sides += sliced(shape[len(cuts) :], Slice((cut,)))[:1]
             cuts.append(cut)
     return Slice(tuple(cuts)), (*sides, *shape[len(cuts) :])
 
@@ -142,7 +144,7 @@ def _strided_slice(node: Node) -> None:
     node.accept("BeginMask", "EndMask", "EllipsisMask", "NewAxisMask", "ShrinkAxisMask")
     source = node.input()
     op, shape = _strided_cuts(node, source.shape)
-    if op.infer([source])[0] == shape:
+    if same(sliced(source.shape, op), shape):
         node.finish(op, [source])
     else:
         node.finish(Reshape(shape), [node.emit(op, [source])])
@@ -193,7 +195,7 @@ def _broadcast(node: Node) -> None:
 def _tile(node: Node) -> None:
     source = node.input()
     pairs = list(zip(node.integers(1, len(source.shape)), source.shape, strict=True))
-    spread = [(times, side) if times != 1 else (side,) for times, side in pairs]
+    spread = [(side,) if same([times], [1]) else (times, side) for times, side in pairs]
     opened = node.reshape(source, [n for *new, side in spread for n in [1] * len(new) + [side]])
     repeated = node.emit(Broadcast(tuple(side for sides in spread for side in sides)), [opened])
     node.finish(Reshape(tuple(times * side for times, side in pairs)), [repeated])

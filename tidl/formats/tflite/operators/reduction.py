@@ -8,7 +8,9 @@ from tidl.formats.tflite import arithmetic
 from tidl.formats.tflite.node import Node
 from tidl.graph.errors import require
 from tidl.graph.ops import ArgMax, Elementwise, Pointwise, Reduce, Softmax, TopK
+from tidl.graph.passes.integer_rules import twice_rounded_mean
 from tidl.graph.shapes import axis_of
+from tidl.graph.sizes.tracing import value_of
 from tidl.graph.tensor import FLOATS
 
 _FUNCTIONS = {
@@ -28,9 +30,10 @@ def _reduce(node: Node) -> None:
     axes = tuple(sorted({axis_of(axis, len(source.shape)) for axis in node.integers(1)}))
     op = Reduce(_FUNCTIONS[node.kind], axes, keep_axes=keep)
     if source.scale is not None and op.function in ("mean", "sum"):
-        count = op.count(source) if op.function == "mean" else 1
+        # At another size, `recounted_mean` makes the rule anew.
+        count = value_of(op.count(source)) if op.function == "mean" else 1
         gain = source.scale / arithmetic.scale64(node.output())
-        op = replace(op, requantization=arithmetic.mean_requantization(gain, count))
+        op = replace(op, requantization=twice_rounded_mean(gain, count))
     node.finish(op, [source])
 
 
