@@ -279,29 +279,31 @@ def test_arm_nns_switches_change_nothing(pair):
     )
 
 
-def with_float_tail(network):
-    shape = network.outputs[0].shape
-    tensors = [Tensor(name, shape, np.float32) for name in ("sine", "cosine")]
+def with_integer_pools(network):
+    """No kernel pools int32."""
+    shape, pool = network.outputs[0].shape, ops.MaxPool(ops.Window((1, 1)))
+    tensors = [Tensor(name, shape, np.int32) for name in ("wide", "first", "second")]
     tail = [
-        Layer("sine", ops.Pointwise("sin"), network.output_names, ("sine",)),
-        Layer("cosine", ops.Pointwise("cos"), ("sine",), ("cosine",)),
+        Layer("wide", ops.Cast(), network.output_names, ("wide",)),
+        Layer("first", pool, ("wide",), ("first",)),
+        Layer("second", pool, ("first",), ("second",)),
     ]
     bare = replace(network, board=None)
-    return bare.rebuilt([*network.layers, *tail], tensors, output_names=["cosine"])
+    return bare.rebuilt([*network.layers, *tail], tensors, output_names=["second"])
 
 
 @pytest.mark.parametrize("build", [tidl.Session, executor_of])
 def test_each_layer_goes_to_the_first_backend_that_takes_it(pair, build):
-    network = with_float_tail(pair.load())
+    network = with_integer_pools(pair.load())
     with build(network, backends=["GpuAcc", BackendId("CpuAcc"), "CpuRef"]) as runner:
         first, *_, last = runner.placement
         assert (first.backend, first.reason) == ("CpuAcc", "")
-        assert (last.layer, last.backend) == ("cosine", "CpuRef")
+        assert (last.layer, last.backend) == ("second", "CpuRef")
         assert last.reason
     for backends in (["CpuRef", "CpuAcc"], "CpuRef"):
         with build(network, backends=backends) as runner:
             assert {place.backend for place in runner.placement} == {"CpuRef"}
-    with pytest.raises(tidl.TidlError, match=r"(?s)'sine'.*'cosine'"):
+    with pytest.raises(tidl.TidlError, match=r"(?s)'first'.*'second'"):
         build(network, backends=["CpuAcc"])
     with pytest.raises(tidl.TidlError, match=r"\['GpuAcc', 'EthosNAcc'\].*CpuAcc, CpuRef"):
         build(network, backends=["GpuAcc", "EthosNAcc"])

@@ -119,7 +119,8 @@ class Requantization:
 
 def round_half_away(values: Array) -> Array:
     whole = np.trunc(values)
-    return np.asarray(whole + np.sign(values) * (np.abs(values - whole) >= 0.5))
+    rounded: Array = whole + np.sign(values) * (np.abs(values - whole) >= 0.5)
+    return rounded
 
 
 def _within(values: Array | None, low: int, high: int) -> bool:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -127,17 +128,23 @@ def test_a_sum_is_fitted_only_if_every_entry_agrees():
     assert fit_table(table, (0.6180339, 0.4142135), -20.3) is None
 
 
+def integer_pools(count, width):
+    """No kernel pools int32."""
+    tensors = [Tensor(f"t{at}", (1, 1, 1, width - at), np.int32) for at in range(count + 1)]
+    return network_of(*((ops.MaxPool(ops.Window((1, 2))), [a], [b]) for a, b in pairwise(tensors)))
+
+
 def test_a_declined_layer_falls_back_with_its_reason():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        program = Program(chain(1, 4, np.float32, "sqrt"), Settings())
+        program = Program(integer_pools(1, 4), Settings())
     assert program.placement[0].backend == "CpuRef"
-    assert "no kernel for sqrt" in program.placement[0].reason
-    assert run_guarded(program, [np.array([0, 1, 4, 9], np.float32)])[0].tolist() == [0, 1, 2, 3]
+    assert "not int32" in program.placement[0].reason
+    assert run_guarded(program, [np.int32([0, 9, 4, 1])])[0].ravel().tolist() == [9, 9, 4]
 
 
 def test_a_costly_fallback_warns_unless_it_was_asked_for():
-    network = chain(2, 1_000_000, np.float32)
+    network = integer_pools(2, 1_000_000)
     with pytest.warns(TidlWarning, match="2 of 2 layers fall back to CpuRef"):
         Program(network, Settings())
     with warnings.catch_warnings():
@@ -147,7 +154,7 @@ def test_a_costly_fallback_warns_unless_it_was_asked_for():
 
 def test_layers_that_nobody_accepts_are_named_together():
     with pytest.raises(TidlError, match=r"(?s)add CpuRef.*'layer0'.*'layer1'"):
-        Program(chain(2, 4, np.float32), Settings(backends=("CpuAcc",)))
+        Program(integer_pools(2, 4), Settings(backends=("CpuAcc",)))
 
 
 def test_the_environment_names_the_instruction_set(monkeypatch):

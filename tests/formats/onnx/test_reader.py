@@ -23,7 +23,7 @@ def refusal(path, **arguments):
 
 def test_one_error_names_everything_in_the_way(tmp_path):
     m = Model()
-    x = m.Resize(m.input([1, 2, 4, 4]), "", [1.0, 1, 2, 2], mode="cubic", name="enlarge")
+    x = m.Resize(m.input([1, 2, 4, 4]), "", [1.0, 1, 2, 2], mode="lanczos", name="enlarge")
     x = m.Mystery(m.Relu(x, name="fine"), name="custom", domain="acme")
     x = m.conv(x, 2, 2, name="odd", flavour=3)
     other = m.DynamicQuantizeLinear(m.input(None, name="z"), name="dynamic", outputs=3)
@@ -34,7 +34,7 @@ def test_one_error_names_everything_in_the_way(tmp_path):
         lines[1:],
         [
             ("input 'z'", "no shape", "input_shapes="),
-            ("'enlarge' (Resize)", "'cubic'", "'linear'"),
+            ("'enlarge' (Resize)", "'lanczos'", "'linear'"),
             ("'custom' (acme.Mystery)", "udl_shapes={'Mystery'"),
             ("'odd' (Conv)", "'flavour'"),
             ("'dynamic'", "tidl.quantize"),
@@ -47,7 +47,7 @@ def test_one_error_names_everything_in_the_way(tmp_path):
 
 def test_stated_shapes_let_the_nodes_after_a_refusal_be_checked(tmp_path):
     m = Model()
-    x = m.Resize(m.input([1, 2, 4, 4]), "", [1.0, 1, 2, 2], mode="cubic")
+    x = m.Resize(m.input([1, 2, 4, 4]), "", [1.0, 1, 2, 2], mode="lanczos")
     m.declared.append(declare(x, [1, 2, 8, 8]))
     assert "'fixed' (Reshape)" in refusal(m.save(tmp_path, m.Reshape(x, [1, 32], name="fixed")))
 
@@ -152,7 +152,7 @@ def test_an_unknown_operator_becomes_a_user_defined_layer(tmp_path):
 
 def test_udl_shapes_take_over_a_known_operator(tmp_path):
     m = Model()
-    path = m.save(tmp_path, m.Resize(m.input([1, 1, 2, 2]), "", [1.0, 1, 2, 2], mode="cubic"))
+    path = m.save(tmp_path, m.Resize(m.input([1, 1, 2, 2]), "", [1.0, 1, 2, 2], mode="lanczos"))
     network = tidl.load(path, udl_shapes={"Resize": lambda shapes, blob: [(1, 1, 4, 4)]})
     assert [t.shape for t in network.inputs_of(network.layers[0])] == [(1, 1, 2, 2), (4,)]
 

@@ -2,6 +2,7 @@
 
 from tidl.graph.ops.base import Operation
 from tidl.graph.ops.elementwise import Elementwise, Select
+from tidl.graph.ops.interpolation import GridSample, Interpolate
 from tidl.graph.ops.linear import Convolution, Dense, MatrixProduct, Weighted, narrow_weights
 from tidl.graph.ops.movement import (
     Broadcast,
@@ -41,6 +42,8 @@ __all__ = [
     "Elementwise",
     "Gather",
     "GatherND",
+    "GridSample",
+    "Interpolate",
     "MatrixProduct",
     "MaxPool",
     "Movement",

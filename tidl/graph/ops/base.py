@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tidl.graph.errors import require
 from tidl.graph.tensor import Array, Shape, Tensor
@@ -53,6 +54,18 @@ def real_values(values: Arrays, inputs: Tensors) -> list[Array]:
     """Dequantize. Floats widen to float64, so that results do not depend on the CPU's libraries."""
     real = (tensor.dequantize(value) for value, tensor in zip(values, inputs, strict=True))
     return [value.astype(np.float64) if value.dtype.kind == "f" else value for value in real]
+
+
+def converted(values: Array, dtype: np.dtype[Any]) -> Array:
+    """As x86 converts, on every CPU: a float that int32 or int64 cannot hold becomes its least."""
+    if values.dtype.kind == "f" and dtype.kind in "iu":
+        whole = np.iinfo(np.int64 if dtype.itemsize == 8 else np.int32)
+        values = np.where(np.abs(values) < -float(whole.min), values, whole.min).astype(whole.dtype)
+    return values.astype(dtype, copy=False)
+
+
+def stored_values(real: ArrayLike, tensor: Tensor) -> Array:
+    return tensor.quantize(real) if tensor.scale else converted(np.asarray(real), tensor.dtype)
 
 
 def steps_from_zero(value: Array, tensor: Tensor) -> Array:

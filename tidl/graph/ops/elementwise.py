@@ -21,7 +21,9 @@ from tidl.graph.ops.base import (
     require_choice,
     require_table,
     steps_from_zero,
+    stored_values,
 )
+from tidl.graph.ops.elementary import power
 from tidl.graph.shapes import common_shape
 from tidl.graph.tensor import Array
 
@@ -33,10 +35,13 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 def _power(a: Array, b: Array) -> Any:
-    whole = a.dtype.kind != "f" and b.dtype.kind != "f" and b.min() >= 0
-    return np.power(a, b) if whole else np.float_power(a, b)
+    if a.dtype.kind == "f" or b.dtype.kind == "f":
+        return power(a.astype(np.float64), b.astype(np.float64))
+    # An integer's reciprocal is cut to 0, unless it is 1 or -1.
+    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b % 2, b)))
 
 
+# backends/acc/general/recording.py says what a function may do, so that CpuAcc can run it.
 FUNCTIONS: dict[str, Callable[[Array, Array], Any]] = {
     "add": np.add,
     "and": np.logical_and,
@@ -117,7 +122,10 @@ class Elementwise(Operation):
         if self.requantization is not None:
             result = self.requantization.apply(self._accumulators(values, inputs), outputs[0])
             return [result if outputs[0].shape else result.squeeze()]
-        return [outputs[0].quantize(reduce(FUNCTIONS[self.function], real_values(values, inputs)))]
+        return [stored_values(self.apply(*real_values(values, inputs)), outputs[0])]
+
+    def apply(self, *real: Array) -> Any:
+        return reduce(FUNCTIONS[self.function], real)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,4 +140,4 @@ class Select(Operation):
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         condition, chosen, otherwise = real_values(values, inputs)
-        return [outputs[0].quantize(np.where(condition, chosen, otherwise))]
+        return [stored_values(np.where(condition, chosen, otherwise), outputs[0])]

@@ -15,22 +15,27 @@ from tidl.graph.ops.base import (
     Arrays,
     Operation,
     Tensors,
+    converted,
     look_up,
     real_values,
     require_choice,
     require_table,
+    stored_values,
 )
+from tidl.graph.ops.elementary import cos, erf, exp, expm1, in_chunks, log, sin, softplus, tanh
 from tidl.graph.tensor import Array, Encoding, Tensor
 
-_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+def _clip(x: Array, low: float, high: float) -> Any:
+    return np.minimum(np.maximum(x, low), high)
 
 
 def _sigmoid(x: Array) -> Any:
-    return 1 / (1 + np.exp(-x))
+    return 1 / (1 + exp(-x))
 
 
 def _gelu_tanh(x: Array) -> Any:
-    return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return x / 2 * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
 def _round_away(x: Array, step: float) -> Any:
@@ -39,23 +44,24 @@ def _round_away(x: Array, step: float) -> Any:
 
 
 # Name -> the number of parameters, and the function.
+# backends/acc/general/recording.py says what a function may do, so that CpuAcc can run it.
 FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "identity": (0, lambda x: x),
     "abs": (0, np.abs),
     "ceil": (0, np.ceil),
-    "clip": (2, lambda x, low, high: np.minimum(np.maximum(x, low), high)),
-    "cos": (0, np.cos),
-    "elu": (1, lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x)),
-    "erf": (0, _erf),
-    "exp": (0, np.exp),
+    "clip": (2, _clip),
+    "cos": (0, cos),
+    "elu": (1, lambda x, alpha: np.where(x < 0, alpha * expm1(x), x)),
+    "erf": (0, erf),
+    "exp": (0, exp),
     "floor": (0, np.floor),
-    "gelu": (0, lambda x: x / 2 * (1 + _erf(x / math.sqrt(2)))),
+    "gelu": (0, lambda x: x / 2 * (1 + erf(x / math.sqrt(2)))),
     "gelu_tanh": (0, _gelu_tanh),
-    "hard_sigmoid": (2, lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1)),
-    "hard_swish": (0, lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
+    "hard_sigmoid": (2, lambda x, alpha, beta: _clip(alpha * x + beta, 0, 1)),
+    "hard_swish": (0, lambda x: x * _clip(x / 6 + 0.5, 0, 1)),
     "leaky_relu": (1, lambda x, alpha: np.where(x < 0, alpha * x, x)),
-    "log": (0, np.log),
-    "mish": (0, lambda x: x * np.tanh(np.logaddexp(0, x))),
+    "log": (0, log),
+    "mish": (0, lambda x: x * tanh(softplus(x))),
     "negate": (0, np.negative),
     "not": (0, np.logical_not),
     "reciprocal": (0, lambda x: 1 / x),
@@ -63,17 +69,18 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "round": (0, np.rint),
     "round_away": (1, _round_away),
     "rsqrt": (0, lambda x: 1 / np.sqrt(x)),
-    "selu": (2, lambda x, alpha, gamma: gamma * np.where(x <= 0, alpha * np.expm1(x), x)),
+    "selu": (2, lambda x, alpha, gamma: gamma * np.where(x <= 0, alpha * expm1(x), x)),
     "sigmoid": (0, _sigmoid),
     "sign": (0, np.sign),
     "silu": (0, lambda x: x * _sigmoid(x)),
-    "sin": (0, np.sin),
-    "softplus": (0, lambda x: np.logaddexp(0, x)),
+    "sin": (0, sin),
+    "softplus": (0, softplus),
     "softsign": (0, lambda x: x / (1 + np.abs(x))),
     "sqrt": (0, np.sqrt),
     "square": (0, np.square),
-    "tanh": (0, np.tanh),
+    "tanh": (0, tanh),
 }
+_ON_INTEGERS = ("identity", "abs", "ceil", "floor", "negate", "not", "relu", "sign", "square")
 
 
 @dataclass(frozen=True)
@@ -121,8 +128,16 @@ class Pointwise(Operation):
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         if self.table is not None:
             return [look_up(self.table, values, inputs)]
-        function = FUNCTIONS[self.function][1]
-        return [outputs[0].quantize(function(*real_values(values, inputs), *self.parameters))]
+
+        def compute_chunk(chunk: Array) -> Array:
+            return stored_values(self.apply(*real_values([chunk], inputs)), outputs[0])
+
+        return [in_chunks(compute_chunk, values[0])]
+
+    def apply(self, real: Array) -> Any:
+        if real.dtype.kind != "f" and self.function not in _ON_INTEGERS:
+            real = real.astype(np.float64)
+        return FUNCTIONS[self.function][1](real, *self.parameters)
 
     def terms(self, output: Tensor) -> tuple[Term, ...]:
         """Its formula, or nothing where a table is all that is known."""
@@ -147,4 +162,4 @@ class Cast(Operation):
     kind = "cast"
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
-        return [values[0].astype(outputs[0].dtype)]
+        return [converted(values[0], outputs[0].dtype)]

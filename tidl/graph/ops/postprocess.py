@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tidl.graph.errors import require
 from tidl.graph.limits import MAX_FRAME_WORK
-from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors
+from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors, real_values
 from tidl.graph.ops.boxes import suppress
+from tidl.graph.ops.elementary import exp
 from tidl.graph.tensor import FLOAT32, Array
 
 
@@ -62,11 +64,10 @@ class DetectionPostProcess(Operation):
         require(all(output.dtype == FLOAT32 for output in outputs), "its outputs must be float32")
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
-        codes, scores, anchors = (
-            tensor.dequantize(value).astype(FLOAT32)
-            for value, tensor in zip(values, inputs, strict=True)
-        )
-        boxes, scores = self._decode(codes[0], anchors), scores[0, :, -self.classes :]
+        codes, scores, anchors = real_values(values, inputs)
+        along = [(*codes[0].T[axis:4:2], *anchors.T[axis::2]) for axis in (0, 1)]
+        boxes = np.stack([self.corner(column, *along[column % 2]) for column in range(4)], axis=1)
+        scores = scores[0, :, -self.classes :].astype(FLOAT32)
         choose = self._by_best_class if self.detections_per_class is None else self._by_class
         chosen, classes, count = choose(boxes, scores)
         results = [np.zeros(output.shape, FLOAT32) for output in outputs]
@@ -76,11 +77,12 @@ class DetectionPostProcess(Operation):
         results[3][0] = count
         return results
 
-    def _decode(self, codes: Array, anchors: Array) -> Array:
-        offsets = codes[:, :4].astype(np.float64) / np.array(self.box_scales, FLOAT32)
-        centres = (offsets[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(FLOAT32)
-        halves = (0.5 * np.exp(offsets[:, 2:]) * anchors[:, 2:]).astype(FLOAT32)
-        return np.concatenate([centres - halves, centres + halves], axis=1)
+    def corner(self, column: int, shift: Array, growth: Array, centre: Array, size: Array) -> Any:
+        """One column of the boxes, from the codes and the anchors along its axis."""
+        scales = np.array(self.box_scales, FLOAT32).astype(np.float64)[column % 2 :: 2]
+        middle = (shift / scales[0] * size + centre).astype(FLOAT32)
+        half = (0.5 * exp(growth / scales[1]) * size).astype(FLOAT32)
+        return middle - half if column < 2 else middle + half
 
     def _survivors(self, boxes: Array, scores: Array, limit: int) -> Array:
         candidates = np.flatnonzero(scores >= np.float32(self.score_threshold))

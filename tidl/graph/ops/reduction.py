@@ -20,7 +20,9 @@ from tidl.graph.ops.base import (
     require_axis,
     require_choice,
     steps_from_zero,
+    stored_values,
 )
+from tidl.graph.ops.elementary import exp, in_chunks, log
 from tidl.graph.shapes import reshaped, with_side
 from tidl.graph.tensor import Array, Shape, Tensor
 
@@ -77,7 +79,7 @@ class Reduce(Operation):
             result = self.requantization.apply(self._accumulators(values[0], inputs[0]), output)
         else:
             real = real_values(values, inputs)[0]
-            result = output.quantize(FUNCTIONS[self.function](real, axis=self.axes))
+            result = stored_values(FUNCTIONS[self.function](real, axis=self.axes), output)
         return [result.reshape(output.shape)]
 
 
@@ -140,7 +142,7 @@ class Softmax(Operation):
     def exponentials(self, source: Tensor) -> Array:
         """The unnormalised weight of a byte that lies 0..255 steps below the largest."""
         step = self.beta * (source.scale or 1.0)
-        return np.array([math.exp(-below * step) if below else 1.0 for below in range(256)])
+        return np.append(1.0, exp(np.arange(-1, -256, -1) * min(step, 1e3)))
 
     def split(self, source: Tensor) -> tuple[int, int, int]:
         """The sizes before, across and after the axes."""
@@ -159,8 +161,9 @@ class Softmax(Operation):
             return [np.clip(stored, *output.limits).astype(output.dtype).reshape(output.shape)]
         logits = real_values([value], inputs)[0] * self.beta
         logits -= logits.max(1, keepdims=True)
-        total = np.exp(logits).sum(1, keepdims=True)
-        real = logits - np.log(total) if self.logarithm else np.exp(logits) / total
+        weights = in_chunks(exp, logits)
+        total = weights.sum(1, keepdims=True)
+        real = logits - log(total) if self.logarithm else weights / total
         return [output.quantize(real).reshape(output.shape)]
 
 

@@ -116,7 +116,7 @@ class Sampling:
         count = self.count(side)
         if count == side and self.factor in (None, 1) and self.stepping is Stepping.DIVIDED:
             return Samples.nearest(np.arange(side))
-        at = self._coordinates(side, count)
+        at = self.coordinates(side)
         if self.mode != "linear":
             nearest = _NEAREST[self.mode](at.astype(np.float64))
             return Samples.nearest(np.clip(nearest, 0, side - 1).astype(np.int64))
@@ -126,7 +126,9 @@ class Sampling:
         # Past the last pixel this still blends it with itself, which can move a tie.
         return Samples(first, second, np.clip(at - first.astype(np.float32), 0, 1) * (side > 1))
 
-    def _coordinates(self, side: int, count: int) -> Array:
+    def coordinates(self, side: int) -> Array:
+        """Where each output lies among the inputs."""
+        count = self.count(side)
         corners, before, after = _CONVENTIONS[self.convention]
         old, new = (side - 1, count - 1) if corners and count > 1 else (side, count)
         at = np.arange(count, dtype=np.float32) + before

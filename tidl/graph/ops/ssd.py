@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from tidl.graph.errors import require
 from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors
 from tidl.graph.ops.boxes import suppress
+from tidl.graph.ops.elementary import exp
 from tidl.graph.ops.reduction import Softmax
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 
@@ -59,8 +59,7 @@ class Head:
             offsets.scale or 1
         )
         tables = np.outer(self.variances, real)
-        exponents = np.minimum(tables[2:], _LARGEST_EXPONENT).tolist()
-        tables[2:] = [[math.exp(exponent) for exponent in row] for row in exponents]
+        tables[2:] = exp(np.minimum(tables[2:], _LARGEST_EXPONENT))
         return tables
 
     def decode(self, stored: Array, offsets: Tensor) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class NonMaxSuppression(Operation):
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         boxes, scores = (tensor.dequantize(v) for v, tensor in zip(values, inputs, strict=True))
-        corners = self._corners(boxes)
+        corners = np.dstack([self.corner(end, boxes[..., :2], boxes[..., 2:]) for end in (0, 1)])
         floor = self.score_threshold
         eligible = np.ones(scores.shape, np.bool_) if floor is None else scores > np.float32(floor)
         rows, used = np.full(outputs[0].shape, -1, outputs[0].dtype), 0
@@ -57,8 +58,8 @@ class NonMaxSuppression(Operation):
             used += len(kept)
         return [rows]
 
-    def _corners(self, boxes: Array) -> Array:
-        first, second = boxes[..., :2], boxes[..., 2:]
+    def corner(self, end: int, first: Array, second: Array) -> Any:
+        """The boxes' minima at end 0 and maxima at end 1, from their two pairs of numbers."""
         if self.centred:
-            return np.concatenate([first - second / 2, first + second / 2], -1)
-        return np.concatenate([np.minimum(first, second), np.maximum(first, second)], -1)
+            return first + second * (end - 0.5)
+        return np.maximum(first, second) if end else np.minimum(first, second)

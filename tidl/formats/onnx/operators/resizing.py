@@ -1,4 +1,4 @@
-"""Resize and Upsample, in every coordinate convention."""
+"""Resize and Upsample, in every coordinate convention, and GridSample."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import numpy as np
 
 from tidl.formats.onnx.registry import Flag, Floats, Integers, operator
 from tidl.formats.onnx.site import Site
-from tidl.graph.errors import require
-from tidl.graph.ops import Resize, Sampling
+from tidl.graph.errors import TidlError, require
+from tidl.graph.ops import GridSample, Interpolate, Resize, Sampling
 from tidl.graph.ops.window import image_shape
 from tidl.graph.shapes import axis_of
 from tidl.graph.tensor import Tensor
@@ -51,12 +51,13 @@ def _resize(
     exclude_outside: Flag = 0,
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: Policy = "stretch",
-    mode: Mode = "nearest",
+    mode: Literal[Mode, "cubic"] = "nearest",
     nearest_mode: Nearest = "round_prefer_floor",
 ) -> Tensor:
-    """The three unused attributes and the region matter only in the modes that are refused."""
+    """The extrapolation value and the region matter only in a convention that is refused."""
     if site.opset < 11:
-        require(set(site.node.attributes) <= {"mode"}, "has attributes of a later opset")
+        if mode == "cubic" or set(site.node.attributes) - {"mode"}:
+            raise TidlError("has attributes of a later opset")
         return _upsample(site, mode=mode)
     source = site.stored(0)
     rank = len(source.shape)
@@ -64,13 +65,31 @@ def _resize(
     sides = [source.shape[axis] for axis in chosen]
     targets = _targets(site, sides, keep_aspect_ratio_policy)
     shrinks = any((x or size / side) < 1 for side, (size, x) in zip(sides, targets, strict=True))
-    require(
-        not antialias or mode == "nearest" or not shrinks,
-        "shrinks with antialias=1; export the model with antialias=False",
-    )
-    way = mode if mode == "linear" else nearest_mode
-    rules = (Sampling(way, coordinate_transformation_mode, *target) for target in targets)
-    return _resample(site, source, dict(zip(chosen, rules, strict=True)))
+    way = nearest_mode if mode == "nearest" else "linear"
+    rules = {
+        axis: Sampling(way, coordinate_transformation_mode, *target)
+        for axis, target in zip(chosen, targets, strict=True)
+    }
+    if mode == "nearest" or (mode == "linear" and not (antialias and shrinks)):
+        return _resample(site, source, rules)
+    cubic = cubic_coeff_a if mode == "cubic" else None
+    for axis, rule in sorted(rules.items(), reverse=True):
+        if rule.count(source.shape[axis]) != source.shape[axis] or rule.factor not in (None, 1):
+            op = Interpolate(axis, rule, cubic, bool(antialias), bool(exclude_outside))
+            source = site.emit(op, [source])
+    return source
+
+
+@operator("GridSample", inputs=2)
+def _grid_sample(
+    site: Site,
+    *,
+    align_corners: Flag = 0,
+    mode: Literal["nearest", "linear", "cubic", "bilinear", "bicubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+) -> Tensor:
+    op = GridSample(mode.removeprefix("bi"), padding_mode, bool(align_corners))
+    return site.emit(op, [site.floats(0), site.floats(1)])
 
 
 def _targets(site: Site, sides: Sequence[int], policy: Policy) -> list[tuple[Any, Any]]:
