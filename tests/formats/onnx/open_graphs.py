@@ -44,6 +44,27 @@ def excitation(m, x):
     return m.Mul(x, m.Sigmoid(m.conv(pooled, CHANNELS, CHANNELS, (1, 1))))
 
 
+def pyramid(m, x):
+    small = m.conv(x, CHANNELS, CHANNELS, strides=[2, 2])
+    sizes = m.Concat(m.Slice(m.Shape(small), [0], [2]), m.Slice(m.Shape(x), [2], [4]), axis=0)
+    return m.Add(x, m.Resize(small, "", "", sizes, mode=pick(m, "nearest", "linear")))
+
+
+def scaling(m, x):
+    factors = [1.0, 1, *pick(m, (2, 2), (1.5, 1), (1, 1.3))]
+    return m.Resize(x, "", factors, mode=pick(m, "nearest", "linear"))
+
+
+def scaling_through_floats(m, x):
+    sizes = m.Floor(m.Mul(m.Cast(m.Shape(x), to=1), [1.0, 1, 1.5, 1.25]))
+    return m.Resize(x, "", "", m.Cast(sizes, to=7), mode="linear")
+
+
+def fixed_resize(m, x):
+    sizes = m.Concat(m.Slice(m.Shape(x), [0], [2]), [pick(m, 1, 6), 6], axis=0)
+    return m.Resize(x, "", "", sizes, mode="linear", coordinate_transformation_mode="align_corners")
+
+
 def shuffle(m, x):
     batch, height, width = (side(m, x, axis) for axis in (0, 2, 3))
     x = m.Reshape(x, listed(m, batch, 2, m.Div(side(m, x, 1), 2), height, width))
@@ -58,7 +79,7 @@ def attention(m, x):
     tokens = m.Concat(m.Expand(m.normal(1, 1, CHANNELS), wanted), tokens, axis=1)
     keys = m.Transpose(m.MatMul(tokens, m.normal(CHANNELS, CHANNELS) / 4), perm=[0, 2, 1])
     tokens = m.MatMul(m.Softmax(m.MatMul(tokens, keys), axis=-1), tokens)
-    first = m.Reshape(m.Slice(tokens, [0], [1], [1]), [-1, CHANNELS, 1, 1])
+    first = m.Reshape(m.Gather(tokens, pick(m, 0, -1), axis=1), [-1, CHANNELS, 1, 1])
     rest = m.Transpose(m.Slice(tokens, [1], [END], [1]), perm=[0, 2, 1])
     return m.Add(m.Reshape(rest, m.Shape(x)), first)
 
@@ -107,8 +128,8 @@ def normalizing(m, x):
 
 
 STEPS = (
-    *(convolution, transposed_convolution, pool, excitation),
-    *(shuffle, attention, positions, averaging_by_hand, padding_to_blocks),
+    *(convolution, transposed_convolution, pool, excitation, pyramid, scaling, fixed_resize),
+    *(scaling_through_floats, shuffle, attention, positions, averaging_by_hand, padding_to_blocks),
     *(cropping, tiling, swapping, folding_the_batch, normalizing),
 )
 

@@ -50,6 +50,20 @@ def test_resize(tmp_path, mode, antialias, convention):
     assert_agrees(model.save(tmp_path, *outputs), model.normal(2, 3, 12, 17))
 
 
+def test_they_follow_open_axes(tmp_path):
+    model = Model(19)
+    x = model.input(["batch", 2, "height", "width"])
+    sizes = model.Concat(model.Shape(x, end=2), [6, 6], axis=0)
+    fixed = model.Resize(x, "", "", sizes, mode="linear", antialias=1)
+    grown = model.Resize(x, "", [1, 1, 1.5, 2], mode="cubic")
+    sampled = model.GridSample(fixed, model.Transpose(grown, perm=[0, 2, 3, 1]))
+    best = model.GatherElements(sampled, model.TopK(grown, [2], axis=2, outputs=2)[1], axis=2)
+    path = model.save(tmp_path, sampled, best)
+    with tidl.Session(tidl.load(path, input_shapes={"x": (1, 2, 6, 6)})) as session:
+        for frame in (model.normal(3, 2, 9, 14), model.normal(2, 2, 4, 5)):
+            assert_close(session.run(frame), oracle(path, frame).values())
+
+
 def test_a_volume_is_refused(tmp_path):
     model = Model(20)
     sampled = model.GridSample(model.input((1, 1, 2, 2, 2)), model.normal(1, 2, 2, 2, 3))

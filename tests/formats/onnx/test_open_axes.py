@@ -9,6 +9,7 @@ import tidl
 from tests.formats.onnx import open_graphs
 from tests.formats.onnx.open_graphs import STEPS, listed, open_graph, side
 from tests.onnx_models import Model, assert_close, declare, oracle
+from tidl.graph.evaluate import evaluate
 from tidl.graph.ops import Weighted
 
 pytestmark = pytest.mark.filterwarnings("ignore::tidl.TidlWarning")
@@ -64,6 +65,30 @@ def test_a_quantized_network_stays_open(tmp_path, step):
             assert result.shape == expected.shape and decibels(result, expected) > 15
 
 
+def test_a_qdq_model_gives_the_bytes_that_it_gives_when_loaded_at_that_size(tmp_path):
+    m = Model()
+
+    def qdq(x):
+        return m.qdq(x, 0.05, 128)
+
+    def convolve(x, depth, **attributes):
+        weights = m.random.integers(-127, 127, (4, depth, 3, 3), np.int8)
+        return qdq(m.Conv(x, m.dequantize(weights, 0.003, 0, np.int8), **attributes))
+
+    x = convolve(qdq(m.input(["n", 3, "h", "w"])), 3, auto_pad="SAME_UPPER", strides=[2, 2])
+    x = qdq(m.Resize(x, "", "", listed(m, side(m, x, 0), 4, 5, 5), mode="linear"))
+    x = qdq(m.Tile(convolve(x, 4), listed(m, 1, 1, side(m, "x", 2), 1)))
+    path = m.save(tmp_path, x, qdq(m.GlobalAveragePool(x)))
+    with tidl.Session(
+        tidl.load(path, input_shapes={"x": SIZES[0]}), backends=["CpuAcc"]
+    ) as session:
+        for shape in SIZES:
+            frame, direct = noise(shape), tidl.load(path, input_shapes={"x": shape})
+            np.testing.assert_equal(list(session.run(frame)), evaluate(direct, [frame]))
+            for ours, theirs in zip(session.run(frame), oracle(path, frame).values(), strict=True):
+                np.testing.assert_allclose(ours, theirs, atol=0.101)
+
+
 def test_resizing_keeps_the_operations_that_hold_weights(tmp_path):
     network = tidl.load(
         open_graph(tmp_path, 0, [open_graphs.attention]), input_shapes={"x": SIZES[2]}
@@ -91,6 +116,20 @@ def refusal(path, first, *shapes):
     with tidl.Session(network) as session, pytest.raises(tidl.TidlError) as caught:
         session.run(tuple(map(noise, shapes)))
     return str(caught.value)
+
+
+def test_a_size_that_the_model_cannot_take_is_refused_by_axis(tmp_path):
+    m = Model()
+    x = m.input(["batch", 3, "height", "width"])
+    small = m.conv(x, 3, 3, strides=[2, 2])
+    path = m.save(tmp_path, m.Add(x, m.Resize(small, "", [1.0, 1, 2, 2]), name="join"))
+    first = {"x": (1, 3, 8, 8)}
+    message = refusal(path, first, (2, 3, 12, 9))
+    assert "9 on axis 'width' of 'x'" in message and "'join'" in message
+    assert "axis 'height'" not in message and "axis 'batch'" not in message
+    assert "axis 'height' of 'x' and 9 on axis 'width'" in refusal(path, first, (2, 3, 7, 9))
+    assert "0 on axis 'batch'" in refusal(path, first, (0, 3, 8, 8))
+    assert "(batch, 3, height, width), not (1, 4, 8, 8)" in refusal(path, first, (1, 4, 8, 8))
 
 
 def test_a_reshape_that_a_pass_merged_away_still_refuses(tmp_path):

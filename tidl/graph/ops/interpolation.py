@@ -105,15 +105,15 @@ class Interpolate(Operation):
     def infer(self, inputs: Tensors) -> Shapes:
         require_axis(self.axis, inputs[0])
         require(self.sampling.points is None, "needs a rule for its positions, not a list")
-        side = inputs[0].shape[self.axis]
-        count, taps = self.sampling.count(side), 2 * self._reach(side)
+        shape = inputs[0].shape
+        return [with_side(shape, self.axis, self.sampling.count(shape[self.axis]))]
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        count, taps = outputs[0].shape[self.axis], 2 * self._reach(inputs[0].shape[self.axis])
         require(
             taps <= MAX_WINDOW_SIDE and count * taps <= MAX_TENSOR_ELEMENTS // 8,
             f"would blend {taps:,} values for each of {count:,}; resize in smaller steps",
         )
-        return [with_side(inputs[0].shape, self.axis, count)]
-
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:
         _require_floats(*inputs, *outputs)
         require(
             abs(self.cubic or 0) <= 3, f"its cubic coefficient {self.cubic} is not from -3 to 3"

@@ -43,6 +43,8 @@ def traced_shapes(op: ops.Operation, inputs: Tensors) -> Shapes:
             return [broadcast(shapes)]
         case ops.MatrixProduct():
             return [(*broadcast([x[:-2] for x in shapes]), source[-2], shapes[1][-1])]
+        case ops.Interpolate():
+            return [with_side(source, op.axis, resampled(op.sampling, source[op.axis]))]
         case ops.Reshape():
             return [traced_reshape(source, op.shape)]
         case ops.Slice():

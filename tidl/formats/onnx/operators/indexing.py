@@ -11,7 +11,7 @@ from tidl.formats.onnx.operators.shaping import concatenate
 from tidl.formats.onnx.registry import operator
 from tidl.formats.onnx.site import Site
 from tidl.graph.errors import require
-from tidl.graph.ops import Gather, GatherND, Slice
+from tidl.graph.ops import Broadcast, Gather, GatherND, Slice
 from tidl.graph.ops.movement import require_index_type, require_indices
 from tidl.graph.shapes import axis_of, with_side
 from tidl.graph.tensor import Tensor
@@ -26,10 +26,11 @@ def _gather(site: Site, *, axis: int = 0) -> Tensor:
         return site.emit(Gather(axis), [source, indices])
     positions = site.constant(1).ravel().astype(np.int64)
     require_indices(positions, source.shape[axis])
-    positions %= source.shape[axis]
-    if np.any(np.diff(positions) != 1):
+    start, last = int(positions[0]), int(positions[-1])
+    if np.any(np.diff(positions) != 1) or start < 0 <= last:
         return site.emit(Gather(axis), [source, indices])
-    run = site.emit(Slice.along(axis, int(positions[0]), indices.size), [source])
+    cuts = (*[(None, None, 1)] * axis, (start, last + 1 or None, 1))
+    run = site.emit(Slice(cuts), [source])
     return site.reshape(run, with_side(source.shape, axis, *indices.shape))
 
 
@@ -85,5 +86,12 @@ def _indices(site: Site) -> Tensor:
 
 
 def _coordinates(site: Site, grid: tuple[int, ...], axis: int, like: Tensor) -> Tensor:
-    along = np.indices(grid, like.dtype, sparse=True)[axis]
-    return site.literal(np.broadcast_to(along, grid)[..., None])
+    """Each element's position along one axis. It follows the size, where that is open."""
+    builder, name = site.builder, f"{site.name}/coordinates"
+    bounds = [
+        builder.define_sides(Tensor(builder.fresh_name(name), (), like.dtype), [bound])
+        for bound in (0, grid[axis], 1)
+    ]
+    along = builder.define_range(builder.fresh_name(name), bounds)
+    along = site.reshape(along, with_side((1,) * (len(grid) + 1), axis, grid[axis]))
+    return site.emit(Broadcast((*grid, 1)), [along])

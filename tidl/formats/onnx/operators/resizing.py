@@ -14,6 +14,9 @@ from tidl.graph.errors import TidlError, require
 from tidl.graph.ops import GridSample, Interpolate, Resize, Sampling
 from tidl.graph.ops.window import image_shape
 from tidl.graph.shapes import axis_of
+from tidl.graph.sizes.formula import is_open
+from tidl.graph.sizes.inference import resampled
+from tidl.graph.sizes.tracing import same, settled, value_of
 from tidl.graph.tensor import Tensor
 
 Mode = Literal["nearest", "linear"]
@@ -64,17 +67,20 @@ def _resize(
     chosen = [axis_of(axis, rank) for axis in axes or range(rank)]
     sides = [source.shape[axis] for axis in chosen]
     targets = _targets(site, sides, keep_aspect_ratio_policy)
-    shrinks = any((x or size / side) < 1 for side, (size, x) in zip(sides, targets, strict=True))
+    may_shrink = any(
+        x < 1 if x else not same([size], [side]) and (is_open((size, side)) or size < side)
+        for side, (size, x) in zip(sides, targets, strict=True)
+    )
     way = nearest_mode if mode == "nearest" else "linear"
     rules = {
         axis: Sampling(way, coordinate_transformation_mode, *target)
         for axis, target in zip(chosen, targets, strict=True)
     }
-    if mode == "nearest" or (mode == "linear" and not (antialias and shrinks)):
+    if mode == "nearest" or (mode == "linear" and not (antialias and may_shrink)):
         return _resample(site, source, rules)
     cubic = cubic_coeff_a if mode == "cubic" else None
     for axis, rule in sorted(rules.items(), reverse=True):
-        if rule.count(source.shape[axis]) != source.shape[axis] or rule.factor not in (None, 1):
+        if not _keeps(rule, source.shape[axis]):
             op = Interpolate(axis, rule, cubic, bool(antialias), bool(exclude_outside))
             source = site.emit(op, [source])
     return source
@@ -94,11 +100,11 @@ def _grid_sample(
 
 def _targets(site: Site, sides: Sequence[int], policy: Policy) -> list[tuple[Any, Any]]:
     """For each axis its new side, the factor that maps coordinates, or both."""
-    has_scales, has_sizes = (site.has(at) and site.constant(at).size > 0 for at in (2, 3))
+    has_scales, has_sizes = (site.has(at) and 0 not in site.value(at).shape for at in (2, 3))
     require(has_scales != has_sizes, "needs either scales or sizes")
     given = site.constant(2).ravel().tolist() if has_scales else list(site.integers(3))
     require(len(given) == len(sides), f"needs {len(sides)} scales or sizes, not {given}")
-    require(min(given) > 0, f"its scales or sizes {given} must be positive")
+    require(all(x > 0 for x in given), f"its scales or sizes {given} must be positive")
     if has_scales or policy == "stretch":
         return [(None, float(x)) if has_scales else (x, None) for x in given]
     factors = [count / side for count, side in zip(given, sides, strict=True)]
@@ -106,19 +112,35 @@ def _targets(site: Site, sides: Sequence[int], policy: Policy) -> list[tuple[Any
     return [(math.floor(side * factor + 0.5), factor) for side in sides]
 
 
+def _keeps(rule: Sampling, side: int) -> bool:
+    """Whether it leaves an axis alone at every size."""
+    return rule.factor in (None, 1) and same([resampled(rule, side)], [side])
+
+
+def _moves(rule: Sampling, side: int) -> bool:
+    """At the first size."""
+    along = settled(rule).samples(value_of(side))
+    return bool(along.fractions.any()) or not np.array_equal(along.first, np.arange(value_of(side)))
+
+
 def _resample(site: Site, source: Tensor, rules: dict[int, Sampling]) -> Tensor:
     """Any two adjacent axes can be seen as the rows and columns of an image."""
     shape = source.shape
-    samples = {axis: rules[axis].samples(shape[axis]) for axis in sorted(rules)}
-    moved = [
+    moved = {axis for axis, rule in rules.items() if _moves(rule, shape[axis])}
+    doubtful = {
         axis
-        for axis, along in samples.items()
-        if along.fractions.any() or not np.array_equal(along.first, np.arange(shape[axis]))
-    ]
-    if not moved:
+        for axis, rule in rules.items()
+        if is_open((rule, shape[axis])) and not _keeps(rule, shape[axis])
+    }
+    if not moved | doubtful:
         return source
-    first = min(moved[0], len(shape) - 2) if len(shape) > 1 else 0
-    require(moved[-1] <= first + 1, f"resizes axes {moved}; tidl resizes up to two adjacent ones")
+    starts = [at for at in range(max(len(shape) - 1, 1)) if moved <= {at, at + 1}]
+    require(bool(starts), f"resizes axes {sorted(moved)}; tidl resizes up to two adjacent ones")
+    first = max(starts, key=lambda at: (len(doubtful & {at, at + 1}), at))
+    for axis in sorted(doubtful - {first, first + 1}):
+        # The guards of this comparison refuse a size at which the axis would move.
+        side = shape[axis] if rules[axis].factor in (None, 1) else int(shape[axis])
+        require(resampled(rules[axis], side) == side, f"resizes axis {axis} too")
     rows, columns = (rules.get(axis, Sampling()) for axis in (first, first + 1))
     before, old, after = shape[:first], (*shape, 1)[first : first + 2], shape[first + 2 :]
     if after:
