@@ -98,6 +98,16 @@ def run_guarded(program, frames):
     return [room[65:-65].copy().view(tensor.dtype).reshape(tensor.shape) for room, tensor in pairs]
 
 
+def assert_like_reference(got, wanted, message=""):
+    """Integers are equal, and floats within docs/arithmetic.md's share of the largest."""
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), message
+    peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=0) if wanted.dtype.kind == "f" else 0
+    if peak:
+        np.testing.assert_allclose(got, wanted, 0, 2e-5 * peak, err_msg=message)
+    else:
+        np.testing.assert_array_equal(got, wanted, err_msg=message)
+
+
 def assert_exact(network, rng, instruction_set, frames=None, **settings):
     """CpuAcc alone gives the reference's bytes. Returns the kernels that it used."""
     frames = frames or [values_for(rng, tensor) for tensor in network.inputs]

@@ -21,7 +21,8 @@ KINDS = """
     detection_postprocess elementwise gather gather_nd matrix_product max_pool non_max_suppression
     pad pointwise reduce reshape resize select slice softmax split top_k transpose user_defined
 """
-# Their float outputs pass through exp or BLAS, whose last bit depends on the CPU.
+# Their float outputs pass through exp or BLAS, whose last bit depends on the CPU. CpuAcc's floats
+# are computed in float32, so those of any file may differ in their last bits.
 INEXACT = ("floats", "quantized", "tflite_detector", "ti_detector")
 UDL = tidl.UDLRegistry()
 
@@ -43,12 +44,12 @@ def recorded(name, side):
         return [arrays[tensor] for tensor in contents(name)[0][f"{side}_names"]]
 
 
-def assert_outputs(name, results):
+def assert_outputs(name, results, is_reference=False):
     for number, (result, expected) in enumerate(
         zip(results, recorded(name, "output"), strict=True)
     ):
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype), number
-        if name in INEXACT and expected.dtype.kind == "f":
+        if (name in INEXACT or not is_reference) and expected.dtype.kind == "f":
             np.testing.assert_allclose(result, expected, 1e-6, 1e-7, err_msg=f"output {number}")
         else:
             np.testing.assert_array_equal(result, expected, err_msg=f"output {number}")
@@ -111,7 +112,7 @@ def test_a_file_opens_whole(name, path):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_file_gives_the_released_outputs(name, path, backends):
     with tidl.Session(tidl.load(path), udl=UDL, backends=backends) as session:
-        assert_outputs(name, session.run(recorded(name, "input")))
+        assert_outputs(name, session.run(recorded(name, "input")), backends == ("CpuRef",))
 
 
 @pytest.mark.parametrize("name", ["ti_classifier", "ti_detector"])

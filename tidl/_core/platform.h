@@ -58,9 +58,15 @@ static inline void* map_pages(size_t size) {
 /* Each stands for all that its instruction set needs, the system's support included. */
 enum { CPU_AVX2 = 1, CPU_AVX_VNNI = 2, CPU_AVX512 = 4, CPU_AVX512_VNNI = 8, CPU_NEON_DOT = 16 };
 
+/* A thread's float control, which other libraries change, is STANDARD_FLOATS when it rounds to
+ * nearest and keeps denormals. */
 #if defined(__x86_64__)
 #include <cpuid.h>
 #define cpu_relax() __builtin_ia32_pause()
+#define STANDARD_FLOATS 0x1F80
+/* Without the flags that operations raise. */
+#define float_control() (__builtin_ia32_stmxcsr() & ~0x3F)
+#define set_float_control(bits) __builtin_ia32_ldmxcsr(bits)
 #define HAS_ALL(word, bits) (((word) & (bits)) == (bits))
 
 /* Not __builtin_cpu_supports, which is always false without its compiler's start-up code. */
@@ -82,10 +88,20 @@ static inline unsigned cpu_features(void) {
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #define cpu_relax() __asm__ volatile("yield")
+#define STANDARD_FLOATS 0
+static inline uint64_t float_control(void) {
+    uint64_t bits;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(bits));
+    return bits;
+}
+#define set_float_control(bits) __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)(bits)) : "memory")
 static inline unsigned cpu_features(void) {
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? CPU_NEON_DOT : 0;
 }
 #else
 #define cpu_relax() ((void)0)
+#define STANDARD_FLOATS 0
+#define float_control() 0
+#define set_float_control(bits) ((void)(bits))
 #endif
 #endif

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 cdef extern from "platform.h" nogil:
     ctypedef struct Thread:
         pass
-    enum: FOREVER, EVERYONE
+    enum: FOREVER, EVERYONE, STANDARD_FLOATS
     int64_t nanoseconds()
     bint start_thread(Thread* thread, void* (*body)(void*) noexcept nogil, void* argument)
     void join_thread(Thread thread)
@@ -18,6 +18,8 @@ cdef extern from "platform.h" nogil:
     uint64_t atomic_or(uint64_t* word, uint64_t bits)
     bint atomic_swap_if(uint64_t* word, uint64_t old, uint64_t new)
     void cpu_relax()
+    uint64_t float_control()
+    void set_float_control(uint64_t bits)
     void* allocate_aligned(size_t size, size_t alignment)
     void* map_pages(size_t size)
     void free_aligned(void* start)

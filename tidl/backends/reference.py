@@ -18,7 +18,8 @@ from tidl.graph.tensor import Array, Tensor
 
 def arena_array(arena: memoryview, view: View, tensor: Tensor) -> Array:
     offset = view.block.offset + view.offset
-    return np.ndarray(view.shape, tensor.dtype, arena, offset, view.strides)
+    memory = arena if view.block.constant is None else view.block.constant.data.toreadonly()
+    return np.ndarray(view.shape, tensor.dtype, memory, offset, view.strides)
 
 
 def lower_to_numpy(builder: PlanBuilder, layer: Layer) -> str:

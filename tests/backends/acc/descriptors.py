@@ -38,7 +38,7 @@ class Struct(ctypes.Structure):
             setattr(self, name, Pointer.from_param(value) if is_pointer else value)
 
 
-def fields_of(declaration):
+def fields_of(declaration, structs):
     if function := re.fullmatch(r"(\w+) \(\*(\w+)\)\((.*)\)", declaration):
         result, name, parameters = function.groups()
         types = [Pointer if "*" in p else TYPES[p.split()[0]] for p in parameters.split(",")]
@@ -46,7 +46,7 @@ def fields_of(declaration):
         return
     base, names = declaration.split(" ", 1)
     for star, name, count in re.findall(r"(\*?)(\w+)(?:\[(\d+)\])?", names):
-        kind = Pointer if star else TYPES[base]
+        kind = Pointer if star else (TYPES | structs)[base]
         yield name, kind * int(count) if count else kind
 
 
@@ -55,9 +55,9 @@ def read_header():
     found = {}
     for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", text, re.DOTALL):
         declarations = (" ".join(each.split()) for each in body.split(";")[:-1])
-        fields = [field for each in declarations for field in fields_of(each)]
+        fields = [field for each in declarations for field in fields_of(each, found)]
         found[name] = type(name, (Struct,), {"_fields_": fields})
-    for names in re.findall(r"enum \{([\w, ]+)\}", text):
+    for names in re.findall(r"enum \{([\w,\s]+)\}", text):
         found |= {name.strip(): value for value, name in enumerate(names.split(","))}
     return SimpleNamespace(**found)
 

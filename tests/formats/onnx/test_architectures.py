@@ -2,13 +2,13 @@
 
 import logging
 
-import numpy as np
 import onnx
 import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import tidl
+from tests.backends.layers import assert_like_reference
 from tests.formats.onnx import architectures
 from tests.onnx_models import (
     Model,
@@ -77,7 +77,7 @@ def test_quantized_layers_match_onnxruntime(architecture, style, tmp_path, caplo
     network = tidl.load(path)
     with tidl.Session(network, devices=1, threads=1) as session:
         for result, expected in zip(session.run(frame), evaluate(network, [frame]), strict=True):
-            np.testing.assert_array_equal(result, expected)
+            assert_like_reference(result, expected)
         slow = [place.layer for place in session.placement if place.backend != "CpuAcc"]
     if architecture in architectures.ALL_BYTES and style != "qoperator":
         assert float_tensors_inside(network) == []

@@ -1,7 +1,10 @@
+from itertools import chain
+
 import numpy as np
 import pytest
 
 import tidl
+from tests.backends.layers import assert_like_reference
 from tests.tflite_models import Reference
 
 
@@ -12,17 +15,20 @@ def load(tmp_path):
 
 @pytest.fixture
 def run_everywhere(monkeypatch):
-    """Runs frames on CpuRef and on every instruction set, and gives the bytes that all agree on."""
+    """Runs frames on CpuRef and on every instruction set, which must agree. Gives CpuRef's."""
 
     def run(network, *frames):
         def results(**options):
             with tidl.Session(network, threads=1, **options) as session:
                 return [session.run(tuple(frame)) for frame in frames]
 
-        expected = results(backends=("CpuRef",))
-        for instruction_set in tidl.instruction_sets():
+        expected, fastest = results(backends=("CpuRef",)), results()
+        for got, wanted in zip(chain(*fastest), chain(*expected), strict=True):
+            assert_like_reference(got, wanted)
+        for instruction_set in tidl.instruction_sets()[1:]:
             monkeypatch.setenv("TIDL_INSTRUCTION_SET", instruction_set)
-            np.testing.assert_equal(results(), expected, instruction_set)
+            np.testing.assert_equal(results(), fastest, instruction_set)
+        monkeypatch.undo()
         return expected
 
     return run

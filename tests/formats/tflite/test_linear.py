@@ -109,7 +109,7 @@ def test_matrix_product(agree, dtype, flipped):
     inputs = [model.input(2, 1, 5, 5), model.input(3, 5, 5)]
     table = options("BatchMatMul", adjX=flipped, adjY=not flipped)
     model.add("BATCH_MATMUL", inputs, model.tensor(scale=0.4), table)
-    agree(model, steps=1)
+    agree(model)
 
 
 @pytest.mark.parametrize("dtype", TYPES)

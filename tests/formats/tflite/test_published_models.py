@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import tidl
+from tests.backends.layers import assert_like_reference
 from tests.tflite_models import Reference, pack, unpack
 from tidl.graph.evaluate import walk
 
@@ -70,7 +71,7 @@ def test_every_layer_gives_the_reference_bytes(data, name, monkeypatch):
         monkeypatch.setenv("TIDL_INSTRUCTION_SET", instruction_set)
         with tidl.Session(network, threads=1) as session:
             for tensor, value in zip(network.output_names, session.run(frame), strict=True):
-                np.testing.assert_array_equal(value, ours[tensor])
+                assert_like_reference(value, ours[tensor])
             placed = {entry.layer: entry.backend for entry in session.placement}
         for layer in network.layers:
             if layer.kind in ("convolution", "dense") and layer.op.requantization is not None:

@@ -12,8 +12,9 @@ from tidl._core.exec.buffer cimport Buffer
 from tidl._core.exec.kernel cimport Kernel
 from tidl._core.exec.waiting cimport AWAKE_NANOSECONDS, HAS_SLEEPER, change
 from tidl._core.platform cimport (
-    FOREVER, atomic_add, atomic_get, atomic_or, atomic_set, atomic_swap_if, cpu_relax, generation,
-    join_thread, nanoseconds, sleep_on, start_thread, yield_thread,
+    FOREVER, STANDARD_FLOATS, atomic_add, atomic_get, atomic_or, atomic_set, atomic_swap_if,
+    cpu_relax, generation, join_thread, nanoseconds, set_float_control, sleep_on, start_thread,
+    yield_thread,
 )
 
 
@@ -76,6 +77,7 @@ cdef void await_call(ThreadPool pool, Member* member) noexcept nogil:
 
 cdef void* help_out(void* argument) noexcept nogil:
     cdef Member* member = <Member*>argument
+    set_float_control(STANDARD_FLOATS)
     while not atomic_get(&(<ThreadPool>member.pool).stopping):
         await_call(<ThreadPool>member.pool, member)
         work(<ThreadPool>member.pool, member)

@@ -18,7 +18,7 @@ cdef class Workspace:
     cdef readonly int input_count
     cdef public bint timed
     cdef ThreadPool pool
-    cdef list kernels
+    cdef list kernels, constants
     cdef Buffer tables
     cdef Step* steps
     cdef int step_count

@@ -7,7 +7,7 @@ class Workspace:
     timed: bool
     def __init__(
         self,
-        steps: Sequence[tuple[Kernel, Sequence[tuple[int, int]]]],
+        steps: Sequence[tuple[Kernel, Sequence[tuple[object, int]]]],
         arena: Buffer,
         edge_sizes: Sequence[int],
         input_count: int,

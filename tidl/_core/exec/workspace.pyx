@@ -1,23 +1,26 @@
 """Runs a plan's steps in order."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from tidl._core.exec.buffer cimport Buffer, address_of
 from tidl._core.exec.kernel cimport Kernel
 from tidl._core.exec.thread_pool cimport Step, ThreadPool
-from tidl._core.platform cimport nanoseconds
+from tidl._core.platform cimport STANDARD_FLOATS, float_control, nanoseconds, set_float_control
 
 
 cdef class Workspace:
-    """Each step is a kernel and its operands as (edge, offset); edge -1 is the arena."""
+    """Each step is a kernel and its operands, as (memory, offset).
+
+    The memory is an edge's number, -1 for the arena, or an array that no step writes to.
+    """
 
     def __init__(self, steps, Buffer arena not None, edge_sizes, int input_count, int threads):
         self.arena = arena
         self.edge_sizes = tuple(edge_sizes)
         self.input_count = input_count
         self.kernels = [<Kernel?>kernel for kernel, _ in steps]
-        self.step_count = len(steps)
+        self.step_count, self.constants = len(steps), []
         scratch_bytes = max([0] + [kernel.scratch_bytes for kernel in self.kernels])
         self.pool = ThreadPool(threads, scratch_bytes)
 
@@ -33,7 +36,10 @@ cdef class Workspace:
         for index, (kernel, operands) in enumerate(steps):
             self.steps[index] = Step(<void*>kernel, operand)
             for edge, offset in operands:
-                if edge < 0:
+                if not isinstance(edge, int):
+                    operand[0] = <uint8_t*>address_of(edge, PyBUF_SIMPLE) + <Py_ssize_t>offset
+                    self.constants.append(edge)
+                elif edge < 0:
                     operand[0] = arena.data + <Py_ssize_t>offset
                 else:
                     self.edge_operands[self.edge_operand_count] = EdgeOperand(operand, edge, offset)
@@ -42,7 +48,10 @@ cdef class Workspace:
 
     cdef int execute(self, uint8_t** edges) noexcept nogil:
         cdef EdgeOperand* moved
-        cdef int index
+        cdef uint64_t callers_control = float_control()
+        cdef int index, failed = 0
+        if callers_control != STANDARD_FLOATS:
+            set_float_control(STANDARD_FLOATS)
         for index in range(self.edge_operand_count):
             moved = &self.edge_operands[index]
             moved.operand[0] = edges[moved.edge] + moved.offset
@@ -50,11 +59,13 @@ cdef class Workspace:
             self.stamps[0] = nanoseconds()
         for index in range(self.step_count):
             if self.pool.run(self.steps[index]):
-                self.failed_step = index
-                return 1
+                self.failed_step, failed = index, 1
+                break
             if self.timed:
                 self.stamps[index + 1] = nanoseconds()
-        return 0
+        if callers_control != STANDARD_FLOATS:
+            set_float_control(callers_control)
+        return failed
 
     def take_error(self):
         return self.kernels[self.failed_step].take_error()

@@ -2,14 +2,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tidl._core.kernels.isa import Geometry, InstructionSet, PackedRequantization, VectorKernel
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.isa import Geometry, InstructionSet, VectorKernel
 
 class BandedConvolution(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
         shape: Geometry,
-        requant: PackedRequantization,
+        finish: Kernel,
         weights: NDArray[Any],
         offsets: NDArray[Any],
         passes: NDArray[Any],
@@ -26,7 +27,7 @@ class DepthwiseConvolution(BandedConvolution):
         self,
         isa: InstructionSet,
         shape: Geometry,
-        requant: PackedRequantization,
+        finish: Kernel,
         weights: NDArray[Any],
         offsets: NDArray[Any],
         passes: NDArray[Any],
@@ -39,4 +40,15 @@ class DepthwiseConvolution(BandedConvolution):
         origins: NDArray[Any],
         blank_row: NDArray[Any],
         slab_channels: int,
+    ) -> None: ...
+
+class FloatDepthwise(VectorKernel):
+    def __init__(
+        self,
+        isa: InstructionSet,
+        shape: Geometry,
+        epilogue: Kernel,
+        weights: NDArray[Any],
+        taps: int,
+        parts: int,
     ) -> None: ...

@@ -1,16 +1,17 @@
 """Dense and depthwise convolution of packed pixels, a band of output rows at a time.
 
-Operands: the input image, then the output image. backends/acc packs the weights and the passes.
+Operands: the input image, a residual for floats, then the output image. backends/acc packs the
+weights and the passes.
 """
 
 from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from tidl._core.kernels.isa cimport (
-    Geometry, InstructionSet, PackedRequantization, Span, VectorKernel, share_of
+    Geometry, InstructionSet, Span, VectorKernel, aim, share_of, taps_inside
 )
-from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, ChannelBlock, Rows
+from tidl._core.exec.kernel cimport Kernel, Scratch
+from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, ChannelBlock, FloatWindows, Rows
 
 
 cdef struct Pass:
@@ -30,7 +31,7 @@ cdef class BandedConvolution(VectorKernel):
     cdef bint int16
 
     def __init__(
-        self, InstructionSet isa, Geometry shape, PackedRequantization requant, weights, offsets,
+        self, InstructionSet isa, Geometry shape, Kernel finish, weights, offsets,
         passes, int band_rows, int chunks, Py_ssize_t padded_width, bint int16,
     ):
         self.shape, self.band_rows, self.chunks = shape, band_rows, chunks
@@ -39,20 +40,19 @@ cdef class BandedConvolution(VectorKernel):
         self.weights = <uint8_t*>self.hold(weights)
         self.offsets = <int32_t*>self.hold(offsets)
         self.passes, self.pass_count = <Pass*>self.hold(passes), len(passes)
-        self.use(isa, self.bands * chunks, requant)
+        self.use(isa, self.bands * chunks, finish)
 
     cdef inline void describe(
-        self, ChannelBlock* block, const Pass* own, int band, uint8_t* output
+        self, ChannelBlock* block, const Pass* own, int band, uint8_t** operands
     ) noexcept nogil:
-        cdef Py_ssize_t row_bytes = self.shape.output_width * self.shape.output_pixel_stride
+        cdef Py_ssize_t pixel = band * self.band_rows * self.shape.output_width
         block.weights = self.weights + own.weights
         block.step_offsets, block.steps = self.offsets + own.step_offsets, own.steps
         block.input_offsets = self.offsets + own.input_offsets
         block.output_offsets = self.offsets + own.output_offsets
-        block.output = output + band * self.band_rows * row_bytes + own.channel
         block.pixels = own.last_band_pixels if band == self.bands - 1 else own.pixels
         block.vectors, block.channel, block.channels = own.vectors, own.channel, own.channels
-        block.requant = self.requant
+        aim(self, block, operands, pixel, self.shape.output_pixel_stride)
 
 
 cdef class DenseConvolution(BandedConvolution):
@@ -124,8 +124,10 @@ cdef class DenseConvolution(BandedConvolution):
         block.prefetches = True
         block.input = self.pack_band(operands[0], band, scratch)
         for index in range(passes.first, passes.end):
-            self.describe(&block, &self.passes[index], band, operands[1])
-            if self.int16:
+            self.describe(&block, &self.passes[index], band, operands)
+            if self.epilogue:
+                self.isa.dense_floats(&block)
+            elif self.int16:
                 self.isa.dense_int16(&block)
             else:
                 self.isa.dense_bytes(&block)
@@ -205,9 +207,58 @@ cdef class DepthwiseConvolution(BandedConvolution):
         for slab in range(slabs.first, slabs.end):
             self.pack_slab(operands[0], band, slab, scratch)
             for index in range(slab * each, (slab + 1) * each):
-                self.describe(&block, &self.passes[index], band, operands[1])
+                self.describe(&block, &self.passes[index], band, operands)
                 if self.int16:
                     self.isa.depthwise_int16(&block)
                 else:
                     self.isa.depthwise_bytes(&block)
+        return 0
+
+
+cdef class FloatDepthwise(VectorKernel):
+    """Reads the image where it lies. Weights are [vector of channels][row][column][lane]."""
+
+    cdef Geometry shape
+    cdef FloatWindows windows
+    cdef const uint8_t* weights
+    cdef const int32_t* pixels
+
+    def __init__(
+        self, InstructionSet isa, Geometry shape, Kernel epilogue, weights, int taps, int parts
+    ):
+        self.use(isa, parts, epilogue)
+        self.shape, self.weights = shape, <uint8_t*>self.hold(weights)
+        self.pixels = self.multiples(shape.output_width, 1)
+        self.windows = FloatWindows(
+            shape.pixel_stride, shape.dilation_height * shape.width * shape.pixel_stride,
+            shape.kernel_height * taps * self.isa.vector_bytes, shape.width, shape.left,
+            shape.stride_width, shape.dilation_width, 0, taps,
+        )
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        cdef Geometry* shape = &self.shape
+        cdef FloatWindows windows = self.windows
+        cdef Span own = share_of(shape.output_height, part, self.parts), rows
+        cdef int lanes = self.isa.vector_bytes // 4, width = lanes * self.isa.block_vectors
+        cdef Py_ssize_t y, top
+        cdef ChannelBlock block
+        block.output_offsets, block.pixels = self.pixels, shape.output_width
+        for y in range(own.first, own.end):
+            top = y * shape.stride_height - shape.top
+            rows = taps_inside(top, shape.dilation_height, shape.kernel_height, shape.height)
+            windows.rows = rows.end - rows.first
+            block.input = operands[0]
+            if windows.rows:
+                top += rows.first * shape.dilation_height
+                block.input += top * shape.width * shape.pixel_stride
+            block.weights = self.weights + rows.first * windows.taps * self.isa.vector_bytes
+            block.channel = 0
+            while 4 * block.channel < shape.channels:
+                block.channels = min(width, shape.channels // 4 - block.channel)
+                block.vectors = (block.channels + lanes - 1) // lanes
+                aim(self, &block, operands, y * shape.output_width, 0)
+                self.isa.depthwise_floats(&windows, &block)
+                block.input += 4 * block.channels
+                block.weights += block.vectors * windows.vector_step
+                block.channel += block.channels
         return 0

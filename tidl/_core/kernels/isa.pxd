@@ -1,7 +1,7 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from tidl._core.exec.kernel cimport Kernel
-from tidl._core.kernels.microkernels cimport IsaDescriptor, Requantization
+from tidl._core.kernels.microkernels cimport ChannelBlock, Epilogue, IsaDescriptor, Requantization
 
 
 cdef struct Geometry:
@@ -27,11 +27,32 @@ cdef class PackedRequantization(Kernel):
     cdef Requantization requant
 
 
+cdef class PackedEpilogue(Kernel):
+    cdef Epilogue epilogue
+
+
 cdef class VectorKernel(Kernel):
     cdef const IsaDescriptor* isa
+    # At most one is set. A kernel with an epilogue has a residual before its last operand.
     cdef const Requantization* requant
+    cdef const Epilogue* epilogue
 
-    cdef int use(self, InstructionSet isa, int parts, PackedRequantization requant=*) except -1
+    cdef int use(self, InstructionSet isa, int parts, Kernel finish=*) except -1
+    cdef const int32_t* multiples(self, Py_ssize_t count, Py_ssize_t step) except NULL
+
+
+cdef inline void aim(
+    VectorKernel kernel, ChannelBlock* block, uint8_t** operands, Py_ssize_t pixel,
+    Py_ssize_t stride,
+) noexcept nogil:
+    """Points a block at its channel of an output pixel. `stride` is for pixels of bytes."""
+    cdef const Epilogue* epilogue = kernel.epilogue
+    block.requant, block.epilogue = kernel.requant, epilogue
+    if epilogue:
+        block.residual = operands[1] + pixel * epilogue.residual_stride + 4 * block.channel
+        block.output = operands[2] + pixel * epilogue.output_stride + 4 * block.channel
+    else:
+        block.output = operands[1] + pixel * stride + block.channel
 
 
 cdef inline Span share_of(Py_ssize_t count, int part, int parts) noexcept nogil:

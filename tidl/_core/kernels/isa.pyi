@@ -61,4 +61,13 @@ class PackedRequantization(Kernel):
     @property
     def is_scalar(self) -> bool: ...
 
+class PackedEpilogue(Kernel):
+    def __init__(
+        self,
+        bias: NDArray[Any] | None,
+        activation: tuple[int, float, float],
+        bounds: tuple[float, float],
+        strides: tuple[int, int],
+    ) -> None: ...
+
 class VectorKernel(Kernel): ...

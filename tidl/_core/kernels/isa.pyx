@@ -8,6 +8,8 @@ from tidl._core.kernels.microkernels cimport (
 )
 from tidl._core.platform cimport nanoseconds
 
+import numpy as np
+
 
 cdef dict usable_descriptors():
     cdef const IsaDescriptor* const* listed = tidl_instruction_sets
@@ -67,11 +69,27 @@ cdef class PackedRequantization(Kernel):
         return self.requant.method == REQUANT_SCALAR
 
 
+cdef class PackedEpilogue(Kernel):
+    """The Epilogue of micro/microkernels.h."""
+
+    def __init__(self, bias, activation, bounds, strides):
+        cdef Epilogue* own = &self.epilogue
+        own.bias = <float*>self.hold(bias)
+        own.activation.function, own.activation.first, own.activation.second = activation
+        own.low, own.high = bounds
+        own.output_stride, own.residual_stride = strides
+
+
 cdef class VectorKernel(Kernel):
-    cdef int use(self, InstructionSet isa, int parts, PackedRequantization requant=None) except -1:
+    cdef int use(self, InstructionSet isa, int parts, Kernel finish=None) except -1:
         self.isa = isa.descriptor
         self.parts = parts
-        if requant is not None:
-            self.held.append(requant)
-            self.requant = &requant.requant
+        self.held.append(finish)
+        if isinstance(finish, PackedEpilogue):
+            self.epilogue = &(<PackedEpilogue>finish).epilogue
+        elif finish is not None:
+            self.requant = &(<PackedRequantization?>finish).requant
         return 0
+
+    cdef const int32_t* multiples(self, Py_ssize_t count, Py_ssize_t step) except NULL:
+        return <int32_t*>self.hold((np.arange(count) * step).astype(np.int32))

@@ -7,6 +7,7 @@ cdef extern from "microkernels.h" nogil:
     enum:
         MAX_VECTOR_BYTES
         REQUANT_SCALAR
+        FLOAT_IDENTITY
 
     ctypedef struct ScalarChannel:
         pass
@@ -26,6 +27,33 @@ cdef extern from "microkernels.h" nogil:
 
     uint8_t requantize_scalar(const Requantization* requant, int64_t total, int channel)
 
+    ctypedef struct Activation:
+        int function
+        float first, second
+
+    ctypedef struct Epilogue:
+        const float* bias
+        Activation activation
+        float low, high
+        Py_ssize_t output_stride, residual_stride
+
+    ctypedef struct FloatWindows:
+        Py_ssize_t pixel_stride, row_step, vector_step, width, left, stride, dilation
+        int rows, taps
+
+    ctypedef struct RowPairs:
+        const uint8_t* first
+        const uint8_t* second
+        uint8_t* target
+        Py_ssize_t first_stride, second_stride, target_stride, rows, length
+        bint first_moves, second_moves
+
+    ctypedef struct Norm:
+        const uint8_t* gains
+        const uint8_t* offsets
+        float epsilon
+        bint centres
+
     ctypedef struct ChannelBlock:
         const uint8_t* input
         const uint8_t* weights
@@ -34,6 +62,8 @@ cdef extern from "microkernels.h" nogil:
         const int32_t* step_offsets
         uint8_t* output
         const Requantization* requant
+        const Epilogue* epilogue
+        const uint8_t* residual
         int pixels, steps, vectors, channel, channels, prefetches
 
     ctypedef struct DepthwiseRow:
@@ -116,6 +146,18 @@ cdef extern from "microkernels.h" nogil:
         void (*requantize)(const int32_t*, uint8_t*, Py_ssize_t, const Requantization*) nogil
         void (*argmax)(const Rows*) nogil
         void (*blend)(const int32_t*, const int32_t*, int, int, uint8_t*, Py_ssize_t) nogil
+        void (*dense_floats)(const ChannelBlock*) nogil
+        void (*depthwise_floats)(const FloatWindows*, const ChannelBlock*) nogil
+        void (*winograd_input_floats)(const uint8_t**, int, uint8_t*, Py_ssize_t) nogil
+        void (*winograd_output_floats)(const ChannelBlock*) nogil
+        void (*activate)(const Rows*, const Activation*) nogil
+        void (*combine_floats)(const RowPairs*, int) nogil
+        void (*copy_words)(const Rows*, Py_ssize_t) nogil
+        void (*pool_floats)(const PoolRow*, const int32_t*) nogil
+        void (*fold_rows)(const Rows*, double*, int) nogil
+        void (*normalize)(const Rows*, const Norm*) nogil
+        void (*softmax_rows)(const Rows*, float, bint) nogil
+        void (*softmax_columns)(const Rows*, float, bint) nogil
         int64_t (*saturate_multipliers)(int) nogil
 
     const IsaDescriptor* tidl_instruction_sets[]

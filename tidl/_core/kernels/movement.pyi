@@ -2,7 +2,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.isa import InstructionSet, VectorKernel
 
 class Copy(VectorKernel):
@@ -15,9 +14,6 @@ class Copy(VectorKernel):
         divided: int,
         parts: int,
     ) -> None: ...
-
-class Constant(Kernel):
-    def __init__(self, array: NDArray[Any]) -> None: ...
 
 class Conversion(VectorKernel):
     def __init__(

@@ -1,10 +1,10 @@
-"""Kernels that move or convert values. Operands: the source, if there is one, then the target."""
+"""Kernels that move or convert values. Operands: the source, then the target."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tidl._core.kernels.isa cimport InstructionSet, Span, VectorKernel, lines_of, share_of
-from tidl._core.exec.kernel cimport Kernel, Scratch
+from tidl._core.exec.kernel cimport Scratch
 from tidl._core.kernels.microkernels cimport Piece, Rows
 
 
@@ -25,6 +25,7 @@ cdef class Copy(VectorKernel):
     cdef const Axis* axes
     cdef const uint8_t* tables
     cdef int rank, divided, flip
+    cdef bint moves_words
 
     def __init__(self, InstructionSet isa, axes, tables, int flip, int divided, int parts):
         self.use(isa, parts)
@@ -32,6 +33,11 @@ cdef class Copy(VectorKernel):
         self.tables, self.flip, self.divided = <uint8_t*>self.hold(tables), flip, divided
         if not 2 <= self.rank <= MOST_AXES:
             raise ValueError(f"a copy has 2 to {MOST_AXES} axes")
+        cdef const Axis* last = &self.axes[self.rank - 1]
+        self.moves_words = (
+            last.count == (last - 1).target == 4 and last.source == last.target == 1
+            and not (self.tables or flip or divided == self.rank - 1)
+        )
 
     cdef void copy_plane(
         self, const Axis* axes, const uint8_t* source, uint8_t* target, const uint8_t* table
@@ -69,6 +75,13 @@ cdef class Copy(VectorKernel):
         self, const Axis* axes, int rank, const uint8_t* source, uint8_t* target, Py_ssize_t table
     ) noexcept nogil:
         cdef Py_ssize_t at
+        cdef Rows words
+        if rank == 3 and self.moves_words:
+            words = Rows(
+                source, target, axes[0].source, axes[0].target, axes[0].count, 4 * axes[1].count
+            )
+            self.isa.copy_words(&words, axes[1].source)
+            return
         if rank == 2:
             self.copy_plane(axes, source, target, self.tables + table if self.tables else NULL)
             return
@@ -88,18 +101,6 @@ cdef class Copy(VectorKernel):
             axes, self.rank, operands[0] + own.first * divided.source,
             operands[1] + own.first * divided.target, own.first * divided.table,
         )
-        return 0
-
-
-cdef class Constant(Kernel):
-    cdef const void* data
-    cdef Py_ssize_t size
-
-    def __init__(self, array):
-        self.data, self.size = self.hold(array), array.nbytes
-
-    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
-        memcpy(operands[0], self.data, self.size)
         return 0
 
 

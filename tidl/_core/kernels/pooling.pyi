@@ -9,6 +9,18 @@ class PackedPool(VectorKernel):
         self, isa: InstructionSet, shape: Geometry, columns: NDArray[Any], parts: int
     ) -> None: ...
 
+class FloatPool(PackedPool):
+    def __init__(
+        self,
+        isa: InstructionSet,
+        shape: Geometry,
+        columns: NDArray[Any],
+        parts: int,
+        /,
+        *,
+        divisors: NDArray[Any] | None = None,
+    ) -> None: ...
+
 class PackedAverage(PackedPool):
     def __init__(
         self,

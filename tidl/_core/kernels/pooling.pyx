@@ -43,6 +43,19 @@ cdef class PackedPool(VectorKernel):
         return 0
 
 
+cdef class FloatPool(PackedPool):
+    """Means, with a divisor for each output, or else maxima."""
+
+    cdef const int32_t* divisors
+
+    def __init__(self, *arguments, divisors=None):
+        super().__init__(*arguments)
+        self.divisors = <int32_t*>self.hold(divisors)
+
+    cdef void pool_row(self, const PoolRow* row, Py_ssize_t y, uint8_t* scratch) noexcept nogil:
+        self.isa.pool_floats(row, self.divisors + y * row.outputs if self.divisors else NULL)
+
+
 cdef enum Ties:
     TO_EVEN, UP, AWAY
 

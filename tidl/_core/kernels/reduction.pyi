@@ -42,4 +42,5 @@ class Softmax(Reduction):
         steps_per_unit: float,
         zero_point: int,
         rounds_down: bool,
+        step: float,
     ) -> None: ...

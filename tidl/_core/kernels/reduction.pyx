@@ -2,7 +2,7 @@
 
 from libc.math cimport floor, rint
 from libc.stdint cimport int32_t, int64_t, uint8_t
-from libc.string cimport memset
+from libc.string cimport memcmp, memcpy, memset
 
 from tidl._core.kernels.isa cimport (
     InstructionSet, PackedRequantization, Span, VectorKernel, lines_of, share_of
@@ -13,6 +13,9 @@ from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, Rows
 
 cdef enum:
     COLUMNS_AT_ONCE = 2048
+    # The most values that a softmax estimates together, and the longest sum down a column.
+    MOST_ESTIMATES = 4096
+    MOST_ESTIMATED_ROWS = 256
 
 
 cdef class Reduction(VectorKernel):
@@ -108,45 +111,91 @@ cdef class ArgMax(Reduction):
 
 
 cdef class Softmax(Reduction):
+    """Exactly the defined bytes, though most come from an estimate in float32.
+
+    `step` is what one step of the input adds to the exponent, or 0 to estimate nothing. An estimate
+    errs by a few parts in a million, so it stands where 20 parts either way give the same bytes.
+    """
+
     cdef const double* exponentials
     cdef double steps_per_unit
+    cdef float step
     cdef int zero_point
     cdef bint rounds_down
 
     def __init__(
-        self, *arguments, exponentials, double steps_per_unit, int zero_point, bint rounds_down
+        self, *arguments, exponentials, double steps_per_unit, int zero_point, bint rounds_down,
+        float step,
     ):
         super().__init__(*arguments)
         self.exponentials = <double*>self.hold(exponentials)
         self.steps_per_unit, self.zero_point = steps_per_unit, zero_point
         self.rounds_down = rounds_down
+        if self.count <= (MOST_ESTIMATES if self.inner == 1 else MOST_ESTIMATED_ROWS):
+            self.step, self.scratch_bytes = step, 6 * MOST_ESTIMATES
 
     cdef inline uint8_t probability(self, int below, double total) noexcept nogil:
         cdef double steps = self.exponentials[below] / total * self.steps_per_unit
         steps = floor(steps) if self.rounds_down else rint(steps)
         return <uint8_t>min(steps + self.zero_point, 255.0)
 
+    cdef void compute_column(self, const uint8_t* source, uint8_t* target) noexcept nogil:
+        cdef Py_ssize_t row, inner = self.inner
+        cdef uint8_t results[256]
+        cdef int largest = 0, below
+        cdef double total = 0
+        for row in range(self.count):
+            largest = max(largest, source[row * inner])
+        for row in range(self.count):
+            total += self.exponentials[largest - source[row * inner]]
+        if self.count <= 256:
+            for row in range(self.count):
+                target[row * inner] = self.probability(largest - source[row * inner], total)
+            return
+        for below in range(largest + 1):
+            results[largest - below] = self.probability(below, total)
+        for row in range(self.count):
+            target[row * inner] = results[source[row * inner]]
+
+    cdef void estimate_columns(
+        self, const uint8_t* source, uint8_t* target, Py_ssize_t columns, uint8_t* floats
+    ) noexcept nogil:
+        cdef Py_ssize_t size = self.count * columns, at, column
+        cdef uint8_t* low = floats + 4 * MOST_ESTIMATES
+        cdef uint8_t* high = low + MOST_ESTIMATES
+        cdef Rows rows = Rows(source, low, self.inner, columns, self.count, columns)
+        cdef Rows values = Rows(floats, floats, 4 * columns, 4 * columns, self.count, 4 * columns)
+        if self.inner == 1:
+            values.rows, values.length = 1, 4 * size
+            self.isa.dequantize(source, floats, size, 1, 0)
+            self.isa.softmax_rows(&values, self.step, False)
+        else:
+            self.isa.copy(&rows, 0)
+            self.isa.dequantize(low, floats, size, 1, 0)
+            self.isa.softmax_columns(&values, self.step, False)
+        self.isa.quantize(floats, low, size, (1 + 2e-5) / self.steps_per_unit, self.zero_point, 0)
+        self.isa.quantize(floats, high, size, (1 - 2e-5) / self.steps_per_unit, self.zero_point, 0)
+        if self.inner == 1:
+            memcpy(target, low, size)
+        else:
+            rows = Rows(low, target, columns, self.inner, self.count, columns)
+            self.isa.copy(&rows, 0)
+        if memcmp(low, high, size):
+            for column in range(columns):
+                for at in range(self.count):
+                    if low[at * columns + column] != high[at * columns + column]:
+                        self.compute_column(source + column, target + column)
+                        break
+
     cdef void reduce(
         self, Rows* rows, uint8_t* output, Py_ssize_t outer, Py_ssize_t column, uint8_t* scratch
     ) noexcept nogil:
-        cdef Py_ssize_t at, row, inner = self.inner, end = self.count * inner
-        cdef const uint8_t* source
-        cdef uint8_t* target
-        cdef uint8_t results[256]
-        cdef int largest, below
-        cdef double total
-        for at in range(rows.length):
-            source, target = rows.source + at, output + outer * end + column + at
-            largest, total = 0, 0
-            for row in range(self.count):
-                largest = max(largest, source[row * inner])
-            for row in range(self.count):
-                total += self.exponentials[largest - source[row * inner]]
-            if self.count <= 256:
-                for row in range(self.count):
-                    target[row * inner] = self.probability(largest - source[row * inner], total)
-                continue
-            for below in range(largest + 1):
-                results[largest - below] = self.probability(below, total)
-            for row in range(self.count):
-                target[row * inner] = results[source[row * inner]]
+        cdef Py_ssize_t at = 0, some = 1
+        output += outer * self.count * self.inner + column
+        while at < rows.length:
+            if self.step:
+                some = min(rows.length - at, MOST_ESTIMATES // self.count)
+                self.estimate_columns(rows.source + at, output + at, some, scratch)
+            else:
+                self.compute_column(rows.source + at, output + at)
+            at += some

@@ -1,4 +1,4 @@
-"""Bilinear resizing of `planes` dense images whose pixels have `depth` bytes."""
+"""Bilinear resizing of `planes` dense images whose pixels have `depth` values."""
 
 from libc.stdint cimport int32_t, uint8_t
 
@@ -54,6 +54,14 @@ cdef class Bilinear(VectorKernel):
             for at in range(depth):
                 target[x * depth + at] = mix(first[at], second[at], share)
 
+    cdef Py_ssize_t item_bytes(self) noexcept nogil:
+        return 1
+
+    cdef void blend(
+        self, int32_t* top, int32_t* bottom, Sample row, uint8_t* target, Py_ssize_t length
+    ) noexcept nogil:
+        self.isa.blend(top, bottom, row.share, self.zero, target, length)
+
     cdef void blend_floats(
         self, const uint8_t* top, const uint8_t* bottom, float down, uint8_t* target
     ) noexcept nogil:
@@ -74,18 +82,20 @@ cdef class Bilinear(VectorKernel):
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Span own = share_of(self.output_height, part, self.parts)
         cdef Py_ssize_t length = self.output_width * self.depth, row_bytes = self.width * self.depth
+        cdef Py_ssize_t item = self.item_bytes()
         cdef int32_t* top = <int32_t*>scratch.data
         cdef int32_t* bottom = top + length + MAX_VECTOR_BYTES
         cdef const uint8_t* image
         cdef uint8_t* target
         cdef Py_ssize_t plane, y, top_row, bottom_row
         cdef Sample sample
+        row_bytes *= item
         for plane in range(self.planes):
             image = operands[0] + plane * self.height * row_bytes
             top_row = bottom_row = -1
             for y in range(own.first, own.end):
                 sample = self.rows[y]
-                target = operands[1] + (plane * self.output_height + y) * length
+                target = operands[1] + (plane * self.output_height + y) * length * item
                 if self.in_floats:
                     self.blend_floats(
                         image + sample.first * row_bytes, image + sample.second * row_bytes,
@@ -100,5 +110,40 @@ cdef class Bilinear(VectorKernel):
                 if sample.second != bottom_row:
                     bottom_row = sample.second
                     self.stretch(image + bottom_row * row_bytes, bottom)
-                self.isa.blend(top, bottom, sample.share, self.zero, target, length)
+                self.blend(top, bottom, sample, target, length)
         return 0
+
+
+cdef class FloatBilinear(Bilinear):
+    """Its stretched rows hold floats."""
+
+    cdef Py_ssize_t item_bytes(self) noexcept nogil:
+        return 4
+
+    cdef void stretch(self, const uint8_t* row, int32_t* target) noexcept nogil:
+        cdef Py_ssize_t x, depth = self.depth
+        cdef const float* values = <const float*>row
+        cdef Sample column
+        for x in range(self.output_width):
+            column = self.columns[x]
+            mix_floats(
+                values + column.first * depth, values + column.second * depth, column.fraction,
+                <float*>target + x * depth, depth,
+            )
+
+    cdef void blend(
+        self, int32_t* top, int32_t* bottom, Sample row, uint8_t* target, Py_ssize_t length
+    ) noexcept nogil:
+        mix_floats(<float*>top, <float*>bottom, row.fraction, <float*>target, length)
+
+
+cdef inline void mix_floats(
+    const float* first, const float* second, float share, float* target, Py_ssize_t count
+) noexcept nogil:
+    cdef float rest = 1 - share
+    cdef Py_ssize_t at
+    if count == 1:
+        target[0] = first[0] * rest + second[0] * share
+        return
+    for at in range(count):
+        target[at] = first[at] * rest + second[at] * share

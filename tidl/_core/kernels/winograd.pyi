@@ -2,14 +2,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tidl._core.kernels.isa import Geometry, InstructionSet, PackedRequantization, VectorKernel
+from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.isa import Geometry, InstructionSet, VectorKernel
 
 class WinogradConvolution(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
         shape: Geometry,
-        requant: PackedRequantization,
+        finish: Kernel,
         weights: NDArray[Any],
         corners: NDArray[Any],
         blank_pixel: NDArray[Any],

@@ -1,18 +1,14 @@
-"""3x3 convolution of packed pixels by exact Winograd F(4x4, 3x3).
+"""3x3 convolution of packed pixels by Winograd F(4x4, 3x3): exact on bytes, or in floats.
 
-Operands: the input image, then the output image. A part is a batch of tiles and one of `chunks`
-runs of channel blocks. Weights are [block][36 positions][step][channel][depth] int16.
+Operands: the input image, a residual for floats, then the output image. A part is a batch of tiles
+and one of `chunks` runs of channel blocks. Weights are [block][36 positions][step][channel][depth].
 """
 
 from libc.stdint cimport int32_t, uint8_t
 
-from tidl._core.kernels.isa cimport (
-    Geometry, InstructionSet, PackedRequantization, Span, VectorKernel, share_of
-)
-from tidl._core.exec.kernel cimport Scratch
+from tidl._core.kernels.isa cimport Geometry, InstructionSet, Span, VectorKernel, aim, share_of
+from tidl._core.exec.kernel cimport Kernel, Scratch
 from tidl._core.kernels.microkernels cimport ChannelBlock
-
-import numpy as np
 
 
 cdef class WinogradConvolution(VectorKernel):
@@ -25,10 +21,10 @@ cdef class WinogradConvolution(VectorKernel):
     cdef Py_ssize_t tile_bytes, position_bytes, sums_bytes, channel_bytes
 
     def __init__(
-        self, InstructionSet isa, Geometry shape, PackedRequantization requant, weights, corners,
+        self, InstructionSet isa, Geometry shape, Kernel finish, weights, corners,
         blank_pixel, int outputs, int batches, int chunks,
     ):
-        self.use(isa, batches * chunks, requant)
+        self.use(isa, batches * chunks, finish)
         self.shape, self.outputs, self.batches, self.chunks = shape, outputs, batches, chunks
         self.weights = <uint8_t*>self.hold(weights)
         self.blank_pixel = <uint8_t*>self.hold(blank_pixel)
@@ -37,20 +33,19 @@ cdef class WinogradConvolution(VectorKernel):
         self.blocks = (4 * outputs + self.block_bytes - 1) // self.block_bytes
 
         # Odd numbers of cache lines keep strided accesses out of each other's sets.
-        cdef int batch = (self.tile_count + batches - 1) // batches, depth = self.isa.int16_depth
-        self.tile_bytes = (2 * shape.channels + 63) // 64 * 64
+        cdef int batch = (self.tile_count + batches - 1) // batches
+        cdef int step_bytes = 4 if self.epilogue else 2 * self.isa.int16_depth
+        cdef Py_ssize_t transformed_bytes = shape.channels * (1 if self.epilogue else 2)
+        self.tile_bytes = (transformed_bytes + 63) // 64 * 64
         self.position_bytes = batch * self.tile_bytes | 64
         self.sums_bytes = 36 * self.block_bytes + 64
         self.scratch_bytes = 36 * self.position_bytes + batch * self.sums_bytes
-        self.products.steps = (shape.channels + depth - 1) // depth
-        self.channel_bytes = 2 * depth * self.products.steps
-        self.products.step_offsets = self.multiples(self.products.steps, 2 * depth)
+        self.products.steps = (transformed_bytes + step_bytes - 1) // step_bytes
+        self.channel_bytes = step_bytes * self.products.steps
+        self.products.step_offsets = self.multiples(self.products.steps, step_bytes)
         self.products.input_offsets = self.multiples(batch, self.tile_bytes)
         self.products.output_offsets = self.multiples(batch, self.sums_bytes)
         self.products.prefetches = True
-
-    cdef const int32_t* multiples(self, int count, int step) except NULL:
-        return <int32_t*>self.hold(np.arange(count, dtype=np.int32) * step)
 
     cdef void transform_inputs(
         self, const uint8_t* image, Span tiles, uint8_t* target
@@ -69,7 +64,10 @@ cdef class WinogradConvolution(VectorKernel):
                         pixels[6 * row + column] = image + y * row_bytes + x * shape.pixel_stride
                     else:
                         pixels[6 * row + column] = self.blank_pixel
-            self.isa.winograd_input(pixels, shape.channels, target, self.position_bytes)
+            if self.epilogue:
+                self.isa.winograd_input_floats(pixels, shape.channels, target, self.position_bytes)
+            else:
+                self.isa.winograd_input(pixels, shape.channels, target, self.position_bytes)
             target += self.tile_bytes
 
     cdef void transform_outputs(self, ChannelBlock block, Span tiles) noexcept nogil:
@@ -87,7 +85,10 @@ cdef class WinogradConvolution(VectorKernel):
                         (y * shape.output_width + x) * shape.output_pixel_stride
                         if y < shape.output_height and x < shape.output_width else -1
                     )
-            self.isa.winograd_output(&block)
+            if self.epilogue:
+                self.isa.winograd_output_floats(&block)
+            else:
+                self.isa.winograd_output(&block)
             block.input += self.sums_bytes
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
@@ -110,9 +111,12 @@ cdef class WinogradConvolution(VectorKernel):
             for position in range(36):
                 block.input = scratch.data + position * self.position_bytes
                 block.output = sums + position * self.block_bytes
-                self.isa.dense_int16(&block)
+                if self.epilogue:
+                    self.isa.dense_floats(&block)
+                else:
+                    self.isa.dense_int16(&block)
                 block.weights += block.vectors * lanes * self.channel_bytes
-            block.input, block.output = sums, operands[1] + block.channel
-            block.requant = self.requant
+            block.input = sums
+            aim(self, &block, operands, 0, 0)
             self.transform_outputs(block, tiles)
         return 0

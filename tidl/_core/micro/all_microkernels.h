@@ -9,16 +9,27 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
     return 1;
 }
 
+/* Each group uses those before it. */
+#include "floats/functions.h"
 #include "requantization.h"
+
+#include "movement.h"
+
+#include "floats/elementwise.h"
+
+#include "floats/tiles.h"
 
 #include "depthwise_3x3.h"
 #include "elementwise.h"
 #include "input_packing.h"
 #include "matrix.h"
-#include "movement.h"
 #include "pooling.h"
 #include "sparse.h"
 #include "winograd.h"
+
+#include "floats/depthwise.h"
+#include "floats/reduction.h"
+#include "floats/winograd.h"
 
 #define ALL_MICROKERNELS                                                                           \
     .vector_bytes = VECTOR_BYTES, .block_vectors = BLOCK_VECTORS, .pixel_vectors = PIXEL_VECTORS,  \
@@ -31,4 +42,9 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
     .quantize = quantize, .dequantize = dequantize, .permute = permute, .add = add,                \
     .multiply = multiply, .add_fitted = add_fitted, .max_pool = max_pool,                          \
     .max_pool_halving = max_pool_halving, .add_rows = add_rows, .requantize = requantize,          \
-    .argmax = argmax, .blend = blend, .saturate_multipliers = saturate_multipliers
+    .argmax = argmax, .blend = blend, .saturate_multipliers = saturate_multipliers,                \
+    .dense_floats = dense_floats, .depthwise_floats = depthwise_floats, .activate = activate,      \
+    .winograd_input_floats = winograd_input_floats, .combine_floats = combine_floats,              \
+    .winograd_output_floats = winograd_output_floats, .copy_words = copy_words,                    \
+    .pool_floats = pool_floats, .fold_rows = fold_rows, .normalize = normalize,                    \
+    .softmax_rows = softmax_rows, .softmax_columns = softmax_columns

@@ -5,6 +5,9 @@
  * marked "exact", it may read up to 128 bytes on either side of its input, which the arena and the
  * scratch areas leave room for. None writes outside its output. A tile is the block of outputs that
  * a microkernel holds in registers. Each asserts its preconditions in the sanitized build.
+ *
+ * Float microkernels give the same bits on every instruction set: each sum has one order, and
+ * multiply-adds are fused. Lengths and strides are in bytes for them too.
  */
 #ifndef TIDL_MICROKERNELS_H
 #define TIDL_MICROKERNELS_H
@@ -87,6 +90,31 @@ static inline uint8_t requantize_scalar(const Requantization *requant, int64_t s
     return (uint8_t)clamp64(steps + requant->zero_point, requant->low, requant->high);
 }
 
+/* Pointwise's and Elementwise's functions of these names. */
+enum {
+    FLOAT_IDENTITY, FLOAT_ABS, FLOAT_CLIP, FLOAT_ELU, FLOAT_EXP, FLOAT_GELU, FLOAT_GELU_TANH,
+    FLOAT_HARD_SIGMOID, FLOAT_HARD_SWISH, FLOAT_LEAKY_RELU, FLOAT_MISH, FLOAT_NEGATE,
+    FLOAT_RECIPROCAL, FLOAT_RSQRT, FLOAT_SIGMOID, FLOAT_SILU, FLOAT_SQRT, FLOAT_SQUARE, FLOAT_TANH
+};
+enum {
+    PAIR_ADD, PAIR_DIVIDE, PAIR_MAXIMUM, PAIR_MINIMUM, PAIR_MULTIPLY, PAIR_PRELU,
+    PAIR_SQUARED_DIFFERENCE, PAIR_SUBTRACT
+};
+
+typedef struct {
+    int function;
+    float first, second; /* its parameters */
+} Activation;
+
+/* How a float sum is stored: clamp(activation(sum) + residual, low, high). With an epilogue,
+ * `output_offsets` count pixels, and these strides make bytes of them. */
+typedef struct {
+    const float *bias; /* what sums start from, with spare entries as above; NULL for zeros */
+    Activation activation;
+    float low, high;
+    ptrdiff_t output_stride, residual_stride; /* the second is 0 without a residual */
+} Epilogue;
+
 /* A block of output channels, in lanes, over a list of pixels. Weights are [step][channel][depth],
  * for `vectors` whole vectors of channels. For each pixel and step, every channel meets the `depth`
  * values at `input + input_offsets[pixel] + step_offsets[step]`. In the depthwise microkernels the
@@ -96,6 +124,8 @@ typedef struct {
     const int32_t *input_offsets, *output_offsets, *step_offsets;
     uint8_t *output;
     const Requantization *requant; /* NULL stores whole vectors of raw sums */
+    const Epilogue *epilogue;      /* in its place for floats, whose depth is one */
+    const uint8_t *residual;
     int pixels, steps, vectors, channel, channels;
     int prefetches; /* whether the next block's weights, which follow these, are still far away */
 } ChannelBlock;
@@ -111,6 +141,14 @@ typedef struct {
     ptrdiff_t pixel_stride, output_stride, below;
     int width, outputs, channels, stride, left, fill;
 } DepthwiseRow;
+
+/* The windows of one output row of a float depthwise convolution. Its block's `input` is the first
+ * row that they meet. `weights` are [kernel row][kernel column][lane] from that row on, and the next
+ * vector of channels has its own `vector_step` bytes later. */
+typedef struct {
+    ptrdiff_t pixel_stride, row_step, vector_step, width, left, stride, dilation;
+    int rows, taps;
+} FloatWindows;
 
 /* Four taps of one output channel: where each one's pixels start, and their weights. */
 typedef struct {
@@ -136,6 +174,21 @@ typedef struct {
     uint8_t *target;
     ptrdiff_t source_stride, target_stride, rows, length;
 } Rows;
+
+/* The same for two sources of floats. One that does not move gives one value to a whole row. */
+typedef struct {
+    const uint8_t *first, *second;
+    uint8_t *target;
+    ptrdiff_t first_stride, second_stride, target_stride, rows, length;
+    int first_moves, second_moves;
+} RowPairs;
+
+/* (x - mean) / sqrt(variance + epsilon) * gain + offset. Unless it centres, the mean is 0. */
+typedef struct {
+    const uint8_t *gains, *offsets; /* a row of floats each, or both NULL */
+    float epsilon;
+    int centres;
+} Norm;
 
 /* Up to 16 bytes of an output row come from the 16 at `source`; a pick of 128 gives zero. */
 typedef struct {
@@ -229,6 +282,25 @@ typedef struct {
     /* Two rows of 10-bit blends, blended by `share` / 1024; ties go away from `zero`. */
     void (*blend)(const int32_t *top, const int32_t *bottom, int share, int zero, uint8_t *target,
                   ptrdiff_t count);
+
+    void (*dense_floats)(const ChannelBlock *);
+    void (*depthwise_floats)(const FloatWindows *, const ChannelBlock *);
+    void (*winograd_input_floats)(const uint8_t *const *pixels, int length, uint8_t *target,
+                                  ptrdiff_t stride);
+    void (*winograd_output_floats)(const ChannelBlock *);
+    /* Exact, like the next two. The target may be a source. */
+    void (*activate)(const Rows *, const Activation *);
+    void (*combine_floats)(const RowPairs *, int function);
+    /* Values of four bytes, which lie `step` bytes apart in a source row. */
+    void (*copy_words)(const Rows *, ptrdiff_t step);
+    /* Means, with a divisor for each output, or else maxima. */
+    void (*pool_floats)(const PoolRow *, const int32_t *divisors);
+    /* Each column's sum, maximum or minimum, for whole vectors of columns. */
+    void (*fold_rows)(const Rows *, double *totals, int function);
+    void (*normalize)(const Rows *, const Norm *);
+    /* Of `beta * x`, along each row or down each column. */
+    void (*softmax_rows)(const Rows *, float beta, int gives_logarithm);
+    void (*softmax_columns)(const Rows *, float beta, int gives_logarithm);
 
     /* Runs the densest exact multiply-adds in registers, and returns how many it did. */
     int64_t (*saturate_multipliers)(int rounds);

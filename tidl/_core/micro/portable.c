@@ -81,6 +81,24 @@ INLINE Ints multiply_even(Ints a, Ints b) {
     return (Ints)(Longs){(uint64_t)((int64_t)a[0] * b[0]), (uint64_t)((int64_t)a[2] * b[2])};
 }
 
+/* Where this is a call to the C library, one copy of it keeps the tiles small. */
+#if defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA)
+INLINE
+#else
+MICROKERNEL
+#endif
+Floats fused(Floats a, Floats b, Floats c) {
+    return (Floats){fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]),
+                    fmaf(a[3], b[3], c[3])};
+}
+
+INLINE Floats square_root(Floats x) {
+    return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+}
+
+INLINE Floats larger(Floats a, Floats b) { return (Floats)choose(a > b, (Ints)a, (Ints)b); }
+INLINE Floats smaller(Floats a, Floats b) { return (Floats)choose(a < b, (Ints)a, (Ints)b); }
+
 /* Adding 1.5 * 2^23 leaves the rounded value in the low bits. */
 INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {
     Floats real = __builtin_convertvector(sum, Floats) * scale + offset;

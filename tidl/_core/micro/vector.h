@@ -15,6 +15,8 @@
  *   odd_ints(v), high_halves(even, odd)    move odd int32s down; interleave int64s' top halves
  *   load_some(address, count), store_some(address, v, first, count)     touch only `count` bytes
  *   look_up_bytes(v, table), pick16(address, picks)
+ *   fused(a, b, c), square_root(v)         of floats: a * b + c, rounded once
+ *   larger(a, b), smaller(a, b)            b if they are equal or either is NaN
  */
 #include <assert.h>
 #include <string.h>
@@ -27,7 +29,7 @@
 #define UNROLL _Pragma("GCC unroll 36")
 #endif
 
-enum { LANES = VECTOR_BYTES / 4 };
+enum { LANES = VECTOR_BYTES / 4, MOST_PIXELS = 8 };
 
 /* Sums have 32-bit lanes in their type: GCC 12 spills __m512i accumulators, at half the speed. */
 typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES)));

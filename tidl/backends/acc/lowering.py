@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-from tidl.backends.acc import elementwise, general, movement, pointwise, pooling, reduction
+from tidl.backends.acc import (
+    elementwise,
+    general,
+    movement,
+    pointwise,
+    pooling,
+    products,
+    reduction,
+)
 from tidl.backends.acc.conv import lowering as convolution
+from tidl.backends.acc.floats import lowering as floats
 from tidl.backends.acc.resize import lower_resize
 from tidl.backends.acc.ssd import lower_detection_output
-from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.builder import Declined, Lowering, OtherTypes, PlanBuilder
 from tidl.graph import ops
 from tidl.graph.network import Layer
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.ssd import DetectionOutput
-
-Lowering = Callable[[PlanBuilder, Any, Tensors, Tensors], str]
 
 _ON_ANY_TYPE: dict[type[ops.Operation], Lowering] = {
     ops.Broadcast: movement.lower_broadcast,
@@ -35,6 +39,7 @@ _ON_BYTES: dict[type[ops.Operation], Lowering] = {
     ops.Convolution: convolution.lower_convolution,
     ops.Dense: convolution.lower_dense,
     ops.Elementwise: elementwise.lower_elementwise,
+    ops.MatrixProduct: products.lower_matrix_product,
     ops.MaxPool: pooling.lower_max_pool,
     ops.Reduce: reduction.lower_reduce,
     ops.Resize: lower_resize,
@@ -42,20 +47,15 @@ _ON_BYTES: dict[type[ops.Operation], Lowering] = {
 }
 
 
-class _NotBytes(Declined):
-    """The least telling of reasons: another table is meant for the layer."""
-
-
 def _on_bytes(builder: PlanBuilder, op: ops.Operation, inputs: Tensors, outputs: Tensors) -> str:
     for tensor in inputs:
         if not tensor.is_byte:
-            remedy = "; tidl.quantize converts it" if isinstance(op, ops.Weighted) else ""
-            raise _NotBytes(f"its {op.kind} takes int8 or uint8, not {tensor.dtype}{remedy}")
+            raise OtherTypes(f"its {op.kind} takes bytes or float32, not {tensor.dtype}")
     return _ON_BYTES[type(op)](builder, op, inputs, outputs)
 
 
 # Tried in order. A lowering declines before it emits or reads anything.
-_TABLES = (_ON_ANY_TYPE | dict.fromkeys(_ON_BYTES, _on_bytes), general.LOWERINGS)
+_TABLES = (_ON_ANY_TYPE | dict.fromkeys(_ON_BYTES, _on_bytes), floats.LOWERINGS, general.LOWERINGS)
 
 
 def lower_to_kernels(builder: PlanBuilder, layer: Layer) -> str:
@@ -68,4 +68,4 @@ def lower_to_kernels(builder: PlanBuilder, layer: Layer) -> str:
             except Declined as reason:
                 reasons.append(reason)
     unknown = Declined(f"it has no kernel for {layer.kind}")
-    raise min(reasons, key=lambda reason: isinstance(reason, _NotBytes), default=unknown)
+    raise min(reasons, key=lambda reason: isinstance(reason, OtherTypes), default=unknown)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl._core.kernels.movement import Constant, Take
+from tidl._core.kernels.movement import Take
 from tidl.backends.acc.pointwise import held_tables, is_identity
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.views import View, model_order
@@ -99,9 +99,8 @@ def lower_pad(builder: PlanBuilder, op: ops.Pad, inputs: Tensors, outputs: Tenso
         builder.define(output, held)
         return "gather"
     result = builder.write(output, held.order)
-    fill = View.dense((), result.item_bytes, ())
     with np.errstate(all="ignore"):
-        builder.emit(Constant(np.array([op.value]).astype(output.dtype)), [], [fill])
+        fill = builder.literal(np.array(op.value).astype(output.dtype))
     builder.copy(fill.broadcast(output.shape), result)
     for axis, (before, _) in enumerate(op.pads):
         result = result.sliced(axis, before, source.shape[axis])

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
-from tidl._core.kernels.pooling import PackedAverage, PackedPool, PlanarHalving
+from tidl._core.kernels.pooling import FloatPool, PackedAverage, PackedPool, PlanarHalving
 from tidl.backends.acc.conv.lowering import image_order
 from tidl.backends.acc.geometry import geometry
 from tidl.backends.acc.requantization import require_int32_sums
@@ -17,7 +17,7 @@ from tidl.backends.plan.views import unsigned_flip, unsigned_zero
 from tidl.graph.ops import AveragePool, Averaging, MaxPool, Pool, Window
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.window import image_shape
-from tidl.graph.tensor import Tensor
+from tidl.graph.tensor import FLOAT32, Tensor
 
 _TIES = {Averaging.RESCALED: "even", Averaging.HALF_UP: "up", Averaging.HALF_AWAY: "away"}
 _CYCLES_PER_TAP = 0.03  # An estimate, which only sets the number of parts.
@@ -28,6 +28,9 @@ def lower_max_pool(builder: PlanBuilder, op: MaxPool, inputs: Tensors, outputs: 
     if window == Window((1, 1)) and source.shape == output.shape:
         builder.define(output, builder.views(source)[0])
         return "view"
+    if source.dtype == FLOAT32:
+        _lower_packed(builder, op, source, output, FloatPool)
+        return f"float max pool ({builder.machine.name})"
     halves = (window.kernel, window.strides, window.dilations) == ((2, 2), (2, 2), (1, 1))
     planar = image_order(op.channels_last, planar=True)
     if not (halves and window.pads[:2] == (0, 0) and builder.has(source, planar)):
@@ -46,6 +49,10 @@ def lower_average_pool(
     builder: PlanBuilder, op: AveragePool, inputs: Tensors, outputs: Tensors
 ) -> str:
     (source,), (output,) = inputs, outputs
+    divisors = op.divisors(source).astype(np.int32)
+    if source.dtype == output.dtype == FLOAT32:
+        _lower_packed(builder, op, source, output, partial(FloatPool, divisors=divisors))
+        return f"float average pool ({builder.machine.name})"
     require_int32_sums(255 * op.window.kernel[0] * op.window.kernel[1])
     zeros, gain = (unsigned_flip(source), unsigned_flip(output)), 1.0
     if op.averaging is Averaging.RESCALED:
@@ -54,7 +61,7 @@ def lower_average_pool(
         zeros, gain = (unsigned_zero(source), unsigned_zero(output)), source.scale / output.scale
     make = partial(
         PackedAverage,
-        divisors=op.divisors(source).astype(np.int32),
+        divisors=divisors,
         input_zero=zeros[0],
         output_zero=zeros[1],
         gain=gain,
@@ -68,15 +75,16 @@ def _lower_packed(
     builder: PlanBuilder, op: Pool, source: Tensor, output: Tensor, make: Callable[..., Kernel]
 ) -> None:
     order = image_order(op.channels_last, planar=False)
-    image, result = builder.read(source, order), builder.write(output, order, spaced=True)
+    image = builder.read(source, order, spaced=not source.is_byte)
+    result = builder.write(output, order, spaced=True)
+    strides = image.pixel_stride(order) or 0, result.pixel_stride(order) or 0
     batch, channels, height, width = image_shape(source, op.channels_last)
     size = image_shape(output, op.channels_last)[2:]
     positions = op.window.positions(1, size[1])
     first = np.where(positions < 0, width, positions).min(axis=1)
-    columns = np.stack([first * channels, op.tap_counts(1, width, size[1])], axis=1)
-    strides = (channels, result.pixel_stride(order) or channels)
-    shape = geometry(op.window, channels, (height, width), size, strides)
-    taps = output.size * op.window.kernel[0] * op.window.kernel[1]
+    columns = np.stack([first * strides[0], op.tap_counts(1, width, size[1])], axis=1)
+    shape = geometry(op.window, channels * image.item_bytes, (height, width), size, strides)
+    taps = output.nbytes * op.window.kernel[0] * op.window.kernel[1]
     parts = builder.machine.parts(taps * _CYCLES_PER_TAP, size[0])
     kernel = make(builder.machine.isa, shape, columns.astype(np.int32), parts)
     for index in range(batch):

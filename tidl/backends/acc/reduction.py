@@ -25,7 +25,7 @@ def lower_reduce(builder: PlanBuilder, op: ops.Reduce, inputs: Tensors, outputs:
     requant = pack_requantization(
         op.requantization, output, -unsigned_zero(source) * weight, 0, 255 * weight
     )
-    held, sizes, result = _reduced_views(builder, source, output, op.axes)
+    held, sizes, result = reduced_views(builder, source, output, op.axes)
     parts = machine.parts(source.size * _VECTOR_CYCLES, max(sizes[0], sizes[2] // 64))
     builder.emit(Sum(machine.isa, sizes, parts, requant, gain=op.gain), [held], [result])
     return f"sum ({machine.name})"
@@ -35,7 +35,7 @@ def lower_argmax(builder: PlanBuilder, op: ops.ArgMax, inputs: Tensors, outputs:
     (source,), (output,), machine = inputs, outputs, builder.machine
     if op.smallest or op.last_on_ties or output.dtype == INT8:
         raise Declined("its argmax finds the first largest value, as uint8, int32 or int64")
-    held, sizes, result = _reduced_views(builder, source, output, (op.axis,))
+    held, sizes, result = reduced_views(builder, source, output, (op.axis,))
     parts = machine.parts(source.size * _VECTOR_CYCLES, max(sizes[0], sizes[2] // 64))
     kernel = ArgMax(machine.isa, sizes, parts, index_bytes=output.dtype.itemsize)
     builder.emit(kernel, [held], [result])
@@ -46,7 +46,9 @@ def lower_softmax(builder: PlanBuilder, op: ops.Softmax, inputs: Tensors, output
     (source,), (output,), machine = inputs, outputs, builder.machine
     if output.scale is None or not op.is_tabulated(source, output):
         raise Declined("its softmax is between scaled bytes, and takes no logarithm")
-    sizes = op.split(source)
+    sizes, step = op.split(source), op.beta * (source.scale or 1)
+    # Outside these bounds an estimate saves nothing, or its error is not known.
+    may_estimate = source.size > 64 and not op.round_down and 1e-5 < output.scale < 1 and step < 1e6
     kernel = Softmax(
         machine.isa,
         sizes,
@@ -55,18 +57,21 @@ def lower_softmax(builder: PlanBuilder, op: ops.Softmax, inputs: Tensors, output
         steps_per_unit=1 / output.scale,
         zero_point=unsigned_zero(output),
         rounds_down=op.round_down,
+        step=step if may_estimate else 0,
     )
     held = builder.read(source, model_order(source))
     builder.emit(kernel, [held], [builder.write(output, model_order(output))])
     return "softmax"
 
 
-def _reduced_views(
+def reduced_views(
     builder: PlanBuilder, source: Tensor, output: Tensor, axes: Sequence[int]
 ) -> tuple[View, tuple[int, int, int], View]:
     """The input as (outer, reduced, inner) with a long inner run, those sizes, and the output."""
     kept = [axis for axis in range(len(source.shape)) if axis not in axes]
-    reduced = [axis for axis in builder.views(source)[0].order if axis in axes]
+    # Floats are added in the model's order, whatever the layout.
+    own_order = builder.views(source)[0].order if source.is_byte else model_order(source)
+    reduced = [axis for axis in own_order if axis in axes]
 
     def order_at(cut: int) -> Order:
         return (*kept[:cut], *reduced, *kept[cut:])

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
-from tidl._core.kernels.movement import Constant
 from tidl.backends.plan.copies import copy_kernel, is_transposing
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.steps import KernelMaker, Step
-from tidl.backends.plan.views import ARENA, Order, View, model_order, unsigned_flip
-from tidl.graph.network import Network, unused_name
-from tidl.graph.ops import Concat
+from tidl.backends.plan.views import ARENA, MARGIN, Order, View, model_order, unsigned_flip
+from tidl.graph.network import Layer, Network, unused_name
+from tidl.graph.ops import Concat, Split
+from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import Array, Tensor
 
 
@@ -22,13 +23,20 @@ class Declined(Exception):
     """A backend cannot run a layer. The message says why."""
 
 
+class OtherTypes(Declined):
+    """The least telling of reasons: another lowering is meant for the layer."""
+
+
 class PlanBuilder:
-    def __init__(self, network: Network, machine: Machine, joins_in_place: bool) -> None:
+    def __init__(self, network: Network, machine: Machine, fuses: bool) -> None:
+        """Unless it `fuses`, every tensor is computed by its own layer, in its own memory."""
         self.network, self.machine = network, machine
         self.steps: list[Step] = []
         self.layer = ""
         """The name that new steps are booked to."""
-        self._joins_in_place = joins_in_place
+        self.fused: set[str] = set()
+        """The layers that an earlier one's kernel computes."""
+        self._fuses = fuses
         self._views = {
             tensor.name: [edge_view(tensor, edge)] for edge, tensor in enumerate(network.inputs)
         }
@@ -44,9 +52,24 @@ class PlanBuilder:
         kernel: Kernel | KernelMaker,
         inputs: Sequence[View],
         outputs: Sequence[View],
-        in_place: bool = False,
+        in_place: bool | View = False,
     ) -> None:
-        self.steps.append(Step(self.layer, kernel, inputs, outputs, in_place))
+        """`in_place` lets the output overwrite any input, or that one."""
+        replaceable = [in_place] if isinstance(in_place, View) else inputs if in_place else ()
+        self.steps.append(Step(self.layer, kernel, inputs, outputs, replaceable))
+
+    def only_reader(self, tensor: Tensor) -> Layer | None:
+        """The one layer that wants a tensor, which therefore need not exist."""
+        may_fuse = self._fuses and tensor.name in self.network.tensors
+        return self.network.only_consumer(tensor.name) if may_fuse else None
+
+    def fuse(self, layer: Layer) -> Tensor:
+        """Take on a later layer's work. Gives its output."""
+        self.fused.add(layer.name)
+        return self.network.outputs_of(layer)[0]
+
+    def is_ready(self, tensor: Tensor) -> bool:
+        return tensor.name in self._views or tensor.name in self.network.constants
 
     def define(self, tensor: Tensor, view: View) -> View:
         self._views.setdefault(tensor.name, []).append(view)
@@ -55,10 +78,18 @@ class PlanBuilder:
     def views(self, tensor: Tensor) -> Sequence[View]:
         """Every form that the tensor has so far. The first is the one that it was made in."""
         if tensor.name not in self._views:
-            value = np.ascontiguousarray(self.network.constants[tensor.name])
-            view = self.define(tensor, self.temporary(tensor, model_order(tensor), flip=0))
-            self.emit(Constant(value), [], [view])
+            value = self.network.constants[tensor.name]
+            self.define(tensor, self.literal(value, model_order(tensor)))
         return self._views[tensor.name]
+
+    def literal(self, value: Array, order: Order = (), flip: int = 0) -> View:
+        """A view of known values, which costs a frame nothing."""
+        view = View.dense(value.shape, value.itemsize, order, flip)
+        memory = self.machine.allocate(value.nbytes + 2 * MARGIN, np.uint8)
+        np.ndarray(view.shape, value.dtype, memory, MARGIN, view.strides)[...] = value
+        memory ^= np.uint8(flip)
+        view.block.constant, view.block.offset = memory, MARGIN
+        return view
 
     def temporary(self, tensor: Tensor, order: Order, flip: int | None = None) -> View:
         flip = unsigned_flip(tensor) if flip is None else flip
@@ -67,9 +98,9 @@ class PlanBuilder:
     def read(
         self, tensor: Tensor, order: Order, *, spaced: bool = False, flip: int | None = None
     ) -> View:
-        """The tensor in the arena in this order, copied if need be. Bytes are unsigned by default.
+        """The tensor in our own memory in this order, copied if need be.
 
-        With `spaced`, runs of the innermost axis may lie apart.
+        Bytes are unsigned by default. With `spaced`, runs of the innermost axis may lie apart.
         """
         flip = unsigned_flip(tensor) if flip is None else flip
         fits = _fitting(order, spaced)
@@ -77,6 +108,9 @@ class PlanBuilder:
         for view in views:
             if view.block.edge == ARENA and view.flip == flip and fits(view):
                 return view
+        if tensor.name in self.network.constants:
+            value = self.network.constants[tensor.name]
+            return self.define(tensor, self.literal(value, order, flip))
         target = self.temporary(tensor, order, flip)
         self.copy(next(filter(fits, views), views[0]), target)
         return self.define(tensor, target)
@@ -100,15 +134,24 @@ class PlanBuilder:
         return self._joined[tensor.name]
 
     def _piece_of_concat(self, tensor: Tensor, order: Order) -> View | None:
-        is_in_graph = tensor.name in self.network.tensors
-        reader = self.network.only_consumer(tensor.name) if is_in_graph else None
-        if not (self._joins_in_place and reader and isinstance(reader.op, Concat)):
+        pieces, reader = [tensor], self.only_reader(tensor)
+        # A concatenation may rescale bytes where they lie, but others can go on reading floats.
+        if self._fuses and not tensor.is_byte and tensor.name in self.network.tensors:
+            if reader and isinstance(reader.op, Split):
+                pieces = self.network.outputs_of(reader)
+            joins = (x for x in self.network.consumers[pieces[0].name] if isinstance(x.op, Concat))
+            reader = next(joins, None)
+        if not (reader and isinstance(reader.op, Concat)):
             return None
-        (whole,), pieces = self.network.outputs_of(reader), self.network.inputs_of(reader)
-        if pieces.count(tensor) > 1 or not all(piece.is_byte for piece in (whole, *pieces)):
+        (whole,), inputs = self.network.outputs_of(reader), self.network.inputs_of(reader)
+        at, axis = inputs.index(pieces[0]), reader.op.axis
+        if inputs.count(pieces[0]) > 1 or inputs[at : at + len(pieces)] != pieces:
             return None
-        axis = reader.op.axis
-        start = sum(piece.shape[axis] for piece in pieces[: pieces.index(tensor)])
+        if any(x.dtype != whole.dtype and not (x.is_byte and whole.is_byte) for x in inputs):
+            return None
+        if sum(piece.shape[axis] for piece in pieces) != tensor.shape[axis]:
+            return None
+        start = sum(piece.shape[axis] for piece in inputs[:at])
         return self.joined(whole, order).sliced(axis, start, tensor.shape[axis])
 
     def copy(self, source: View, target: View) -> None:
@@ -122,6 +165,10 @@ class PlanBuilder:
             source = moved
         kernel = copy_kernel(self.machine, source, target, np.ascontiguousarray(tables), axis)
         self.emit(kernel, [source], [target], in_place=source.strides == target.strides)
+
+
+Lowering = Callable[[PlanBuilder, Any, Tensors, Tensors], str]
+"""Emits an operation's steps and gives its kernel's name, or raises Declined before any."""
 
 
 def edge_view(tensor: Tensor, edge: int) -> View:

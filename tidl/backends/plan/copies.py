@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ class _Axis(NamedTuple):
 
 
 def is_transposing(source: View, target: View) -> bool:
-    return _merged_axes(source, target, None)[-1][1:3] != (1, 1)
+    last = _merged_axes(source, target, None)[-1]
+    return last[1:3] != (1, 1) or 1 < last.size == source.item_bytes < source.size
 
 
 def copy_kernel(
@@ -35,40 +37,50 @@ def copy_kernel(
 ) -> Copy:
     """`tables` map bytes as they are held: one, or one for each index of `table_axis`."""
     axes = _merged_axes(source, target, table_axis)
-    across = [axis for axis in axes[:-1] if axis.source == 1]
-    if across and axes[-1].source != 1:
+    # Four bytes that stay together move as one value.
+    word = [axes.pop()] if axes[-1] == (4, 1, 1, 0) and len(axes) > 1 and tables is None else []
+    unit = 4 if word else 1
+    across = [axis for axis in axes[:-1] if axis.source == unit]
+    if across and axes[-1].source != unit:
         axes.remove(across[0])
         axes.insert(-1, across[0])
     if len(axes) == 1:
         axes.insert(0, _Axis(1, 0, 0, 0))
-    divided = _divided_axis(axes)
+    divided = divided_axis([(axis.size, axis.target) for axis in axes])
+    axes += word
     work = math.prod(axis.size for axis in axes) * _CYCLES_PER_BYTE
     parts = machine.parts(work, axes[divided].size)
     flip = source.flip ^ target.flip
     return Copy(machine.isa, np.array(axes, np.int64), tables, flip, divided, parts)
 
 
-def _divided_axis(axes: list[_Axis]) -> int:
-    """The outermost long axis: nearly always rows or pixels, as other kernels divide too.
+def divided_axis(axes: Sequence[tuple[int, int]]) -> int:
+    """Of a target's sizes and strides, the outermost long axis, as other kernels divide too.
 
     Cutting columns instead would have threads write to the same cache lines in every row.
     """
-    longest = max(axis.size for axis in axes)
-    long_axes = [at for at, axis in enumerate(axes) if 4 * axis.size >= longest]
-    return max(long_axes, key=lambda at: axes[at].target)
+    longest = max(size for size, _ in axes)
+    long_axes = [at for at, (size, _) in enumerate(axes) if 4 * size >= longest]
+    return max(long_axes, key=lambda at: axes[at][1])
+
+
+def merged_axes(axes: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Each axis is a size and some strides. Neighbours that step alike are made one."""
+    merged: list[tuple[int, ...]] = []
+    for size, *strides in axes:
+        if size == 1:
+            continue
+        if merged and merged[-1][1:] == tuple(stride * size for stride in strides):
+            size *= merged.pop()[0]
+        merged.append((size, *strides))
+    return merged
 
 
 def _merged_axes(source: View, target: View, table_axis: int | None) -> list[_Axis]:
-    """In the target's order, with neighbours that step alike made one."""
+    """In the target's order."""
     axes = [
-        _Axis(source.shape[at], source.strides[at], target.strides[at], 256 * (at == table_axis))
+        (source.shape[at], source.strides[at], target.strides[at], 256 * (at == table_axis))
         for at in target.order
     ]
-    merged: list[_Axis] = []
-    for axis in (*axes, _Axis(source.item_bytes, 1, 1, 0)):
-        if axis.size == 1:
-            continue
-        if merged and merged[-1][1:] == tuple(step * axis.size for step in axis[1:]):
-            axis = axis._replace(size=axis.size * merged.pop().size)
-        merged.append(axis)
-    return merged or [_Axis(1, 1, 1, 0)]
+    merged = merged_axes((*axes, (source.item_bytes, 1, 1, 0)))
+    return [_Axis(*axis) for axis in merged or [(1, 1, 1, 0)]]

@@ -52,6 +52,10 @@ class Machine:
             self._store[key] = pack(self, *arguments)
         return cast(_Packed, self._store[key])
 
+    def settled(self, question: Hashable, answer: bool) -> bool:
+        """The answer that the first plan to share this store gave."""
+        return bool(self._store.setdefault(question, answer))
+
     def allocate(self, count: int, dtype: DTypeLike) -> Array:
         """Zeroed, aligned memory for weights. Layers lie in the order that they are read."""
         size = count * np.dtype(dtype).itemsize

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Weighted
+from tidl.graph.ops import Movement
 
 # Estimates of NumPy's costs, to tell a decoding tail from a fallback that takes real time.
 _SECONDS_PER_ELEMENT, _SECONDS_PER_MAC, _NATIVE_SPEEDUP = 5e-9, 1e-10, 30
@@ -37,7 +37,11 @@ def owner(name: str, layers: Set[str]) -> str:
 def as_the_user_sees(planned: Iterable[Placement], network: Network) -> tuple[Placement, ...]:
     """One for each of the user's layers. Those that a rewrite took away cost nothing."""
     found = {place.layer: place for place in planned}
-    return tuple(found.get(x.name) or Placement(x.name, CPU_ACC, "view") for x in network.layers)
+    return tuple(
+        found.get(layer.name)
+        or Placement(layer.name, CPU_ACC, "view" if isinstance(layer.op, Movement) else "fused")
+        for layer in network.layers
+    )
 
 
 def refuse_unplaced(placement: tuple[Placement, ...], backends: tuple[str, ...]) -> None:
@@ -57,18 +61,11 @@ def warn_of_slow_fallbacks(network: Network, placement: tuple[Placement, ...]) -
     native = (sum(seconds.values()) - lost) / _NATIVE_SPEEDUP
     if lost < max(_NOTICEABLE_SECONDS, _NOTICEABLE_SHARE * native):
         return
-    weighted = [layer.op for layer in network.layers if isinstance(layer.op, Weighted)]
-    if weighted and all(op.requantization is None for op in weighted):
-        message = (
-            f"this is a float model, so its layers fall back to {CPU_REF}, which is far slower; "
-            "`tidl import` or tidl.quantize converts it to int8"
-        )
-    else:
-        worst = max(fallen, key=lambda place: seconds[place])
-        message = (
-            f"{len(fallen)} of {len(placement)} layers fall back to {CPU_REF}, which is far "
-            f"slower. The costliest is {worst.layer!r} ({worst.reason})"
-        )
+    worst = max(fallen, key=lambda place: seconds[place])
+    message = (
+        f"{len(fallen)} of {len(placement)} layers fall back to {CPU_REF}, which is far "
+        f"slower. The costliest is {worst.layer!r} ({worst.reason})"
+    )
     warnings.warn(message, TidlWarning, stacklevel=2)
 
 

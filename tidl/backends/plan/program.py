@@ -8,10 +8,12 @@ from tidl._core.exec.buffer import Buffer
 from tidl._core.exec.kernel import Kernel
 from tidl._core.exec.workspace import Workspace
 from tidl.backends.acc.lowering import lower_to_kernels
+from tidl.backends.plan.attention import fuse_attention
 from tidl.backends.plan.builder import Declined, PlanBuilder, edge_view
 from tidl.backends.plan.dead_channels import settle_dead_channels
 from tidl.backends.plan.fast_math import use_cheapest_rounding
 from tidl.backends.plan.machine import Machine, WeightStore
+from tidl.backends.plan.norms import fuse_norms
 from tidl.backends.plan.placement import (
     Placement,
     as_the_user_sees,
@@ -53,10 +55,10 @@ class Program:
         machine = Machine(settings.instruction_set, settings.threads, store)
         in_place = settings.backends[0] == CPU_ACC and not settings.keep_tensors
         if in_place:
-            network = untangle_shuffles(network)
+            network = fuse_attention(fuse_norms(untangle_shuffles(network)))
         if settings.backends[0] == CPU_ACC:
             network = settle_dead_channels(network)
-        builder = PlanBuilder(network, machine, joins_in_place=in_place)
+        builder = PlanBuilder(network, machine, fuses=in_place)
         builder.layer = network.layers[0].name if network.layers else ""
         self._kept: dict[str, View] = {}
         if settings.keep_tensors:
@@ -90,7 +92,7 @@ class Program:
                 step.kernel
                 if isinstance(step.kernel, Kernel)
                 else step.kernel(memoryview(arena), bind),
-                [(v.block.edge, v.block.offset + v.offset) for v in (*step.inputs, *step.outputs)],
+                [_operand(view) for view in (*step.inputs, *step.outputs)],
             )
             for step in self._steps
         ]
@@ -108,8 +110,15 @@ class Program:
         return value
 
 
+def _operand(view: View) -> tuple[Array | int, int]:
+    block = view.block
+    return block.edge if block.constant is None else block.constant, block.offset + view.offset
+
+
 def _place(builder: PlanBuilder, layer: Layer, backends: tuple[str, ...]) -> Placement:
     builder.layer = layer.name
+    if layer.name in builder.fused:
+        return Placement(layer.name, CPU_ACC, "fused")
     if isinstance(layer.op, UserDefined):
         return Placement(layer.name, backends[0], lower_user_layer(builder, layer, layer.op))
     reasons: list[str] = []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tidl._core.exec.kernel import Kernel
-from tidl.backends.plan.views import ARENA, Block, View
+from tidl.backends.plan.views import ARENA, MARGIN, Block, View
 from tidl.graph.network import Layer
 from tidl.graph.tensor import Array
 
@@ -20,9 +20,6 @@ model's axis order. The kernel's operands point at the same memory.
 KernelMaker = Callable[[memoryview, UserBinder | None], Kernel]
 """Makes a kernel for one workspace, given its arena."""
 
-# Microkernels may read this far on either side of a tensor.
-_MARGIN = 128
-
 
 @dataclass(frozen=True)
 class Step:
@@ -30,8 +27,8 @@ class Step:
     kernel: Kernel | KernelMaker
     inputs: Sequence[View]
     outputs: Sequence[View]
-    in_place: bool = False
-    """The one output may take the place of an input that is laid out just like it."""
+    replaceable: Sequence[View] = ()
+    """The inputs whose place the one output may take, if it is laid out just like them."""
 
 
 def plan_arena(steps: Sequence[Step], reuse: bool) -> int:
@@ -39,14 +36,14 @@ def plan_arena(steps: Sequence[Step], reuse: bool) -> int:
     last_use = {view.block: step for step in steps for view in (*step.inputs, *step.outputs)}
     placed: set[Block] = set()
     live: list[Block] = []
-    size = _MARGIN
+    size = MARGIN
     for step in steps:
         for view in step.outputs:
             block = view.block
             if block.edge != ARENA or block in placed:
                 continue
             dying = [v.block for v in step.inputs if last_use[v.block] is step and v.block in live]
-            donors = [old for old in dying if step.in_place and _can_replace(step, old, view)]
+            donors = [old for old in dying if _can_replace(step, old, view)]
             block.offset = donors[0].offset if reuse and donors else _first_gap(live, block.size)
             placed.add(block)
             live.append(block)
@@ -58,19 +55,29 @@ def plan_arena(steps: Sequence[Step], reuse: bool) -> int:
 
 def _can_replace(step: Step, old: Block, new: View) -> bool:
     readers = [view for view in step.inputs if view.block is old]
-    return old.size == new.block.size == new.size and all(
-        (view.offset, view.size) == (0, new.size) for view in readers
+    return (
+        old.size == new.block.size == new.size * new.item_bytes
+        and len(readers) == sum(view.block is old for view in step.replaceable)
+        and all(_layout(view) == _layout(new) for view in readers)
+    )
+
+
+def _layout(view: View) -> tuple[object, ...]:
+    return (
+        view.offset,
+        view.item_bytes,
+        *(axis for axis in zip(view.shape, view.strides, strict=True) if axis[0] > 1),
     )
 
 
 def _end(block: Block) -> int:
-    return block.offset + (block.size + 63) // 64 * 64 + _MARGIN
+    return block.offset + (block.size + 63) // 64 * 64 + MARGIN
 
 
 def _first_gap(live: list[Block], size: int) -> int:
-    start = _MARGIN
+    start = MARGIN
     for block in sorted(live, key=lambda block: block.offset):
-        if start + size + _MARGIN <= block.offset:
+        if start + size + MARGIN <= block.offset:
             break
         start = max(start, _end(block))
     return start

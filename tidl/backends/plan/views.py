@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tidl.graph.tensor import INT8, Shape, Tensor
+from tidl.graph.tensor import INT8, Array, Shape, Tensor
 
 Order = Sequence[int]
 """Axes, from the outermost in memory to the innermost."""
 
 ARENA = -1
+# Microkernels may read this far on either side of a tensor.
+MARGIN = 128
 
 
 @dataclass(eq=False)
@@ -21,6 +23,8 @@ class Block:
     """Its position among the network's inputs and outputs, if it is the caller's memory."""
     offset: int = 0
     """In the arena, once that is planned."""
+    constant: Array | None = None
+    """Its bytes, if they are known when planning. They then lie outside the arena."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from tidl.graph.errors import require
 from tidl.graph.fixed_point import Requantization
 from tidl.graph.limits import MAX_TENSOR_ELEMENTS
-from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors, real_values
+from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors, real_values, steps_from_zero
 from tidl.graph.ops.window import (
     Pair,
     Window,
@@ -207,10 +207,14 @@ class Dense(Weighted):
 
 @dataclass(frozen=True, eq=False)
 class MatrixProduct(Operation):
-    """NumPy's matmul of two tensors' real values, each with at least two axes."""
+    """NumPy's matmul of two tensors' real values, each with at least two axes.
+
+    With a requantization, the accumulator is the product of both less their zero points.
+    """
 
     kind = "matrix_product"
     arity = 2
+    requantization: Requantization | None = None
 
     def infer(self, inputs: Tensors) -> Shapes:
         left, right = (tensor.shape for tensor in inputs)
@@ -220,10 +224,20 @@ class MatrixProduct(Operation):
         )
         return [(*common_shape([left[:-2], right[:-2]]), left[-2], right[-1])]
 
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        if self.requantization is not None:
+            require(all(tensor.is_byte for tensor in inputs), "a requantization needs byte inputs")
+            self.requantization.check(1, outputs[0])
+
     def macs(self, inputs: Tensors, outputs: Tensors) -> int:
         return outputs[0].size * inputs[0].shape[-1]
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        if self.requantization is not None:
+            left, right = (
+                steps.astype(np.float64) for steps in map(steps_from_zero, values, inputs)
+            )
+            return [self.requantization.apply((left @ right).astype(np.int64), outputs[0])]
         left, right = real_values(values, inputs)
         return [outputs[0].quantize(left @ right)]
 

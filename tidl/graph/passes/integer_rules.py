@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tidl.graph.errors import require
 from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.network import Network
-from tidl.graph.ops import Elementwise, Operation, Reduce
+from tidl.graph.ops import Elementwise, MatrixProduct, Operation, Reduce
 from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import Tensor
 
@@ -28,6 +28,8 @@ def integer_rule(op: Operation, inputs: Tensors, outputs: Tensors) -> Operation:
     if isinstance(op, Reduce) and op.requantization is None and op.function in ("mean", "sum"):
         count = op.count(inputs[0]) if op.function == "mean" else 1
         return replace(op, requantization=Requantization.float32(scales[0] / scales[1] / count))
+    if isinstance(op, MatrixProduct) and op.requantization is None:
+        return replace(op, requantization=Requantization.float32(scales[0] * scales[1] / scales[2]))
     if not isinstance(op, Elementwise) or op.requantization is not None or len(inputs) != 2:
         return op
     first, second, output = scales

@@ -57,6 +57,16 @@ INLINE Ints gather_quads(Ints value) { return value; }
 INLINE Ints scatter_quads(Ints value) { return value; }
 INLINE Ints widen_half(const uint8_t *address) { return (Ints)vmovl_u8(vld1_u8(address)); }
 
+INLINE Floats fused(Floats a, Floats b, Floats c) {
+    return (Floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+}
+
+INLINE Floats square_root(Floats x) { return (Floats)vsqrtq_f32((float32x4_t)x); }
+
+/* Arm's own maximum and minimum treat zeros and NaN otherwise. */
+INLINE Floats larger(Floats a, Floats b) { return (Floats)choose(a > b, (Ints)a, (Ints)b); }
+INLINE Floats smaller(Floats a, Floats b) { return (Floats)choose(a < b, (Ints)a, (Ints)b); }
+
 INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {
     float32x4_t real = vcvtq_f32_s32((int32x4_t)sum);
     return (Ints)vcvtnq_s32_f32(vfmaq_f32((float32x4_t)offset, real, (float32x4_t)scale));

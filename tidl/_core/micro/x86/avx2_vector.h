@@ -39,6 +39,11 @@ INLINE Ints widen_half(const uint8_t *address) {
     return (Ints)_mm256_cvtepu8_epi16(load16(address));
 }
 
+INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
+INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+
 INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {
     return (Ints)_mm256_cvtps_epi32(
         _mm256_fmadd_ps(_mm256_cvtepi32_ps((__m256i)sum), scale, offset));

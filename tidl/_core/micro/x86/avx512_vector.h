@@ -38,6 +38,11 @@ INLINE Ints widen_half(const uint8_t *address) {
     return (Ints)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)address));
 }
 
+INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
+INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+INLINE Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+
 INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {
     return (Ints)_mm512_cvtps_epi32(
         _mm512_fmadd_ps(_mm512_cvtepi32_ps((__m512i)sum), scale, offset));

@@ -79,23 +79,28 @@ def _build(
     if strides == (problem.channels, problem.outputs):
         problem = _best_widened(problem, machine, width, int16)
         output_stride = problem.outputs
-    problem = _as_column(problem)
+    tap_bytes = problem.window.dilations[1] * pixel_stride * (1 + int16)
+    table = machine.packed(_pack, problem.filter, problem.groups, width, int16, tap_bytes)
+    return bind(problem, machine, table, int16, cycles, (pixel_stride, output_stride))
+
+
+def bind(
+    problem: Problem, machine: Machine, table: PassTable, int16: bool, cycles: float, strides: Pair
+) -> Kernel:
+    problem, (pixel_stride, output_stride) = _as_column(problem), strides
     window, (height, columns) = problem.window, problem.output_size
     step = pixel_stride * (1 + int16)
-    tap_bytes = window.dilations[1] * step
-    table = machine.packed(_pack, problem.filter, problem.groups, width, int16, tap_bytes)
-
     reach = [window.reach(axis, problem.output_size[axis]) for axis in (0, 1)]
     is_inside = not any(window.pads[:2]) and all(np.less_equal(reach, problem.size))
     padded_width = 0 if is_inside else reach[1]
     row_step = (padded_width or problem.size[1]) * step
-    row_bytes = window.strides[0] * row_step + columns * problem.outputs
+    row_bytes = window.strides[0] * row_step + columns * problem.outputs * problem.item_bytes
     band_rows, chunks = _divide(problem, machine, row_bytes, len(table.passes), cycles)
     y, x = np.ogrid[:band_rows, :columns]
     inputs = y * window.strides[0] * row_step + x * window.strides[1] * step
     pixels = (inputs, (y * columns + x) * output_stride, (height - 1) % band_rows + 1)
     bound = table.bind(window.dilations[0] * row_step, pixels)
-    shape = problem.geometry((pixel_stride, output_stride))
+    shape = problem.geometry(strides)
     return DenseConvolution(machine.isa, shape, *bound, band_rows, chunks, padded_width, int16)
 
 
@@ -137,7 +142,7 @@ def _divide(
 ) -> tuple[int, int]:
     """Rows to a band, and chunks of blocks."""
     height, columns = problem.output_size
-    weight_bytes = problem.filter.weights.size
+    weight_bytes = problem.filter.weights.size * problem.item_bytes
     band_bytes = min(max(2 * weight_bytes, _SMALLEST_BAND_BYTES), _LARGEST_BAND_BYTES)
     bands = min(ceil_div(height * row_bytes, band_bytes), ceil_div(problem.pixels, _TILE_PIXELS))
     parts, chunks = machine.parts(cycles, height * blocks), 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,19 +10,22 @@ import numpy as np
 from tidl.backends.acc.conv.dense import dense_methods
 from tidl.backends.acc.conv.depthwise import depthwise_methods
 from tidl.backends.acc.conv.depthwise_3x3 import depthwise_3x3_methods
+from tidl.backends.acc.conv.floats import float_method, pack_bias
 from tidl.backends.acc.conv.problem import Filter, Method, Problem
 from tidl.backends.acc.conv.sparse import sparse_methods
 from tidl.backends.acc.conv.winograd import winograd_methods
+from tidl.backends.acc.floats.followers import Followers, fuse_activation, fuse_followers
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.acc.pointwise import held_tables
 from tidl.backends.acc.requantization import require_int32_sums
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.machine import Machine
-from tidl.backends.plan.views import Order, model_order, unsigned_zero
+from tidl.backends.plan.views import Order, View, model_order, unsigned_zero
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops import Convolution, Dense, Weighted, Window
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.window import image_axes, image_shape
-from tidl.graph.tensor import Tensor
+from tidl.graph.tensor import FLOAT32, Tensor
 
 METHODS = (
     dense_methods,
@@ -45,6 +49,13 @@ def lower_dense(builder: PlanBuilder, op: Dense, inputs: Tensors, outputs: Tenso
     size = (source.size // op.weights.shape[1], 1)
     problem = Problem(_filter_of(builder, op, source, output), Window((1, 1)), 1, size, size)
     _check(problem)
+    if output.dtype == FLOAT32:
+        last = len(source.shape) - 1
+        order = [*(axis for axis in builder.views(source)[0].order if axis != last), last]
+        followers = fuse_followers(builder, output)
+        return _lower_floats(
+            builder, problem, source, followers, None if op.shape is not None else order
+        )
     method = min(dense_methods(problem, builder.machine), key=lambda method: method.cycles)
     rows = builder.read(source, model_order(source))
     result = builder.write(output, model_order(output))
@@ -60,24 +71,33 @@ def lower_convolution(
     problem = Problem(_filter_of(builder, op, source, output), op.window, op.groups, *sizes)
     if op.transposed:
         return _lower_transposed(builder, problem, source, output, op.channels_last)
+    if output.dtype == FLOAT32:
+        _check(problem)
+        order = image_order(op.channels_last, planar=False)
+        return _lower_floats(
+            builder, problem, source, fuse_followers(builder, output), order, source.shape[0]
+        )
     if _scales_channels(problem) and builder.has(source, image_order(op.channels_last, True)):
         return _lower_to_tables(builder, problem, source, output, op.channels_last)
     return _lower(builder, problem, source, output, op.channels_last)
 
 
 def _filter_of(builder: PlanBuilder, op: Weighted, source: Tensor, output: Tensor) -> Filter:
+    if op.requantization is None and not source.dtype == output.dtype == FLOAT32:
+        raise Declined("its weights are float32, and its tensors are not")
     return builder.machine.packed(_filter, op, unsigned_zero(source), replace(output, shape=()))
 
 
 def _filter(_: Machine, op: Weighted, input_zero: int, output: Tensor) -> Filter:
-    if op.requantization is None:
-        raise Declined("its weights are float32; tidl.quantize converts them")
     weights = op.weights if op.weights.ndim == 4 else op.weights[:, :, None, None]
-    return Filter(weights, op.bias, op.requantization, input_zero, output)
+    return Filter(
+        weights, op.bias, op.requantization or Requantization.float32(1), input_zero, output
+    )
 
 
 def _check(problem: Problem) -> None:
-    require_int32_sums(problem.filter.bounds)
+    if problem.item_bytes == 1:
+        require_int32_sums(problem.filter.bounds)
     window = problem.window
     width = max(window.reach(1, problem.output_size[1]), problem.size[1])
     rows = window.span(0) + window.strides[0]
@@ -107,6 +127,35 @@ def _lower(
     return f"{method.name} ({builder.machine.name})"
 
 
+def _lower_floats(
+    builder: PlanBuilder,
+    problem: Problem,
+    source: Tensor,
+    followers: Followers,
+    order: Order | None,
+    images: int = 1,
+) -> str:
+    """Without an `order`, each tensor is dense in its own, and is taken as rows."""
+    machine, method = builder.machine, float_method(problem, builder.machine)
+
+    def held(get: Callable[..., View], tensor: Tensor, channels: int) -> tuple[View, int]:
+        view = get(tensor, order or model_order(tensor), spaced=bool(order))
+        return view, (order and view.pixel_stride(order)) or 4 * channels
+
+    image, stride = held(builder.read, source, problem.channels)
+    added = followers.residual
+    residual, residual_stride = held(builder.read, added, problem.outputs) if added else (image, 0)
+    result, output_stride = held(builder.write, followers.output, problem.outputs)
+    bias = machine.packed(pack_bias, problem.filter)
+    kernel = method.build(followers.epilogue(bias, output_stride, residual_stride), stride)
+    for index in range(images):
+        *inputs, target = (
+            view.sliced(0, index, 1) if images > 1 else view for view in (image, residual, result)
+        )
+        builder.emit(kernel, inputs, [target], in_place=inputs[1] if added else False)
+    return f"{method.name} ({machine.name})"
+
+
 def _scales_channels(problem: Problem) -> bool:
     """Whether each output depends on one input alone, in planes large enough for tables to pay."""
     return problem.is_depthwise and problem.window == Window((1, 1)) and problem.pixels > 16
@@ -132,14 +181,22 @@ def _lower_transposed(
     builder: PlanBuilder, problem: Problem, source: Tensor, output: Tensor, channels_last: bool
 ) -> str:
     """As a plain convolution with a channel for each position within the stride, then a shuffle."""
-    (down, across), channels = problem.window.strides, problem.outputs
-    own, window = builder.machine.packed(_by_phases, problem.filter, problem.window)
+    (down, across), channels, groups = problem.window.strides, problem.outputs, problem.groups
+    own, window = builder.machine.packed(_by_phases, problem.filter, problem.window, groups)
     height, width = map(ceil_div, problem.output_size, (down, across))
     phased = replace(problem, filter=own, window=window, output_size=(height, width))
     batch, phases = source.shape[0], channels * down * across
     shape = (batch, height, width, phases) if channels_last else (batch, phases, height, width)
     apart = replace(output, name=builder.unused_name(f"{output.name} by phases"), shape=shape)
-    name = _lower(builder, phased, source, apart, channels_last)
+    if output.dtype == FLOAT32:
+        _check(phased)
+        followers, order = fuse_activation(builder, output), image_order(channels_last, False)
+        name = _lower_floats(
+            builder, phased, source, replace(followers, output=apart), order, batch
+        )
+        output = followers.output
+    else:
+        name = _lower(builder, phased, source, apart, channels_last)
 
     (view,) = builder.views(apart)
     order = image_order(
@@ -147,19 +204,24 @@ def _lower_transposed(
     )
     whole = (height * down, width * across)
     shape = (batch, *whole, channels) if channels_last else (batch, channels, *whole)
-    result = builder.temporary(replace(output, shape=shape), order)
-    axes = image_axes(channels_last)
-    split = view.transposed(axes).reshaped((batch, channels, down, across, height, width))
-    joined = result.transposed(axes).reshaped((batch, channels, height, down, width, across))
+    is_whole = shape == output.shape
+    spread = replace(output, shape=shape)
+    result = (
+        builder.write(output, order, spaced=True) if is_whole else builder.temporary(spread, order)
+    )
+    axes, each = image_axes(channels_last), channels // groups
+    split = view.transposed(axes).reshaped((batch, groups, down, across, each, height, width))
+    joined = result.transposed(axes).reshaped((batch, groups, each, height, down, width, across))
     assert split is not None and joined is not None
-    builder.copy(split.transposed((0, 1, 4, 2, 5, 3)), joined)
-    for axis, size in zip(axes[2:], problem.output_size, strict=True):
-        result = result.sliced(axis, 0, size)
-    builder.define(output, result)
+    builder.copy(split.transposed((0, 1, 4, 5, 2, 6, 3)), joined)
+    if not is_whole:
+        for axis, size in zip(axes[2:], problem.output_size, strict=True):
+            result = result.sliced(axis, 0, size)
+        builder.define(output, result)
     return f"transposed {name}"
 
 
-def _by_phases(_: Machine, own: Filter, window: Window) -> tuple[Filter, Window]:
+def _by_phases(_: Machine, own: Filter, window: Window, groups: int) -> tuple[Filter, Window]:
     """Output `y * stride + phase` reads input `y + (phase + pad - tap * dilation) / stride`."""
     shifts, phases = [], []
     for axis in (0, 1):
@@ -175,6 +237,8 @@ def _by_phases(_: Machine, own: Filter, window: Window) -> tuple[Filter, Window]
     spread = np.zeros((outputs, *window.strides, *kernel, inputs), own.weights.dtype)
     places = (phases[0][:, None], phases[1], shifts[0][:, None] + top, shifts[1] + left)
     spread[:, *places] = own.weights.transpose(0, 2, 3, 1)
-    weights = spread.reshape(-1, *spread.shape[3:]).transpose(0, 3, 1, 2)
-    phased = own.of_channels(np.arange(outputs).repeat(count), weights)
+    # Within a group, a phase's channels stay together, so that the shuffle moves whole runs.
+    order = np.arange(outputs * count).reshape(groups, -1, count).swapaxes(1, 2).ravel()
+    weights = spread.reshape(-1, *spread.shape[3:])[order].transpose(0, 3, 1, 2)
+    phased = own.of_channels(order // count, weights)
     return phased, Window(kernel, pads=(top, left, 0, 0))

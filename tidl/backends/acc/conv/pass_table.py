@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidl._core.kernels.isa import PackedRequantization
+from tidl._core.exec.kernel import Kernel
 from tidl.backends.acc.conv.byte_weights import split_steps
 from tidl.backends.acc.conv.problem import Filter
 from tidl.backends.acc.geometry import ceil_div
@@ -19,14 +19,15 @@ Pass = tuple[int, Array, Array]
 
 
 class PassTable(NamedTuple):
-    requant: PackedRequantization
+    finish: Kernel
+    """A packed requantization or epilogue."""
     weights: Array
     places: Array
     passes: Array
 
     def bind(
         self, row_bytes: int, *pixel_lists: tuple[Array, Array, int]
-    ) -> tuple[PackedRequantization, Array, Array, Array]:
+    ) -> tuple[Kernel, Array, Array, Array]:
         """A kernel's arguments for one size. Passes take the lists of pixels in turn.
 
         A list is input and output offsets, as (rows, columns), and its rows in the last band.
@@ -37,7 +38,7 @@ class PassTable(NamedTuple):
             lists.append((at, at + inputs.size, inputs.size, last_rows * inputs.shape[1]))
             offsets += inputs.ravel(), outputs.ravel()
         passes = np.hstack((self.passes, np.resize(lists, (len(self.passes), 4))))
-        return self.requant, self.weights, np.concatenate(offsets).astype(np.int32), passes
+        return self.finish, self.weights, np.concatenate(offsets).astype(np.int32), passes
 
 
 def pack_passes(machine: Machine, own: Filter, int16: bool, passes: Iterable[Pass]) -> PassTable:

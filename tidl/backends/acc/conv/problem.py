@@ -31,7 +31,10 @@ Pair = tuple[int, int]
 
 @dataclass(frozen=True, eq=False)
 class Filter:
-    """An operation's numbers, at any size. Weights are (outputs, group's inputs, height, width)."""
+    """An operation's numbers, at any size. Weights are (outputs, group's inputs, height, width).
+
+    Float weights have a requantization by 1, which nothing reads.
+    """
 
     weights: Array
     bias: Array
@@ -97,6 +100,10 @@ class Problem:
         return self.output_size[0] * self.output_size[1]
 
     @property
+    def item_bytes(self) -> int:
+        return self.filter.output.dtype.itemsize
+
+    @property
     def is_depthwise(self) -> bool:
         return self.groups == self.channels == self.outputs
 
@@ -105,8 +112,8 @@ class Problem:
         return np.full(count * pixel_stride + 128, self.filter.input_zero, np.uint8)
 
     def geometry(self, strides: Pair) -> Geometry:
-        fill = self.filter.input_zero
-        return geometry(self.window, self.channels, self.size, self.output_size, strides, fill)
+        fill, length = self.filter.input_zero, self.channels * self.item_bytes
+        return geometry(self.window, length, self.size, self.output_size, strides, fill)
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
         return
     if 255 * max(totals.max() for totals in problem.filter.signed_totals) >= 2**25:
         return
-    corners, isa, depth = _corners(problem), machine.isa, machine.isa.depths[True]
+    corners, isa, depth = corners_of(problem), machine.isa, machine.isa.depths[True]
     tiles, vectors = len(corners), ceil_div(problem.outputs, machine.lanes)
     packed_vectors = 36 * ceil_div(problem.channels, depth) * vectors
     # A narrow block exposes its broadcasts, by the same estimate as in dense.py.
@@ -49,10 +49,10 @@ def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     transforming = tiles * (inputs * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES)
     # Eight times the weights come from main memory, which prefetching did not hide when measured.
     cycles = computing + fetching + transforming
-    yield Method("winograd", cycles, partial(_build, problem, machine, corners, cycles))
+    yield Method("winograd", cycles, partial(_build, problem, machine, cycles))
 
 
-def _corners(problem: Problem) -> Array:
+def corners_of(problem: Problem) -> Array:
     """Each tile's first output. A dilated window tiles each of its interleaved grids apart."""
     rows, columns = (
         np.flatnonzero(np.arange(size) // dilation % 4 == 0)
@@ -79,9 +79,14 @@ def _pack(machine: Machine, own: Filter) -> tuple[PackedRequantization, Array]:
     return own.packed_requantization(machine, int16=True), packed
 
 
-def _build(
-    problem: Problem, machine: Machine, corners: Array, cycles: float, strides: Pair
+def _build(problem: Problem, machine: Machine, cycles: float, strides: Pair) -> Kernel:
+    return bind(problem, machine, machine.packed(_pack, problem.filter), cycles, strides)
+
+
+def bind(
+    problem: Problem, machine: Machine, packed: tuple[Kernel, Array], cycles: float, strides: Pair
 ) -> Kernel:
+    corners = corners_of(problem)
     tiles, blocks = len(corners), ceil_div(problem.outputs, machine.block_channels)
     batches, chunks = ceil_div(tiles, _BATCH_TILES), 1
     parts = min(machine.parts(cycles, tiles * blocks), machine.threads)
@@ -89,8 +94,7 @@ def _build(
         chunks = min(blocks, ceil_div(parts, batches))
     if batches % parts and chunks < parts:
         batches = min(ceil_div(batches * chunks, parts) * ceil_div(parts, chunks), tiles)
-    requant, weights = machine.packed(_pack, problem.filter)
     shape, blank = problem.geometry(strides), problem.blank_pixels(1, strides[0])
     return WinogradConvolution(
-        machine.isa, shape, requant, weights, corners, blank, problem.outputs, batches, chunks
+        machine.isa, shape, *packed, corners, blank, problem.outputs, batches, chunks
     )

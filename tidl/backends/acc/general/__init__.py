@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from tidl.backends.acc.general import formulas, gathers, interpolation, ranking, suppression
+from tidl.backends.plan.builder import Lowering
 from tidl.graph import ops
-
-if TYPE_CHECKING:
-    from tidl.backends.acc.lowering import Lowering
 
 LOWERINGS: dict[type[ops.Operation], Lowering] = {
     ops.ArgMax: ranking.lower_argmax,

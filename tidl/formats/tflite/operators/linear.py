@@ -126,7 +126,9 @@ def _matrix_product(node: Node) -> None:
         if node.option(option):
             rank = len(inputs[at].shape)
             inputs[at] = node.transpose(inputs[at], (*range(rank - 2), rank - 1, rank - 2))
-    node.finish(MatrixProduct(), inputs)
+    scales = [tensor.scale for tensor in (*inputs, node.output()) if tensor.scale]
+    rule = twice_rounded(scales[0] * scales[1] / scales[2]) if len(scales) == 3 else None
+    node.finish(MatrixProduct(rule), inputs)
 
 
 CONVERTERS = {

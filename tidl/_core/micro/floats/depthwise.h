@@ -1,0 +1,64 @@
+/* Depthwise float convolution. Each input of a tile is loaded once for a row of the window. */
+
+/* Sums and the widest window's weights fit 16 registers, and it divides the usual widths. */
+enum { DEPTHWISE_PIXELS = 7 };
+
+/* `taps` of 0 stands for any window. Columns outside the image are left out. */
+INLINE void depthwise_tile(const FloatWindows *own, const ChannelBlock *block, ptrdiff_t x,
+                           int taps, int stride, Floats *stored) {
+    const ptrdiff_t step = own->pixel_stride, start = x * own->stride - own->left;
+    const int vectors = block->vectors, span = (DEPTHWISE_PIXELS - 1) * stride + taps;
+    const uint32_t inside = (uint32_t)(-1ull << clamp64(-start, 0, 32) &
+                                       ~(-1ull << clamp64(own->width - start, 0, 32)));
+    for (int v = 0; v < vectors; v++) {
+        const uint8_t *row = block->input + v * VECTOR_BYTES;
+        const uint8_t *packed = block->weights + v * own->vector_step;
+        Floats sums[DEPTHWISE_PIXELS], bias = bias_of(block, v), weights[7];
+        UNROLL for (int pixel = 0; pixel < DEPTHWISE_PIXELS; pixel++) sums[pixel] = bias;
+        for (int y = 0; y < own->rows; y++, row += own->row_step) {
+            for (ptrdiff_t tap = 0; !taps && tap < own->taps; tap++, packed += VECTOR_BYTES)
+                UNROLL for (int pixel = 0; pixel < DEPTHWISE_PIXELS; pixel++) {
+                    const ptrdiff_t column = start + pixel * own->stride + tap * own->dilation;
+                    if ((size_t)column < (size_t)own->width)
+                        sums[pixel] = fused(load_floats(row + column * step), load_floats(packed),
+                                            sums[pixel]);
+                }
+            UNROLL for (int tap = 0; tap < taps; tap++, packed += VECTOR_BYTES)
+                weights[tap] = load_floats(packed);
+            ptrdiff_t offset = start * step;
+            UNROLL for (int column = 0; column < span; column++, offset += step) {
+                if (__builtin_expect(!(inside & 1u << column), 0)) continue;
+                Floats seen = (Floats)load_once(row + offset);
+                UNROLL for (int pixel = 0; pixel < DEPTHWISE_PIXELS; pixel++) {
+                    const int tap = column - pixel * stride;
+                    if (tap >= 0 && tap < taps) sums[pixel] = fused(seen, weights[tap], sums[pixel]);
+                }
+            }
+        }
+        UNROLL for (int pixel = 0; pixel < DEPTHWISE_PIXELS; pixel++)
+            stored[pixel * vectors + v] = sums[pixel];
+    }
+}
+
+INLINE void depthwise_row(const FloatWindows *windows, const ChannelBlock *block, int taps,
+                          int stride) {
+    const FloatWindows own = *windows;
+    Floats stored[DEPTHWISE_PIXELS * BLOCK_VECTORS];
+    for (int x = 0; x < block->pixels; x += DEPTHWISE_PIXELS) {
+        depthwise_tile(&own, block, x, taps, stride, stored);
+        finish_floats(block, stored, block->output_offsets + x,
+                      least(block->pixels - x, DEPTHWISE_PIXELS));
+    }
+}
+
+MICROKERNEL void depthwise_floats(const FloatWindows *windows, const ChannelBlock *block) {
+    check_channels(block);
+    assert(block->epilogue && windows->rows >= 0 && windows->taps > 0 && windows->stride > 0);
+    UNROLL for (int taps = 3; taps <= 7; taps += 2)
+        UNROLL for (int stride = 1; stride <= 2; stride++)
+            if (windows->taps == taps && windows->stride == stride && windows->dilation == 1) {
+                depthwise_row(windows, block, taps, stride);
+                return;
+            }
+    depthwise_row(windows, block, 0, 0);
+}

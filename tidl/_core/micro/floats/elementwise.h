@@ -1,0 +1,108 @@
+/* Float functions over rows, and strided copies. They touch exactly their own bytes. */
+
+INLINE void activate_by(const Rows *rows, Activation by, int function) {
+    const Rows own = *rows;
+    const ptrdiff_t rest = own.length % VECTOR_BYTES, whole = own.length - rest;
+    for (ptrdiff_t row = 0; row < own.rows; row++) {
+        const uint8_t *source = own.source + row * own.source_stride;
+        uint8_t *target = own.target + row * own.target_stride;
+        for (ptrdiff_t at = 0; at < whole; at += VECTOR_BYTES)
+            store(target + at,
+                  (Ints)function_of(load_floats(source + at), function, by.first, by.second));
+        if (rest) {
+            Floats x = (Floats)load_some(source + whole, rest);
+            store_some(target + whole, (Ints)function_of(x, function, by.first, by.second), 0, rest);
+        }
+    }
+}
+
+MICROKERNEL void activate(const Rows *rows, const Activation *by) {
+    assert(has_room(rows, rows->rows, rows->length) && rows->length % 4 == 0);
+    assert(by->function >= 0 && by->function <= FLOAT_TANH);
+    const int wanted = by->function;
+    UNROLL for (int function = 0; function <= FLOAT_TANH; function++)
+        if (function == wanted) activate_by(rows, *by, function);
+}
+
+INLINE void combine_by(const RowPairs *pairs, int function, int first_moves, int second_moves) {
+    const RowPairs own = *pairs;
+    const ptrdiff_t rest = own.length % VECTOR_BYTES, whole = own.length - rest;
+    for (ptrdiff_t row = 0; row < own.rows; row++) {
+        const uint8_t *first = own.first + row * own.first_stride;
+        const uint8_t *second = own.second + row * own.second_stride;
+        uint8_t *target = own.target + row * own.target_stride;
+        Ints a = broadcast(first), b = broadcast(second);
+        for (ptrdiff_t at = 0; at < whole; at += VECTOR_BYTES) {
+            if (first_moves) a = load(first + at);
+            if (second_moves) b = load(second + at);
+            store(target + at, (Ints)combination_of((Floats)a, (Floats)b, function));
+        }
+        if (rest) {
+            if (first_moves) a = load_some(first + whole, rest);
+            if (second_moves) b = load_some(second + whole, rest);
+            store_some(target + whole, (Ints)combination_of((Floats)a, (Floats)b, function), 0, rest);
+        }
+    }
+}
+
+MICROKERNEL void combine_floats(const RowPairs *pairs, int wanted) {
+    assert(wanted >= 0 && wanted <= PAIR_SUBTRACT && pairs->length > 0 && pairs->length % 4 == 0);
+    assert(pairs->first_moves || pairs->second_moves || pairs->length == 4);
+    UNROLL for (int function = 0; function <= PAIR_SUBTRACT; function++) {
+        if (function != wanted) continue;
+        if (!pairs->second_moves) combine_by(pairs, function, 1, 0);
+        else if (!pairs->first_moves) combine_by(pairs, function, 0, 1);
+        else combine_by(pairs, function, 1, 1);
+    }
+}
+
+typedef int32_t FourInts __attribute__((vector_size(16)));
+#if defined(__clang__)
+#define PICK_FOUR(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define PICK_FOUR(a, b, ...) __builtin_shuffle(a, b, (FourInts){__VA_ARGS__})
+#endif
+
+INLINE void transpose_four(const uint8_t *source, ptrdiff_t source_stride, uint8_t *target,
+                           ptrdiff_t target_stride) {
+    FourInts now[4], next[4];
+    UNROLL for (int row = 0; row < 4; row++) memcpy(&now[row], source + row * source_stride, 16);
+    UNROLL for (int round = 0; round < 2; round++) {
+        UNROLL for (int row = 0; row < 2; row++) {
+            next[2 * row] = PICK_FOUR(now[row], now[row + 2], 0, 4, 1, 5);
+            next[2 * row + 1] = PICK_FOUR(now[row], now[row + 2], 2, 6, 3, 7);
+        }
+        UNROLL for (int row = 0; row < 4; row++) now[row] = next[row];
+    }
+    UNROLL for (int row = 0; row < 4; row++) memcpy(target + row * target_stride, &now[row], 16);
+}
+
+MICROKERNEL void copy_words(const Rows *rows, ptrdiff_t step) {
+    enum { TILE = 32 };
+    const Rows own = *rows;
+    const ptrdiff_t count = own.length / 4;
+    assert(has_room(rows, own.rows, own.length) && own.length % 4 == 0);
+    if (step == 4) {
+        copy(rows, 0);
+    } else if (own.source_stride == 4 && own.rows >= 4 && count >= 4) {
+        /* In tiles that use up whole cache lines. The last square steps back to be whole. */
+        for (ptrdiff_t left = 0; left < count; left += TILE)
+            for (ptrdiff_t top = 0; top < own.rows; top += 4)
+                for (ptrdiff_t at = left; at < least(left + TILE, count); at += 4) {
+                    const ptrdiff_t y = least(top, own.rows - 4), x = least(at, count - 4);
+                    transpose_four(own.source + x * step + 4 * y, step,
+                                   own.target + y * own.target_stride + 4 * x, own.target_stride);
+                }
+    } else if (count == 3) {
+        /* Planes of colour to pixels. */
+        for (ptrdiff_t row = 0; row < own.rows; row++)
+            UNROLL for (int at = 0; at < 3; at++)
+                memcpy(own.target + row * own.target_stride + 4 * at,
+                       own.source + row * own.source_stride + at * step, 4);
+    } else {
+        for (ptrdiff_t row = 0; row < own.rows; row++)
+            for (ptrdiff_t at = 0; at < count; at++)
+                memcpy(own.target + row * own.target_stride + 4 * at,
+                       own.source + row * own.source_stride + at * step, 4);
+    }
+}

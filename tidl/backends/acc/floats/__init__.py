@@ -1,0 +1,1 @@
+"""Lowers layers to the float32 microkernels."""

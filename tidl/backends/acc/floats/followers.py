@@ -1,0 +1,58 @@
+"""The layers after a float one that its kernel computes before it stores."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from tidl._core.kernels.isa import PackedEpilogue
+from tidl.backends.acc.floats.functions import CLIP, IDENTITY, Activation, activation_of
+from tidl.backends.plan.builder import PlanBuilder
+from tidl.graph.network import Layer
+from tidl.graph.ops import Elementwise
+from tidl.graph.tensor import FLOAT32, Array, Tensor
+
+
+@dataclass(frozen=True)
+class Followers:
+    """`output` is `clip(activation(x) + residual, *bounds)`."""
+
+    output: Tensor
+    activation: Activation = IDENTITY
+    residual: Tensor | None = None
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+
+    def epilogue(self, bias: Array | None, stride: int, residual_stride: int = 0) -> PackedEpilogue:
+        activation, bounds = self.activation, self.bounds
+        if activation[0] == CLIP and self.residual is None:
+            activation, bounds = IDENTITY, activation[1:]
+        return PackedEpilogue(bias, activation, bounds, (stride, residual_stride))
+
+
+def fuse_activation(builder: PlanBuilder, output: Tensor) -> Followers:
+    layer = _follower(builder, output)
+    if layer and (activation := activation_of(layer.op)):
+        return Followers(builder.fuse(layer), activation)
+    return Followers(output)
+
+
+def fuse_followers(builder: PlanBuilder, output: Tensor) -> Followers:
+    found = fuse_activation(builder, output)
+    layer = _follower(builder, found.output)
+    if not (layer and isinstance(layer.op, Elementwise) and layer.op.function == "add"):
+        return found
+    others = [tensor for tensor in builder.network.inputs_of(layer) if tensor != found.output]
+    if len(layer.inputs) != 2 or len(others) != 1 or not builder.is_ready(others[0]):
+        return found
+    if (others[0].shape, others[0].dtype) != (output.shape, FLOAT32):
+        return found
+    found = replace(found, output=builder.fuse(layer), residual=others[0])
+    layer = _follower(builder, found.output)
+    if layer and (last := activation_of(layer.op)) and last[0] == CLIP:
+        return replace(found, output=builder.fuse(layer), bounds=last[1:])
+    return found
+
+
+def _follower(builder: PlanBuilder, tensor: Tensor) -> Layer | None:
+    layer = builder.only_reader(tensor)
+    return layer if layer and builder.network.outputs_of(layer)[0].dtype == FLOAT32 else None
