@@ -16,14 +16,16 @@ from tidl.graph.calibration import Calibration
 from tidl.graph.cost import layer_work
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_FRAME_WORK, MAX_LAYERS, MAX_NETWORK_BYTES, MAX_OPERANDS
-from tidl.graph.ops import Operation
+from tidl.graph.ops import Elementwise, Operation, Pointwise, Weighted
 from tidl.graph.ops.base import Shapes, Tensors, output_shapes, require_shape
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.sizes.formula import Formula, Guard, OpenSide
 from tidl.graph.tensor import Array, Tensor
 
 # Every pass makes a new network, mostly of the same operations on the same tensors.
-_CHECKED: WeakKeyDictionary[Operation, tuple[Tensors, Tensors, int]] = WeakKeyDictionary()
+_Checked = tuple[Tensors, Tensors, int]
+_CHECKED: WeakKeyDictionary[Operation, _Checked] = WeakKeyDictionary()
+_BLIND_TO_SHAPES = (Weighted, Elementwise, Pointwise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +81,15 @@ class Network:
         self._check_wiring()
         for name, value in self.constants.items():
             tensor = self.tensors[name]
-            require(
-                (value.shape, value.dtype) == (tensor.shape, tensor.dtype),
-                f"constant {name!r} is {value.dtype} {value.shape}, "
-                f"but its tensor is {tensor.dtype} {tensor.shape}",
-            )
-        _freeze((self.calibration, *self.constants.values()))
+            if (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
+                raise TidlError(
+                    f"constant {name!r} is {value.dtype} {value.shape}, "
+                    f"but its tensor is {tensor.dtype} {tensor.shape}"
+                )
+            value.flags.writeable = False
+        for record in self.calibration.tensors if self.calibration else ():
+            if record.minima.flags.writeable:
+                _freeze(record)
         self._check_cost(sum(map(self._check_layer, self.layers)))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -115,23 +120,25 @@ class Network:
 
         def define(names: Iterable[str]) -> None:
             for name in names:
-                tensor = self.tensors.get(name)
-                require(tensor is not None and tensor.name == name, f"no tensor is named {name!r}")
-                require(name not in known, f"tensor {name!r} has two sources")
+                if name not in self.tensors or self.tensors[name].name != name:
+                    raise TidlError(f"no tensor is named {name!r}")
+                if name in known:
+                    raise TidlError(f"tensor {name!r} has two sources")
                 known.add(name)
 
         define((*self.input_names, *self.constants))
         for layer in self.layers:
-            require(layer.name not in layer_names, f"two layers are named {layer.name!r}")
+            if layer.name in layer_names:
+                raise TidlError(f"two layers are named {layer.name!r}")
             layer_names.add(layer.name)
-            require(
-                layer.index is None
-                or self.board is None
-                or 0 <= layer.index < len(self.board.layers),
-                f"layer {layer.name!r} points at record {layer.index}, which the board lacks",
-            )
+            if self.board is not None and layer.index is not None:
+                require(
+                    0 <= layer.index < len(self.board.layers),
+                    f"layer {layer.name!r} points at record {layer.index}, which the board lacks",
+                )
             for name in layer.inputs:
-                require(name in known, f"layer {layer.name!r} reads {name!r} before it is computed")
+                if name not in known:
+                    raise TidlError(f"layer {layer.name!r} reads {name!r} before it is computed")
             define(layer.outputs)
         for name in self.output_names:
             require(name in known, f"no layer computes the output {name!r}")
@@ -246,6 +253,10 @@ def check_operation(op: Operation, inputs: Tensors, outputs: Tensors, shapes: Sh
     known = _CHECKED.get(op)
     if known is not None and known[:2] == (inputs, outputs):
         return known[2]
+    if known is not None and _is_resized(op, known, inputs, outputs):
+        work = layer_work(op, inputs, outputs)
+        _CHECKED[op] = (list(inputs), list(outputs), work)
+        return work
     count = max(len(inputs), len(outputs))
     require(count <= MAX_OPERANDS, f"it has {count:,} operands; the limit is {MAX_OPERANDS:,}")
     shapes = shapes or output_shapes(op, inputs, len(outputs))
@@ -256,6 +267,16 @@ def check_operation(op: Operation, inputs: Tensors, outputs: Tensors, shapes: Sh
     work = layer_work(op, inputs, outputs)
     _CHECKED[op] = (list(inputs), list(outputs), work)
     return work
+
+
+def _is_resized(op: Operation, known: _Checked, inputs: Tensors, outputs: Tensors) -> bool:
+    """Whether only shapes have changed, and still fit, for a kind whose `check` reads none."""
+    if not isinstance(op, _BLIND_TO_SHAPES) or len(known[0]) != len(inputs) or len(outputs) != 1:
+        return False
+    for old, new in zip((*known[0], *known[1]), (*inputs, *outputs), strict=True):
+        if (old.dtype, old.scale, old.zero_point) != (new.dtype, new.scale, new.zero_point):
+            return False
+    return op.infer(inputs)[0] == outputs[0].shape
 
 
 def _freeze(value: object) -> None:

@@ -37,7 +37,8 @@ FLOATS, BOOLEANS, INDICES = (Encoding(np.dtype(name)) for name in ("float32", "b
 class Tensor:
     """With a scale, a stored value q stands for `(q - zero_point) * scale`.
 
-    `encoding`, `is_byte`, `limits` and `every_value` are internal. The other members are public.
+    `encoding`, `is_byte`, `limits`, `every_value` and `shaped_like` are internal. The other members
+    are public.
     """
 
     name: str
@@ -56,6 +57,12 @@ class Tensor:
             object.__setattr__(self, "scale", float(self.scale))
         if problem := self._problem():
             raise TidlError(f"tensor {self.name!r} {problem}")
+
+    def shaped_like(self, other: Tensor) -> Tensor:
+        """Both have been checked, which takes longer than all the rest of making a tensor."""
+        result = object.__new__(Tensor)
+        vars(result).update(vars(self), shape=other.shape)
+        return result
 
     def __hash__(self) -> int:
         return hash(self.name)

@@ -10,10 +10,11 @@ from dataclasses import replace
 from functools import partial
 
 from tidl._core.exec.device_arrays import Ports, Runner
+from tidl.backends.plan.dead_channels import settle_dead_channels
 from tidl.backends.plan.fast_math import use_cheapest_rounding
 from tidl.backends.plan.machine import WeightStore
 from tidl.backends.plan.program import Program
-from tidl.backends.settings import Settings
+from tidl.backends.settings import CPU_ACC, Settings
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.errors import TidlError, require
@@ -87,9 +88,11 @@ class Plans:
     def __init__(
         self, network: Network, settings: Settings, udl: UDLBundle | None, device_threads: int
     ) -> None:
-        if settings.fast_math and network.open_axes:
-            # Once, since it makes new operations, and their weights would be packed again.
+        # These make new operations, whose weights would be packed again if each plan applied them.
+        if network.open_axes and settings.fast_math:
             network, settings = use_cheapest_rounding(network), replace(settings, fast_math=False)
+        if network.open_axes and settings.backends[0] == CPU_ACC:
+            network = settle_dead_channels(network)
         self._network, self._settings = network, settings
         self._udl, self._device_threads = udl, device_threads
         self._store: WeightStore = {}

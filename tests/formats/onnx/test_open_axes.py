@@ -89,6 +89,20 @@ def test_a_qdq_model_gives_the_bytes_that_it_gives_when_loaded_at_that_size(tmp_
                 np.testing.assert_allclose(ours, theirs, atol=0.101)
 
 
+def test_constants_that_follow_the_size_may_be_quantized(tmp_path):
+    """onnxruntime's quantizer takes them for activations."""
+    m = Model()
+    x = m.qdq(m.input(["n", 2, "w"]), 0.05, 128)
+    token = m.qdq(m.Expand(m.normal(1, 2, 1), listed(m, side(m, x, 0), 1, 1)), 0.05, 128)
+    width = m.Cast(m.qdq(m.Cast(side(m, x, 2), to=1), 1.0), to=7)
+    joined = m.qdq(m.Concat(token, x, axis=2, name="join"), 0.05, 128)
+    path = m.save(tmp_path, m.Slice(joined, [0], listed(m, width), [2]))
+    network = reloaded(tidl.load(path, input_shapes={"x": (1, 2, 3)}), tmp_path)
+    (join,) = (layer for layer in network.layers if layer.name == "join")
+    assert all(tensor.is_byte for tensor in network.inputs_of(join))
+    assert_agrees(network, path, [(3, 2, 5), (1, 2, 1)])
+
+
 def test_resizing_keeps_the_operations_that_hold_weights(tmp_path):
     network = tidl.load(
         open_graph(tmp_path, 0, [open_graphs.attention]), input_shapes={"x": SIZES[2]}

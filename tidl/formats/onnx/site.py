@@ -29,6 +29,8 @@ class Reading:
     layer_names: set[str] = field(default_factory=set)
     masks: dict[str, Tensor] = field(default_factory=dict)
     """For each tensor that derives from a padded list, which of its elements are real."""
+    dequantized: dict[str, Tensor] = field(default_factory=dict)
+    """The bytes of each dequantized constant that follows the size."""
 
 
 class Site(Scope):
@@ -98,16 +100,18 @@ class Site(Scope):
         """An input for an operation that moves values, and so carries their scale along."""
         value, name = self.value(position), self.node.inputs[position]
         if isinstance(value, Tensor):
-            return value
+            stored = self._reading.dequantized.get(name)
+            return self.dequantize(stored) if stored and self._reads_a_frame() else value
         if isinstance(value, QuantizedConstant):
-            is_mixed = not all(
-                map(self.is_constant, filter(self.has, range(len(self.node.inputs))))
-            )
-            if is_mixed and value.is_byte_tensor:
+            if self._reads_a_frame() and value.is_byte_tensor:
                 scale, zero_point = value.scales.item(), value.zero_points.item()
                 return self.dequantize(self.literal(value.integers, name, scale, zero_point))
             value = value.real()
         return self.literal(value, name)
+
+    def _reads_a_frame(self) -> bool:
+        given = filter(self.has, range(len(self.node.inputs)))
+        return not all(self.is_constant(at) or self.follows_size(at) for at in given)
 
     def tensor(self, position: int) -> Tensor:
         """An input for arithmetic, where ONNX takes bytes as plain integers."""
@@ -121,6 +125,11 @@ class Site(Scope):
     def dequantize(self, tensor: Tensor) -> Tensor:
         """Never folded here, so that a layer which moves to bytes finds a constant's own."""
         return self.emit_several(Pointwise("identity"), [tensor], [FLOATS], may_fold=False)[0]
+
+    def dequantize_constant(self, tensor: Tensor) -> Tensor:
+        """As the node's result. It follows the size, so no QuantizedConstant can hold it."""
+        self._reading.dequantized[self.node.outputs[0]] = tensor
+        return self.emit(Pointwise("identity"), [tensor], FLOATS)
 
     def relabel(self, tensor: Tensor, scale: float | None, zero_point: int) -> Tensor:
         if (tensor.scale, tensor.zero_point) == (scale, zero_point):

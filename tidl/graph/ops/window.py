@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tidl.graph.errors import require
+from tidl.graph.errors import TidlError
 from tidl.graph.limits import MAX_TENSOR_ELEMENTS, MAX_WINDOW_SIDE
 from tidl.graph.sizes.tracing import larger
 from tidl.graph.tensor import Array, Shape, Tensor
@@ -27,16 +27,11 @@ class Window:
     def check(self, image: Shape) -> None:
         """Validate against an input of shape (N, C, H, W)."""
         sides = (*self.kernel, *self.strides, *self.dilations)
-        require(
-            all(1 <= side <= MAX_WINDOW_SIDE for side in sides)
-            and all(0 <= pad <= MAX_WINDOW_SIDE for pad in self.pads),
-            f"{self} needs sides from 1, and pads from 0, up to {MAX_WINDOW_SIDE}",
-        )
+        if min(sides) < 1 or min(self.pads) < 0 or max(*sides, *self.pads) > MAX_WINDOW_SIDE:
+            raise TidlError(f"{self} needs sides from 1, and pads from 0, up to {MAX_WINDOW_SIDE}")
         height, width = (max(image[2 + axis] + self._pad(axis), self.span(axis)) for axis in (0, 1))
-        require(
-            image[0] * image[1] * height * width <= 2 * MAX_TENSOR_ELEMENTS,
-            f"{self} pads its input past {2 * MAX_TENSOR_ELEMENTS:,} elements",
-        )
+        if image[0] * image[1] * height * width > 2 * MAX_TENSOR_ELEMENTS:
+            raise TidlError(f"{self} pads its input past {2 * MAX_TENSOR_ELEMENTS:,} elements")
 
     def _pad(self, axis: int) -> int:
         return self.pads[axis] + self.pads[axis + 2]
@@ -113,8 +108,9 @@ def image_axes(channels_last: bool) -> tuple[int, int, int, int]:
 
 def image_shape(tensor: Tensor, channels_last: bool) -> tuple[int, int, int, int]:
     """A tensor's (N, C, H, W)."""
-    require(len(tensor.shape) == 4, f"tensor {tensor.name!r} needs 4 axes, not {tensor.shape}")
-    batch, channels, height, width = (tensor.shape[axis] for axis in image_axes(channels_last))
+    if len(tensor.shape) != 4:
+        raise TidlError(f"tensor {tensor.name!r} needs 4 axes, not {tensor.shape}")
+    batch, channels, height, width = map(tensor.shape.__getitem__, image_axes(channels_last))
     return batch, channels, height, width
 
 

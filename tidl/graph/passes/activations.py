@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Elementwise, Pointwise
 from tidl.graph.passes.pruning import drop_unused_layers
 from tidl.graph.passes.tables import pointwise_sources, probe
-from tidl.graph.tensor import FLOAT32
+from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 _ACTIVATIONS = (
     Pointwise("relu"),
@@ -66,9 +67,14 @@ def _matching(network: Network, group: Sequence[Layer], source: str) -> Pointwis
     # Each activation ends at exactly 0. A tiny floor is there for a reason, such as a division.
     if output.dtype != FLOAT32 or samples[output.name][np.argmin(_SAMPLES)] != 0:
         return None
-    for op in _ACTIVATIONS:
-        with np.errstate(all="ignore"):
-            (expected,) = op.compute([_SAMPLES], [output], [output])
-        if np.allclose(samples[output.name], expected, rtol=2e-6, atol=2e-6):
-            return op
-    return None
+    expected = _expected()
+    matches = (np.abs(samples[output.name] - expected) <= 2e-6 + 2e-6 * np.abs(expected)).all(1)
+    return _ACTIVATIONS[int(matches.argmax())] if matches.any() else None
+
+
+@cache
+def _expected() -> Array:
+    """A row for each activation."""
+    row = [Tensor("samples", _SAMPLES.shape, FLOAT32)]
+    with np.errstate(all="ignore"):
+        return np.array([op.compute([_SAMPLES], row, row)[0] for op in _ACTIVATIONS], np.float64)

@@ -70,6 +70,8 @@ def follow(
         places = np.arange(inputs[0].size).reshape(inputs[0].shape)
         moved = op.compute([places, *(x.astype(np.int64) for x in arrays[1:])], inputs, outputs)
         return [[lists[0][at] for at in np.ravel(x)] for x in moved]
+    if isinstance(op, ops.Pointwise) and op.function in ("abs", "negate"):
+        return [[abs(side) if op.function == "abs" else -side for side in lists[0]]]
     if isinstance(op, ops.Reduce) and op.function == "product" and outputs[0].size == 1:
         return [[reduce(operator.mul, lists[0])]]
     if not isinstance(op, ops.Elementwise | ops.Select):

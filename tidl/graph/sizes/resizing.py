@@ -41,6 +41,11 @@ class Resizer:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._open_ops = {x.op: found for x in network.layers if (found := formulas_in(x.op))}
+        by_form: dict[tuple[object, ...], list[Tensor]] = {}
+        for tensor in network.tensors.values():
+            key = tuple([x.formula.digest if type(x) is OpenSide else x for x in tensor.shape])
+            by_form.setdefault(key, []).append(tensor)
+        self._alike = list(by_form.values())
         # Packed weights are kept by operation, and SAME padding has only a few forms.
         self._variants: dict[tuple[Operation, Shape], Operation] = {}
 
@@ -86,14 +91,20 @@ class Resizer:
     def _derive(self, sizes: Mapping[Formula, int]) -> Network:
         network, values = self._network, Values(sizes)
         require(min(sizes.values()) >= 1, "every side must be at least 1")
+        # The order gives the best reason: past a value that was not followed, shapes mean nothing.
         for guard in network.guards:
-            values.check(guard)
-        tensors = {}
-        for name, tensor in network.tensors.items():
-            shape = tuple([values.side(x) if type(x) is OpenSide else x for x in tensor.shape])
-            tensors[name] = (
-                tensor if shape == tensor.shape else Tensor(name, shape, *tensor.encoding)
-            )
+            if guard.relation == "is":
+                values.check(guard)
+        tensors = dict(network.tensors)
+        for alike in self._alike:
+            old = alike[0]
+            shape = tuple([values.side(x) if type(x) is OpenSide else x for x in old.shape])
+            if shape != old.shape:
+                new = replace(old, shape=shape)
+                tensors.update({tensor.name: tensor.shaped_like(new) for tensor in alike})
+        for guard in network.guards:
+            if guard.relation != "is":
+                values.check(guard)
         layers = tuple([self._layer(layer, values, tensors) for layer in network.layers])
         computed = {name: values.array(recipe) for name, recipe in network.recipes.items()}
         return replace(
@@ -187,7 +198,7 @@ class Values:
     def _apply(self, formula: Formula, operands: list[Any]) -> Any:
         if formula.function in _ON_INTEGERS:
             value = _ON_INTEGERS[formula.function](list(map(int.__index__, operands)))
-            require(abs(value) < 2**63, f"{formula} passes 64 bits")
+            require(abs(value) < 2**63, "a size that the model computes passes 64 bits")
             return value
         match formula.function, operands:
             case "number", []:

@@ -54,6 +54,8 @@ def _quantize_linear(
 def _dequantize_linear(
     site: Site, *, axis: int = 1, block_size: Literal[0] = 0, output_dtype: FloatType = 0
 ) -> Result:
+    if site.follows_size(0):
+        return site.dequantize_constant(_scaled(site, 0))
     return _constant(site, 0, axis) if site.is_constant(0) else _dequantized(site, 0)
 
 
@@ -106,11 +108,15 @@ def _quantized(site: Site, real: Tensor, position: int, default: np.dtype[Any]) 
 
 
 def _dequantized(site: Site, position: int) -> Tensor:
-    """The input at `position`, by the scale and the zero point after it."""
+    return site.dequantize(_scaled(site, position))
+
+
+def _scaled(site: Site, position: int) -> Tensor:
+    """The input at `position`, with the scale and the zero point after it."""
     source = site.stored(position)
     dtype, scale, zero_point = _encoding(site, position + 1, source.dtype)
     require(dtype == source.dtype, f"{source.name!r} is {source.dtype}, its zero point {dtype}")
-    return site.dequantize(site.relabel(source, scale, zero_point))
+    return site.relabel(source, scale, zero_point)
 
 
 def _type_at(site: Site, position: int) -> np.dtype[Any]:
