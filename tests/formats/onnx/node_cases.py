@@ -26,7 +26,7 @@ DATA_INPUTS = {
     **dict.fromkeys(["Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"], (0, 1)),
     **dict.fromkeys(["Gather", "GatherElements", "GatherND", "MatMul"], (0, 1)),
     "NonMaxSuppression": (0, 1),
-    "ScatterND": (0, 2),
+    **dict.fromkeys(["ScatterElements", "ScatterND"], (0, 2)),
     **dict.fromkeys(["ConstantOfShape", "If", "Range"], ()),
 }
 

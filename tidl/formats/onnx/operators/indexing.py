@@ -14,7 +14,7 @@ from tidl.graph.errors import require
 from tidl.graph.ops import Broadcast, Gather, GatherND, Slice
 from tidl.graph.ops.movement import require_index_type, require_indices
 from tidl.graph.shapes import axis_of, with_side
-from tidl.graph.tensor import Tensor
+from tidl.graph.tensor import Array, Tensor
 
 
 @operator("Gather", inputs=2)
@@ -63,17 +63,40 @@ def _gather_elements(site: Site, *, axis: int = 0) -> Tensor:
 
 @operator("ScatterND", inputs=3)
 def _scatter_nd(site: Site, *, reduction: Literal["none"] = "none") -> Tensor:
-    """Exporters write assignment to a slice this way. It gathers from old and new values."""
+    """Exporters write assignment to a slice this way."""
     source, updates, indices = site.tensor(0), site.tensor(2), site.constant(1)
     depth = indices.shape[-1]
     require(
         indices.dtype.kind == "i" and updates.shape == (*indices.shape[:-1], *source.shape[depth:]),
         f"updates {updates.shape} do not fit {source.shape} and indices {indices.shape}",
     )
+    return _scattered(site, source, list(indices.reshape(-1, depth).T), updates)
+
+
+@operator("ScatterElements", inputs=3)
+def _scatter_elements(site: Site, *, axis: int = 0, reduction: Literal["none"] = "none") -> Tensor:
+    source, updates, indices = site.tensor(0), site.tensor(2), site.constant(1)
+    require(
+        indices.dtype.kind == "i"
+        and updates.shape == indices.shape
+        and indices.ndim == len(source.shape),
+        f"updates {updates.shape} do not fit {source.shape} and indices {indices.shape}",
+    )
+    site.builder.reserve(8 * indices.size * indices.ndim)
+    positions = np.indices(indices.shape).reshape(indices.ndim, -1)
+    positions[axis_of(axis, indices.ndim)] = indices.ravel()
+    return _scattered(site, source, list(positions), updates)
+
+
+def _scattered(site: Site, source: Tensor, positions: list[Array], updates: Tensor) -> Tensor:
+    """Gathers from the old values and the new, which go to `positions` along the leading axes."""
+    for along, side in zip(positions, source.shape, strict=False):
+        require_indices(along, side)
+    depth = len(positions)
     count, length = math.prod(source.shape[:depth]), math.prod(source.shape[depth:])
     site.builder.reserve(4 * count)
     rows = np.arange(count, dtype=np.int32).reshape(source.shape[:depth])
-    rows[tuple(indices.reshape(-1, depth).T)] = count + np.arange(updates.size // length)
+    rows[tuple(positions)] = count + np.arange(updates.size // length)
     pieces = [site.reshape(piece, (piece.size // length, length)) for piece in (source, updates)]
     inputs = [concatenate(site, pieces, 0), site.literal(rows.ravel())]
     return site.reshape(site.emit(Gather(0), inputs), source.shape)
