@@ -5,13 +5,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= auto
 FUZZ_CASES ?= 100000
+TIDL_ZOO ?= build/zoo
+ZOO_VENV ?= build/zoo-venv
+PHOTOS ?= $(or $(TIDL_TEST_DATA),../shared/data)/imagenet/calibration
 CORE := setup.py $(shell find tidl -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 PLANNER_TESTS := $(wildcard tests/backends/acc/test_kernels*.py) tests/backends/plan
 THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
 
-.PHONY: demo test build lint format bench accuracy fuzz soak dist clean
-.PHONY: test-memory test-threads test-arm test-dist
+.PHONY: demo test build lint format zoo bench bench-zoo accuracy fuzz soak dist clean
+.PHONY: test-memory test-threads test-arm test-dist test-models
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
@@ -37,7 +40,12 @@ format: build
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-bench: build $(VENV)/bench.stamp
+zoo: $(ZOO_VENV)/zoo.stamp
+	$(ZOO_VENV)/bin/python -m bench.make_zoo $(TIDL_ZOO) $(PHOTOS)
+	$(ZOO_VENV)/bin/python -m bench.make_nncf $(TIDL_ZOO) $(PHOTOS) convnext_atto deit_tiny mobilevit_xs
+
+bench-zoo: override BENCH += --part zoo
+bench bench-zoo: build $(VENV)/bench.stamp
 	$(BIN)/pytest bench -q --benchmark-columns=median,min,rounds --benchmark-sort=name $(BENCH)
 
 accuracy: build
@@ -59,6 +67,9 @@ test-threads: build
 	$(BIN)/python -m tests.sanitized_build thread -- \
 		-m pytest -q -p no:xdist $(THREADED_TESTS) -k "not distinct_frames"
 
+test-models: build
+	$(BIN)/python -m bench.agreement $(MODELS)
+
 test-arm: build
 	.ci/arm $(BIN)/python
 
@@ -72,9 +83,13 @@ clean:
 	rm -rf build dist tidl/_core/*.so tidl/_core/*/*.so $(VENV)/*.stamp
 
 # Dependency groups need pip 25.1.
-$(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet "pip>=25.1"
+$(BIN)/pip $(ZOO_VENV)/bin/pip: %/bin/pip:
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet "pip>=25.1"
+
+$(ZOO_VENV)/zoo.stamp: pyproject.toml | $(ZOO_VENV)/bin/pip
+	$(ZOO_VENV)/bin/pip install --quiet --group zoo
+	touch $@
 
 $(VENV)/demo.stamp: pyproject.toml $(CORE) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

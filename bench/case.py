@@ -1,20 +1,21 @@
-"""One model, ready to time: tidl checked against CpuRef, and each peer at its fastest."""
+"""One model, ready to time: tidl's outputs checked, and each peer at its fastest."""
 
 from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import tidl
-from bench.forms import Form, make_forms
-from bench.models import ROOT, Model, cpu_options
-from bench.peers import Peer, Setting
+from bench.agreement import Standard, check_each_byte_tensor
+from bench.forms import Form, make_forms, zoo_forms
+from bench.models import FLOAT, ROOT, Model, cpu_options
+from bench.peers import FLOAT32_PEERS, ONNXRUNTIME, OPENVINO, PEERS, Peer, Setting
 from bench.timing import Call, fastest, survey
 from tidl.graph.tensor import Array
 
@@ -46,6 +47,8 @@ class Entry(NamedTuple):
 
 
 class Case:
+    peers: Sequence[Peer] = PEERS
+
     def __init__(self, model: Model, reuse: bool) -> None:
         self.model = model
         self.network = network = tidl.load(model.find())
@@ -67,7 +70,7 @@ class Case:
         return tidl.Session(self.network, options=options, **arguments)
 
     def check(self, outputs: Sequence[Array], fast_math: bool = False) -> None:
-        """tidl's outputs must be CpuRef's bytes."""
+        """tidl's outputs must be CpuRef's bytes. No classic model computes in float."""
         expected = self.findings.expected.get(fast_math)
         if not expected or not all(map(np.array_equal, outputs, expected)):
             with self.session(fast_math, backends=["CpuRef"]) as reference:
@@ -75,9 +78,12 @@ class Case:
         for ours, wanted in zip(outputs, expected, strict=True):
             np.testing.assert_array_equal(ours, wanted)
 
+    def make_forms(self) -> list[Form]:
+        return make_forms(self.model, self.network, self.frame, FOLDER)
+
     def forms(self, peer: Peer) -> list[Form]:
         findings = self.findings
-        findings.forms = findings.forms or make_forms(self.model, self.network, self.frame, FOLDER)
+        findings.forms = findings.forms or self.make_forms()
         refused = self.model.path if peer.name in self.model.refused_by else None
         return [
             form
@@ -136,3 +142,22 @@ class Case:
                 call, chosen = other, {**chosen, **setting}
         self.findings.best[peer.name, mode] = form, chosen
         return call, form, chosen
+
+
+class ZooCase(Case):
+    """The peers run the model's own ONNX file, so onnxruntime's outputs are the standard."""
+
+    def __init__(self, model: Model, reuse: bool) -> None:
+        super().__init__(model, reuse)
+        self.peers = FLOAT32_PEERS if model.group == FLOAT else (OPENVINO, ONNXRUNTIME)
+
+    @cached_property
+    def standard(self) -> Standard:
+        check_each_byte_tensor(self.model.path, self.network, self.frame)
+        return Standard.of(self.model.path, self.network, self.frame)
+
+    def check(self, outputs: Sequence[Array], fast_math: bool = False) -> None:
+        self.standard.check(outputs)
+
+    def make_forms(self) -> list[Form]:
+        return zoo_forms(self.model, self.frame, self.standard.outputs, FOLDER)

@@ -9,11 +9,12 @@ import pytest
 import tidl
 from bench import machine, report
 from bench.baseline import built_tree
-from bench.case import FOLDER, Case
-from bench.models import DATA, MODELS, ROOT
+from bench.case import FOLDER, Case, ZooCase
+from bench.models import DATA, MODELS, ROOT, ZOO_MODELS
 from bench.results import Results
+from bench.zoo import ZOO
 
-RESULTS = pytest.StashKey[Results]()
+RESULTS = pytest.StashKey[dict[str, Results]]()
 BASELINE = pytest.StashKey[Path]()
 
 
@@ -22,6 +23,11 @@ def pytest_addoption(parser):
         "--quick",
         action="store_true",
         help="time each row for a second, with the peers' settings from the last run",
+    )
+    parser.addoption(
+        "--part",
+        choices=report.MARKS,
+        help="measure and publish only these rows; by default both, if `make zoo` has run",
     )
     parser.addoption(
         "--baseline",
@@ -36,12 +42,23 @@ def pytest_sessionstart(session):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.exit("the benchmark needs two cores")
     config = session.config
-    config.stash[RESULTS] = Results(machine.describe(), baseline=config.option.baseline)
+    has_zoo = all(m.path.exists() for m in ZOO_MODELS.values() if m.path.parent == ZOO)
+    if config.option.part == "zoo" and not has_zoo:
+        pytest.exit(f"{ZOO} lacks some models; run `make zoo`, or set TIDL_ZOO")
+    parts = [config.option.part] if config.option.part else ["classic", *["zoo"] * has_zoo]
+    measured, baseline = machine.describe(), config.option.baseline
+    config.stash[RESULTS] = {part: Results(measured, baseline=baseline) for part in parts}
     if config.option.baseline:
         config.stash[BASELINE] = built_tree(config.option.baseline)
 
 
+def part_of(item):
+    key = item.callspec.params.get("key") if hasattr(item, "callspec") else None
+    return "zoo" if key in ZOO_MODELS else "classic"
+
+
 def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if part_of(item) in config.stash[RESULTS]]
     if not config.option.baseline:
         items[:] = [item for item in items if "baseline" not in item.fixturenames]
 
@@ -52,8 +69,8 @@ def baseline(pytestconfig):
 
 
 @pytest.fixture
-def results(pytestconfig):
-    return pytestconfig.stash[RESULTS]
+def results(request):
+    return request.config.stash[RESULTS][part_of(request.node)]
 
 
 @pytest.fixture(scope="session")
@@ -74,7 +91,8 @@ def case_of(pytestconfig):
 
     @cache
     def case_of(key):
-        cases.append(Case(MODELS[key], reuse=pytestconfig.getoption("quick")))
+        kind, models = (ZooCase, ZOO_MODELS) if key in ZOO_MODELS else (Case, MODELS)
+        cases.append(kind(models[key], reuse=pytestconfig.getoption("quick")))
         return cases[-1]
 
     yield case_of
@@ -84,25 +102,28 @@ def case_of(pytestconfig):
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, exitstatus, config):
-    results = config.stash[RESULTS]
-    if not (results.races or results.figures or results.changes):
-        return
-    terminalreporter.section("results")
-    terminalreporter.write_line(report.markdown(results))
+    for part, results in config.stash[RESULTS].items():
+        if results.races or results.figures or results.starts or results.changes:
+            summarize(terminalreporter, part, results, exitstatus)
+
+
+def summarize(terminal, part, results, exitstatus):
+    terminal.section(f"{part} results")
+    terminal.write_line(report.markdown(results))
     if results.changes:
-        terminalreporter.section(f"against {results.baseline}")
-        terminalreporter.write_line(report.against_baseline(results))
+        terminal.section(f"against {results.baseline}")
+        terminal.write_line(report.against_baseline(results))
     FOLDER.mkdir(parents=True, exist_ok=True)
-    (FOLDER / "results.json").write_text(report.as_json(results))
-    if objection := objection_to_publishing(config, exitstatus):
-        terminalreporter.write_line(f"\ndocs/performance.md is unchanged: {objection}.")
+    (FOLDER / ("zoo.json" if part == "zoo" else "results.json")).write_text(report.as_json(results))
+    if objection := objection_to_publishing(terminal.config, results.machine, exitstatus):
+        terminal.write_line(f"\ndocs/performance.md is unchanged: {objection}.")
     else:
-        report.update_docs(results, ROOT / "docs")
-        terminalreporter.write_line("\nRewrote docs/performance.md and its chart.")
+        report.update_docs(part, results, ROOT / "docs")
+        terminal.write_line(f"\nRewrote the {part} rows of docs/performance.md.")
 
 
-def objection_to_publishing(config, exitstatus):
-    measured, option = config.stash[RESULTS].machine, config.option
+def objection_to_publishing(config, measured, exitstatus):
+    option = config.option
     chose_files = not all((config.invocation_params.dir / path).is_dir() for path in config.args)
     if option.keyword or option.deselect or option.quick or chose_files or exitstatus:
         return "this was not a whole run that passed"

@@ -14,7 +14,7 @@ from bench.graphs.to_onnx import OnnxWriter
 from bench.graphs.to_tflite import TfliteWriter
 from bench.graphs.writer import Writer
 from bench.machine import is_x86_without_vnni
-from bench.models import Model
+from bench.models import QDQ, Model
 from bench.peers import Peer
 from tidl.backends.plan.dead_channels import settle_dead_channels
 from tidl.backends.plan.shuffles import untangle_shuffles
@@ -24,6 +24,8 @@ from tidl.graph.tensor import Array
 
 # The peers round differently, so their bytes are not ours. A wrong graph scores near 0.
 LEAST_CORRELATION = 0.9
+# onnxruntime's quantization of the zoo is coarse: its own two ways to run a file score about 0.9.
+_LEAST_QDQ_CORRELATION = 0.6
 # Made before any graph is rebuilt. Each keeps the network's inputs and outputs.
 REWRITES = (untangle_shuffles, settle_dead_channels, rewrites.upsampling_as_resize)
 
@@ -34,15 +36,16 @@ class Form:
     path: Path
     frame: Array
     expected: tuple[Array, ...]
-    """CpuRef's outputs, in this form's axis order."""
+    """CpuRef's outputs in this form's axis order, or for the zoo onnxruntime's."""
+    least_correlation: float = LEAST_CORRELATION
 
     def check(self, outputs: Sequence[Array], peer: Peer) -> bool:
         """Whether the outputs are right. Wrong ones are an error unless the CPU explains them."""
         pairs = zip(self.expected, outputs, strict=True)
         correlation = np.min([np.corrcoef(a.ravel(), np.ravel(b))[0, 1] for a, b in pairs])
-        is_right = bool(correlation >= LEAST_CORRELATION)
+        is_right = bool(correlation >= self.least_correlation)
         assert is_right or (peer.may_saturate and is_x86_without_vnni()), (
-            f"{peer.name}'s output on {self.path} correlates only {correlation:.2f} with CpuRef's"
+            f"{peer.name}'s output on {self.path} correlates only {correlation:.2f}"
         )
         return is_right
 
@@ -67,7 +70,7 @@ def make_forms(model: Model, network: Network, frame: Array, folder: Path) -> li
         name: _rebuild(name, writer, values, folder / f"{model.key}.{name}")
         for name, writer in writers.items()
     }
-    forms["xml"] = _in_openvinos_format(forms["nchw.onnx"])
+    forms["xml"] = _in_openvinos_format(forms["nchw.onnx"], folder / f"{model.key}.nchw.xml")
     if network.board is None:
         expected = tuple(values[name] for name in network.output_names)
         forms["own"] = Form("its own file", model.path, frame, expected)
@@ -78,8 +81,19 @@ def make_forms(model: Model, network: Network, frame: Array, folder: Path) -> li
     return list(forms.values())
 
 
-def _in_openvinos_format(form: Form) -> Form:
-    path = form.path.with_suffix(".xml")
+def zoo_forms(model: Model, frame: Array, expected: Sequence[Array], folder: Path) -> list[Form]:
+    """The model's own file, also in OpenVINO's format, and NNCF's quantization of a QDQ one."""
+    least = _LEAST_QDQ_CORRELATION if model.group == QDQ else LEAST_CORRELATION
+    own = Form("its own file", model.path, frame, tuple(expected), least)
+    forms = [own, _in_openvinos_format(own, folder / f"{model.key}.xml")]
+    if model.group == QDQ:
+        path = model.path.with_name(model.path.name.replace(".int8.onnx", ".nncf.xml"))
+        assert path.exists(), f"{path} is missing; run `make zoo`"
+        forms.append(replace(own, name="quantized by NNCF", path=path))
+    return forms
+
+
+def _in_openvinos_format(form: Form, path: Path) -> Form:
     openvino.save_model(openvino.convert_model(form.path), path, compress_to_fp16=False)
     return replace(form, name=f"{form.name} as OpenVINO IR", path=path)
 

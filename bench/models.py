@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 
 import tidl
+from bench.zoo import ZOO, about, read_photo
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("TIDL_TEST_DATA", ROOT.parent / "shared" / "data"))
 BUILT = ROOT / "build" / "models"
+FLOAT, QDQ = "Float32", "QDQ"
 TI = DATA / "ti" / "test" / "testvecs"
 
 
@@ -34,6 +36,8 @@ class Model:
     """Peers that read the format but not this file."""
     float_path: Path | None = None
     """The same network before it was quantized."""
+    group: str = ""
+    """For the zoo's rows: FLOAT or QDQ."""
 
     @property
     def rows(self) -> dict[str, bool]:
@@ -46,7 +50,7 @@ class Model:
         if self.path.parent == BUILT and not self.path.exists():
             from bench.make_models import find_photos, make_resnet
 
-            make_resnet(self.key, BUILT, find_photos(DATA / "photos"))
+            make_resnet(self.path.name.partition(".")[0], BUILT, find_photos(DATA / "photos"))
         return self.path
 
     def frame(self, network: Network) -> Array:
@@ -57,6 +61,8 @@ class Model:
             return tensor.quantize(np.random.default_rng(0).normal(0, 10, tensor.shape))
         if self.sample.suffix == ".y":
             return np.fromfile(self.sample, tensor.dtype, tensor.size).reshape(tensor.shape)
+        if self.path.parent == ZOO:
+            return read_photo(self.sample, **about(self.path)["recipe"])
         if self.path.suffix == ".onnx":
             from bench.make_models import load_photo
 
@@ -81,7 +87,7 @@ def _ti(name: str) -> Path:
 
 
 _FILES, _FRAMES = DATA / "models", TI / "input"
-_PHOTO, _ROAD = DATA / "photos" / "dog_human.jpg", _FRAMES / "roads" / "pexels-photo-972355.jpeg"
+PHOTO, _ROAD = DATA / "photos" / "dog_human.jpg", _FRAMES / "roads" / "pexels-photo-972355.jpeg"
 
 # fmt: off
 MODELS = {model.key: model for model in (
@@ -89,19 +95,39 @@ MODELS = {model.key: model for model in (
     Model("jdetnet", "JDetNet", _ti("jdetnet"), _FRAMES / "preproc_0_768x320.y",
           peers_run_trunk=True),
     Model("jacintonet11", "JacintoNet11", _ti("j11_v2"), _FRAMES / "preproc_0_224x224.y"),
-    Model("resnet18", "ResNet-18", BUILT / "resnet18.int8.onnx", _PHOTO,
+    Model("resnet18", "ResNet-18", BUILT / "resnet18.int8.onnx", PHOTO,
           float_path=BUILT / "resnet18.onnx"),
-    Model("resnet50", "ResNet-50", BUILT / "resnet50.int8.onnx", _PHOTO,
+    Model("resnet50", "ResNet-50", BUILT / "resnet50.int8.onnx", PHOTO,
           float_path=BUILT / "resnet50.onnx"),
-    Model("mobilenet", "MobileNetV2", _FILES / "mobilenet_v2_224_int8.tflite", _PHOTO,
+    Model("mobilenet", "MobileNetV2", _FILES / "mobilenet_v2_224_int8.tflite", PHOTO,
           has_fast_math=True),
     Model("squeezenet", "SqueezeNet", _ti("squeeze1_1"), _FRAMES / "preproc_1_227x227.y"),
-    Model("shufflenet", "ShuffleNetV2", _FILES / "shufflenet_v2_qoperator.onnx", _PHOTO,
+    Model("shufflenet", "ShuffleNetV2", _FILES / "shufflenet_v2_qoperator.onnx", PHOTO,
           refused_by=("OpenVINO",)),
-    Model("deeplab", "DeepLabV3", _FILES / "deeplabv3_mnv2_dm05_uint8.tflite", _PHOTO),
-    Model("vww", "vww", _FILES / "vww_96_int8.tflite", _PHOTO, is_tiny=True, has_fast_math=True),
-    Model("resnet8", "ResNet-8", _FILES / "resnet8_cifar10_int8.tflite", _PHOTO,
+    Model("deeplab", "DeepLabV3", _FILES / "deeplabv3_mnv2_dm05_uint8.tflite", PHOTO),
+    Model("vww", "vww", _FILES / "vww_96_int8.tflite", PHOTO, is_tiny=True, has_fast_math=True),
+    Model("resnet8", "ResNet-8", _FILES / "resnet8_cifar10_int8.tflite", PHOTO,
           is_tiny=True, has_fast_math=True, float_path=_FILES / "resnet8_cifar10_float.tflite"),
     Model("kws", "kws", _FILES / "kws_dscnn_int8.tflite", None, is_tiny=True, has_fast_math=True),
 )}
 # fmt: on
+
+
+def _zoo(group: str, **titles: str) -> list[Model]:
+    suffix = ".int8.onnx" if group == QDQ else ".onnx"
+    return [
+        Model(f"{name}_{group.lower()}", title, ZOO / f"{name}{suffix}", PHOTO, group=group)
+        for name, title in titles.items()
+    ]
+
+
+ZOO_MODELS = {
+    model.key: model
+    for model in (
+        *_zoo(FLOAT, mobilenetv4="MobileNetV4", efficientnet_b0="EfficientNet-B0"),
+        *_zoo(FLOAT, deit_tiny="DeiT-Tiny", yolov8n="YOLOv8n", unet="U-Net"),
+        Model("resnet50_float32", "ResNet-50", BUILT / "resnet50.onnx", PHOTO, group=FLOAT),
+        *_zoo(QDQ, convnext_atto="ConvNeXt-Atto", deit_tiny="DeiT-Tiny"),
+        *_zoo(QDQ, mobilevit_xs="MobileViT-XS"),
+    )
+}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -184,9 +184,11 @@ def _litert_streams(path: Path, frame: Array, setting: Setting) -> Stream:
 
 
 _UNPINNED = {"ENABLE_CPU_PINNING": False}
+_PINNED = {"ENABLE_CPU_PINNING": True}
 _BFLOAT16 = {"INFERENCE_PRECISION_HINT": "bf16"}
 _FEWER_CONVERSIONS = {"session.enable_quant_qdq_cleanup": "1"}
 _BOUND = {"io_binding": True}
+_SMALL_BLOCKS = {"session.dynamic_block_base": "4"}
 _COMPILED_MODEL = {"api": "CompiledModel"}
 _LATEST = {"experimental_default_delegate_latest_features": True}
 
@@ -194,7 +196,7 @@ OPENVINO = Peer(
     "OpenVINO",
     "openvino",
     (".onnx", ".tflite", ".xml"),
-    (_UNPINNED, {"ENABLE_CPU_PINNING": True}, _BFLOAT16),
+    (_UNPINNED, _PINNED, _BFLOAT16),
     ({"queued_requests": 2}, {"queued_requests": 4}, _UNPINNED, _BFLOAT16),
     _openvino,
     _openvino_streams,
@@ -204,7 +206,7 @@ ONNXRUNTIME = Peer(
     "onnxruntime",
     "onnxruntime",
     (".onnx",),
-    (_FEWER_CONVERSIONS, _BOUND, {"session.dynamic_block_base": "4"}),
+    (_FEWER_CONVERSIONS, _BOUND, _SMALL_BLOCKS),
     (_FEWER_CONVERSIONS, _BOUND),
     _onnxruntime,
     _onnxruntime_streams,
@@ -220,3 +222,7 @@ LITERT = Peer(
     _litert_streams,
 )
 PEERS = (OPENVINO, ONNXRUNTIME, LITERT)
+FLOAT32_PEERS = (
+    replace(OPENVINO, settings=(_UNPINNED, _PINNED), may_saturate=False),
+    replace(ONNXRUNTIME, settings=(_BOUND, _SMALL_BLOCKS), may_saturate=False),
+)

@@ -7,11 +7,13 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 
-from bench.results import MODES, Change, Figure, Race, Results
+from bench.results import MODES, Change, Figure, Race, Results, Start
 
-BEGIN, END = "<!-- make bench: begin -->", "<!-- make bench: end -->"
+# The make target that each part's block in docs/performance.md is marked with.
+MARKS = {"classic": "make bench", "zoo": "make bench-zoo"}
 
 
 def duration(seconds: float) -> str:
@@ -48,7 +50,8 @@ def _race_row(race: Race) -> list[str]:
         ),
         f"{race.ratio:.2f}",
         f"{race.ratio_of_minima:.2f}",
-        f"{race.share_of_peak:.0%}",
+        # The peak is that of bytes.
+        *([] if race.group else [f"{race.share_of_peak:.0%}"]),
     ]
 
 
@@ -58,8 +61,23 @@ def _summary(races: Sequence[Race]) -> str:
     return (
         f"With default options tidl leads on {sum(race.ratio > 1 for race in ranked)} of "
         f"{len(ranked)} models.\nThe ratio runs from {least.ratio:.2f} ({least.model}) to "
-        f"{most.ratio:.2f} ({most.model})."
+        f"{most.ratio:.2f} ({most.model}). Its geometric mean is "
+        f"{statistics.geometric_mean(race.ratio for race in ranked):.2f}."
     )
+
+
+def _start_tables(starts: Sequence[Start]) -> list[str]:
+    parts = []
+    for title, text, costs in (
+        ("Load and first frame", duration, [start.seconds for start in starts]),
+        ("Peak memory", size, [start.peak_bytes for start in starts]),
+    ):
+        rows = (
+            [start.model, *map(text, cost.values()), f"{cost['OpenVINO'] / cost['tidl']:.2f}"]
+            for start, cost in zip(starts, costs, strict=True)
+        )
+        parts += [f"### {title}", _table(["Model", *costs[0], "OpenVINO's over ours"], rows)]
+    return parts
 
 
 def _figure_row(figure: Figure) -> list[str]:
@@ -79,12 +97,15 @@ def _change_row(change: Change) -> list[str]:
 
 def markdown(results: Results) -> str:
     parts = ["; ".join(f"{name}: {value}" for name, value in results.machine.items()) + "."]
-    for mode in MODES:
-        if races := [race for race in results.races if race.mode == mode]:
-            header = ["Model", *races[0].timings, "Ratio", "Of minima", "Of peak"]
-            parts += [f"### {mode}", _summary(races), _table(header, map(_race_row, races))]
+    for group, mode in product(dict.fromkeys(race.group for race in results.races), MODES):
+        if races := [race for race in results.races if (race.group, race.mode) == (group, mode)]:
+            title = f"{group}, {mode.lower()}" if group else mode
+            header = ["Model", *races[0].timings, "Ratio", "Of minima", *["Of peak"] * (not group)]
+            parts += [f"### {title}", _summary(races), _table(header, map(_race_row, races))]
     if any(race.wrong_peers for race in results.races):
         parts.append("† The peer's output was wrong. Its time still counts in the ratio.")
+    if results.starts:
+        parts += _start_tables(results.starts)
     if results.figures:
         header = ["Measurement", "Quantities", "Result"]
         parts += ["### Other costs", _table(header, map(_figure_row, results.figures))]
@@ -108,10 +129,12 @@ def as_json(results: Results) -> str:
     return json.dumps(content, indent=1) + "\n"
 
 
-def update_docs(results: Results, docs: Path) -> None:
+def update_docs(part: str, results: Results, docs: Path) -> None:
     from bench.chart import draw
 
     page = docs / "performance.md"
-    before, _, after = re.split(f"{BEGIN}|{END}", page.read_text(encoding="utf-8"))
-    page.write_text(f"{before}{BEGIN}\n\n{markdown(results)}\n\n{END}{after}", encoding="utf-8")
-    draw(results, docs / "images" / "speed.svg")
+    begin, end = (f"<!-- {MARKS[part]}: {which} -->" for which in ("begin", "end"))
+    before, _, after = re.split(f"{begin}|{end}", page.read_text(encoding="utf-8"))
+    page.write_text(f"{before}{begin}\n\n{markdown(results)}\n\n{end}{after}", encoding="utf-8")
+    if part == "classic":
+        draw(results, docs / "images" / "speed.svg")

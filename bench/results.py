@@ -26,6 +26,7 @@ class Race:
     wrong_peers: list[str]
     """They saturated, and their times count all the same."""
     share_of_peak: float
+    group: str = ""
 
     @property
     def best_peer(self) -> str:
@@ -73,10 +74,20 @@ class Change:
         return self.baseline.minimum / self.ours.minimum
 
 
+@dataclass(frozen=True)
+class Start:
+    """What each runtime needs for one model's first frame, in a new process."""
+
+    model: str
+    seconds: dict[str, float]
+    peak_bytes: dict[str, float]
+
+
 @dataclass
 class Results:
     machine: dict[str, str]
     races: list[Race] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
+    starts: list[Start] = field(default_factory=list)
     baseline: str | None = None
     changes: list[Change] = field(default_factory=list)

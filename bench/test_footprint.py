@@ -4,10 +4,10 @@ import statistics
 
 import pytest
 
-from bench.peers import PEERS
+from bench.models import ZOO_MODELS
 from bench.processes import measure
 from bench.report import against_best_peer, duration, size
-from bench.results import Figure
+from bench.results import Figure, Start
 from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings
 
@@ -29,21 +29,30 @@ def lightest_forms(case, peer):
     return [forms[index] for index in best]
 
 
-@pytest.mark.parametrize("key", ["resnet18", "resnet50", "mobilenet"])
-def test_first_frame(results, starts, case_of, key):
-    case = case_of(key)
+def first_frame_costs(case, starts):
+    """For each field, each runtime's median in the form that costs it least."""
     entries = [("tidl", (case.model.path, case.frame), [])]
-    entries += [(peer.name, form, []) for peer in PEERS for form in lightest_forms(case, peer)]
+    entries += [(peer.name, form, []) for peer in case.peers for form in lightest_forms(case, peer)]
     measure("first_frame_on_tidl", case.model.path, case.frame)
     for _ in range(starts):
         for runtime, form, runs in entries:
             runs.append(measure(f"first_frame_on_{runtime.lower()}", *form))
-    for field, (name, text) in FIELDS.items():
-        least = {}
+    costs = {field: {} for field in FIELDS}
+    for field, least in costs.items():
         for runtime, _, runs in entries:
             median = statistics.median(run[field] for run in runs)
             least[runtime] = min(median, least.get(runtime, median))
-        results.figures.append(against_best_peer(f"{name}, {case.model.title}", least, text))
+    return costs
+
+
+@pytest.mark.parametrize("key", ["resnet18", "resnet50", "mobilenet", *ZOO_MODELS])
+def test_first_frame(results, starts, case_of, key):
+    model, costs = case_of(key).model, first_frame_costs(case_of(key), starts)
+    if model.group:
+        results.starts.append(Start(f"{model.title}, {model.group}", costs["load"], costs["peak"]))
+        return
+    for field, (name, text) in FIELDS.items():
+        results.figures.append(against_best_peer(f"{name}, {model.title}", costs[field], text))
 
 
 def test_device_memory_and_idle(results, case_of):

@@ -7,8 +7,7 @@ from functools import partial
 import pytest
 
 from bench import machine
-from bench.models import MODELS
-from bench.peers import PEERS
+from bench.models import MODELS, ZOO_MODELS
 from bench.results import ONE_THREAD, TWO_STREAMS, TWO_THREADS, Race
 from bench.timing import frames_per_stream, race, sample
 
@@ -47,6 +46,7 @@ def compete(benchmark, results, seconds):
                 {name: entry.note for name, entry in peers.items()},
                 [name for name, entry in peers.items() if not entry.is_right],
                 case.macs / timings[title].median / peak,
+                case.model.group,
             )
             for title, fast_math in case.model.rows.items()
         ]
@@ -55,18 +55,18 @@ def compete(benchmark, results, seconds):
 
 
 def one_frame_at_a_time(compete, sessions_of, case, mode, threads):
-    peers = {peer.name: case.infer(peer, threads) for peer in PEERS}
+    peers = {peer.name: case.infer(peer, threads) for peer in case.peers}
     sessions = sessions_of(case, devices=1, threads=threads)
     rows = {title: partial(session.run, case.frame) for title, session in sessions.items()}
     compete(case, mode, rows, peers)
 
 
-@pytest.mark.parametrize("key", MODELS)
+@pytest.mark.parametrize("key", [*MODELS, *ZOO_MODELS])
 def test_one_thread(compete, sessions_of, case_of, key):
     one_frame_at_a_time(compete, sessions_of, case_of(key), ONE_THREAD, threads=1)
 
 
-@pytest.mark.parametrize("key", PARALLEL)
+@pytest.mark.parametrize("key", [*PARALLEL, *ZOO_MODELS])
 def test_two_threads(compete, sessions_of, case_of, key):
     one_frame_at_a_time(compete, sessions_of, case_of(key), TWO_THREADS, threads=2)
 
@@ -76,7 +76,7 @@ def test_two_streams(compete, sessions_of, case_of, key):
     case = case_of(key)
     sessions = sessions_of(case, devices=2, threads=1)
     count = frames_per_stream(sample(partial(sessions[case.model.title].run, case.frame), 1)[0])
-    peers = {peer.name: case.stream(peer, count) for peer in PEERS}
+    peers = {peer.name: case.stream(peer, count) for peer in case.peers}
 
     def drain(session):
         deque(session.stream([case.frame] * count), 0)
