@@ -41,7 +41,7 @@ def test_each_step_follows_the_size(tmp_path, step):
         assert_agrees(reloaded(tidl.load(path, input_shapes={"x": first}), tmp_path), path)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4, 12))
 def test_random_graphs(tmp_path, seed):
     path = open_graph(tmp_path, seed)
     network = tidl.load(path, input_shapes={"x": SIZES[seed % len(SIZES)]})

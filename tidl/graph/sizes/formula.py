@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tidl.graph.errors import require
 from tidl.graph.tensor import Array, Encoding
 
 if TYPE_CHECKING:
@@ -206,6 +207,7 @@ def _field_names(kind: type) -> tuple[str, ...]:
 
 @lru_cache(maxsize=1024)
 def _number(value: int) -> Formula:
+    require(abs(value) < 2**64, "a size that the model computes passes 64 bits")
     return Formula("number", number=value)
 
 

@@ -62,6 +62,7 @@ class Resizer:
             require_open_axes(tensor, shape, shape)
             for side, size in zip(tensor.shape, shape, strict=True):
                 if isinstance(side, OpenSide):
+                    require(side.formula not in first, "two of the inputs' axes have one formula")
                     first[side.formula], wanted[side.formula] = int(side), size
                     titles[side.formula] = (
                         f"{size} on axis {side.formula.name!r} of {tensor.name!r}"
