@@ -12,6 +12,7 @@ from tidl.formats.onnx.operators import (
     reduction,
     resizing,
     shaping,
+    transformers,
 )
 from tidl.formats.onnx.registry import CONVERTERS
 
@@ -28,4 +29,5 @@ __all__ = [
     "reduction",
     "resizing",
     "shaping",
+    "transformers",
 ]

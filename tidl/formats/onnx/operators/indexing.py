@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -109,12 +110,16 @@ def _indices(site: Site) -> Tensor:
 
 
 def _coordinates(site: Site, grid: tuple[int, ...], axis: int, like: Tensor) -> Tensor:
-    """Each element's position along one axis. It follows the size, where that is open."""
+    shape = (*grid, 1)
+    return site.emit(Broadcast(shape), [positions_along(site, shape, axis, like.dtype)])
+
+
+def positions_along(site: Site, grid: Sequence[int], axis: int, dtype: np.dtype[Any]) -> Tensor:
+    """0, 1, 2 and so on, shaped to broadcast. They follow the size, where that is open."""
     builder, name = site.builder, f"{site.name}/coordinates"
     bounds = [
-        builder.define_sides(Tensor(builder.fresh_name(name), (), like.dtype), [bound])
+        builder.define_sides(Tensor(builder.fresh_name(name), (), dtype), [bound])
         for bound in (0, grid[axis], 1)
     ]
     along = builder.define_range(builder.fresh_name(name), bounds)
-    along = site.reshape(along, with_side((1,) * (len(grid) + 1), axis, grid[axis]))
-    return site.emit(Broadcast((*grid, 1)), [along])
+    return site.reshape(along, with_side((1,) * len(grid), axis, grid[axis]))
