@@ -17,7 +17,7 @@ from tidl.graph.ops.base import Shapes, Tensors, output_shapes
 from tidl.graph.passes.constants import ConstantFolder
 from tidl.graph.passes.pipeline import simplify
 from tidl.graph.sizes.elements import elements_of, follow, is_list, recipe_of
-from tidl.graph.sizes.formula import Formula, mapped
+from tidl.graph.sizes.formula import Formula, form, mapped
 from tidl.graph.sizes.inference import traced_shapes
 from tidl.graph.sizes.tracing import Trace, same, settled, value_of
 from tidl.graph.tensor import FLOAT32, Array, Encoding, Tensor
@@ -29,6 +29,7 @@ class Builder(ConstantFolder):
     def __init__(self, names: Iterable[str] = ()) -> None:
         super().__init__({}, {})
         self.trace = Trace()
+        self._by_form: dict[tuple[Formula, ...], Tensor] = {}
         self.names = set(names)
         """The file's names for tensors, and those that were made up since."""
         self.tensors: dict[str, Tensor] = {}
@@ -87,20 +88,29 @@ class Builder(ConstantFolder):
         may_fold: bool = True,
     ) -> list[Tensor]:
         """Append a layer, or compute it now if it reads only constants."""
-        is_open = self.trace.axis_count > 0
-        plain, sources = settled((op, tuple(inputs))) if is_open else (op, inputs)
+        is_traced = self.trace.axis_count > 0
+        plain, sources = settled(op) if is_traced else op, list(map(self._settle, inputs))
         shapes = output_shapes(plain, sources, len(outputs))
-        traced = self._traced_shapes(op, inputs, shapes) if is_open else shapes
+        traced = self._traced_shapes(op, inputs, shapes) if is_traced else shapes
         shaped = zip(outputs, traced, strict=True)
         results = [Tensor(output, shape, *encoding) for (output, encoding), shape in shaped]
-        targets = list(map(settled, results)) if is_open else results
-        check_operation(plain, list(sources), targets, shapes)
+        targets = list(map(self._settle, results))
+        check_operation(plain, sources, targets, shapes)
         names = tuple(self.define(result).name for result in results)
         if not (may_fold and self.fold(plain, sources, targets)):
             self.layers.append(Layer(name, plain, tuple(x.name for x in inputs), names, index))
         elif names[0] in self.recipes and all(map(is_list, (*inputs, *results))):
             self._follow(plain, inputs, results)
         return results
+
+    def _settle(self, tensor: Tensor) -> Tensor:
+        """The tensor as the network will hold it."""
+        if not self.trace.axis_count:
+            return tensor
+        key = form(tensor.shape)
+        if key not in self._by_form:
+            self._by_form[key] = settled(tensor)
+        return tensor.shaped_like(self._by_form[key])
 
     def _traced_shapes(self, op: Operation, inputs: Tensors, shapes: Shapes) -> Shapes:
         op = mapped(op, lambda side: self.trace.side(value_of(side), side.formula))
@@ -128,8 +138,7 @@ class Builder(ConstantFolder):
     def network(
         self, inputs: Iterable[str], outputs: Iterable[str], exact: bool, board: Board | None = None
     ) -> Network:
-        trace, tensors = self.trace, self.tensors
-        tensors = {name: settled(x) for name, x in tensors.items()} if trace.axis_count else tensors
+        trace, tensors = self.trace, {name: self._settle(x) for name, x in self.tensors.items()}
         graph = (tensors, tuple(self.layers), tuple(inputs), tuple(outputs), self.constants)
         network = Network(*graph, board=board, recipes=self.recipes, guards=trace.guards)
         return simplify(network, exact)

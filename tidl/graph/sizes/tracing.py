@@ -32,6 +32,8 @@ class Trace:
         self.place = ""
         """What is being read, for a refusal to name."""
         self.axis_count = 0
+        self.results: dict[tuple[object, Formula, Formula], Formula] = {}
+        """Every block of a model does the same arithmetic."""
         self._guards: dict[tuple[Formula, str, Formula], str] = {}
 
     @property
@@ -58,7 +60,10 @@ def _arithmetic(function: Callable[[Any, Any], Any], is_followed: bool = True) -
         # Whatever a model squares again and again is no size.
         if abs(value) >= 2**62:
             return function(int(left), int(right))
-        return own.trace.side(value, function(formula_of(left), formula_of(right)))
+        key, known = (function, formula_of(left), formula_of(right)), own.trace.results
+        if key not in known:
+            known[key] = function(*key[1:])
+        return own.trace.side(value, known[key])
 
     return (lambda own, other: apply(own, own, other)), (lambda own, other: apply(own, other, own))
 
