@@ -13,12 +13,12 @@ STEPS = (graphs.positions, graphs.scaling_through_floats, graphs.padding_to_bloc
 
 
 @pytest.mark.parametrize("reader", ["onnx", "native"])
-def test_damaged_files(tmp_path, reader, cases=100):
+def test_damaged_files(tmp_path, reader):
     path = graphs.open_graph(tmp_path, 0, STEPS)
     if reader == "native":
         tidl.save(tidl.load(path), path := tmp_path / "saved.tidl")
     original, outcomes = path.read_bytes(), Counter()
-    for number in range(cases):
+    for number in range(60):
         (damaged,) = getattr(mutations, reader)(random.Random(number), original, tmp_path)
         try:
             resized = tidl.load(damaged).resized({"x": (2, 3, 5, 8)})

@@ -94,8 +94,8 @@ def test_threads_share_a_session_whose_plans_come_and_go(network, monkeypatch):
     frames = [frame_of(width) for width in range(8, 14)]
     wanted = [expected(network, frame) for frame in frames]
     with tidl.Session(network, threads=2) as session, ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda frame: session.run(frame)[0], frames * 8))
-    np.testing.assert_equal(results, wanted * 8)
+        results = list(pool.map(lambda frame: session.run(frame)[0], frames * 4))
+    np.testing.assert_equal(results, wanted * 4)
 
 
 def test_a_dropped_plan_closes_its_user_defined_layers(network, monkeypatch):

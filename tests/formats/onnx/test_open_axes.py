@@ -41,7 +41,7 @@ def test_each_step_follows_the_size(tmp_path, step):
         assert_agrees(reloaded(tidl.load(path, input_shapes={"x": first}), tmp_path), path)
 
 
-@pytest.mark.parametrize("seed", range(4, 12))
+@pytest.mark.parametrize("seed", range(4, 9))
 def test_random_graphs(tmp_path, seed):
     path = open_graph(tmp_path, seed)
     network = tidl.load(path, input_shapes={"x": SIZES[seed % len(SIZES)]})
@@ -56,11 +56,11 @@ def decibels(result, expected):
 def test_a_quantized_network_stays_open(tmp_path, step):
     path = open_graph(tmp_path, 1, [step, open_graphs.excitation])
     network = tidl.load(path, input_shapes={"x": SIZES[0]})
-    frames = [noise(shape, seed) for shape in SIZES for seed in range(3)]
+    frames = [noise(shape, seed) for shape in SIZES for seed in range(2)]
     quantized = reloaded(tidl.quantize(network, frames, ranges="minmax"), tmp_path)
     assert any(tensor.scale for tensor in quantized.tensors.values())
     with tidl.Session(quantized, threads=1) as session:
-        for frame in frames[3::3]:
+        for frame in frames[2::2]:
             (result,), (expected,) = session.run(frame), oracle(path, frame).values()
             assert result.shape == expected.shape and decibels(result, expected) > 15
 

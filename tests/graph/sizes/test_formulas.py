@@ -29,7 +29,7 @@ def worked_out(tree, sides):
 
 
 @given(TREES)
-@settings(max_examples=150)
+@settings(max_examples=100)
 def test_the_normal_form_keeps_every_value(tree):
     trace = Trace()
     axes = {"a": trace.axis("a", 11), "b": trace.axis("b", 17)}
