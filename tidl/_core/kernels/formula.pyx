@@ -25,7 +25,7 @@ cdef union Value:
 # Those that end in _WHOLE work on integers. A comparison gives the integer 0 or 1.
 cdef enum Code:
     ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, FMOD, COPYSIGN, LDEXP
-    LESS, LESS_EQUAL, EQUAL, SQRT, FLOOR, RINT, EXPONENT
+    LESS, LESS_EQUAL, EQUAL, NOT_EQUAL, SQRT, FLOOR, RINT, EXPONENT
     ADD_WHOLE, SUBTRACT_WHOLE, MULTIPLY_WHOLE, DIVIDE_WHOLE, MAXIMUM_WHOLE, MINIMUM_WHOLE
     POWER_WHOLE, LESS_WHOLE, EQUAL_WHOLE, WRAP_WHOLE
     WHERE, TO_FLOAT32, TO_INT32, TO_INT64, FROM_WHOLE, FLOAT32_FROM_WHOLE
@@ -35,7 +35,7 @@ cdef enum Code:
 
 CODES = tuple("""
     add subtract multiply divide maximum minimum fmod copysign ldexp
-    less less_equal equal sqrt floor rint exponent
+    less less_equal equal not_equal sqrt floor rint exponent
     add_whole subtract_whole multiply_whole divide_whole maximum_whole minimum_whole
     power_whole less_whole equal_whole wrap_whole
     where to_float32 to_int32 to_int64 from_whole float32_from_whole
@@ -72,6 +72,9 @@ cdef inline double scaled(double value, int64_t exponent) noexcept nogil:
 
 cdef void apply(int code, Value* out, Value* a, Value* b, Value* c, int count) noexcept nogil:
     cdef int i, exponent
+    # A choice between floats vectorizes on any x86, and a comparison that gives integers does not.
+    cdef Value true
+    true.whole = 1
     if code == ADD:
         for i in range(count):
             out[i].real = a[i].real + b[i].real
@@ -101,13 +104,16 @@ cdef void apply(int code, Value* out, Value* a, Value* b, Value* c, int count) n
             out[i].real = scaled(a[i].real, b[i].whole)
     elif code == LESS:
         for i in range(count):
-            out[i].whole = a[i].real < b[i].real
+            out[i].real = true.real if a[i].real < b[i].real else 0.0
     elif code == LESS_EQUAL:
         for i in range(count):
-            out[i].whole = a[i].real <= b[i].real
+            out[i].real = true.real if a[i].real <= b[i].real else 0.0
     elif code == EQUAL:
         for i in range(count):
-            out[i].whole = a[i].real == b[i].real
+            out[i].real = true.real if a[i].real == b[i].real else 0.0
+    elif code == NOT_EQUAL:
+        for i in range(count):
+            out[i].real = true.real if a[i].real != b[i].real else 0.0
     elif code == SQRT:
         for i in range(count):
             out[i].real = sqrt(a[i].real)
@@ -184,7 +190,7 @@ cdef inline double smaller(double a, double b) noexcept nogil:
     return a if a < b else b
 
 
-cdef void load(
+cdef inline void load_stepping(
     int code, Value* out, uint8_t* source, int64_t step, Value* table, int count
 ) noexcept nogil:
     cdef float real
@@ -206,7 +212,19 @@ cdef void load(
             memcpy(out + i, source + i * step, 8)
 
 
-cdef void store(int code, Value* values, uint8_t* target, int64_t step, int count) noexcept nogil:
+cdef void load(
+    int code, Value* out, uint8_t* source, int64_t step, Value* table, int count
+) noexcept nogil:
+    # A constant step lets the usual case vectorize.
+    if step == 4:
+        load_stepping(code, out, source, 4, table, count)
+    else:
+        load_stepping(code, out, source, step, table, count)
+
+
+cdef inline void store(
+    int code, Value* values, uint8_t* target, int64_t step, int count
+) noexcept nogil:
     cdef float real
     cdef int32_t whole
     cdef int i
@@ -216,7 +234,8 @@ cdef void store(int code, Value* values, uint8_t* target, int64_t step, int coun
     elif code == STORE_FLOAT32:
         # x86 and Arm give a new NaN different signs.
         for i in range(count):
-            real = <float>(values[i].real if values[i].real == values[i].real else NAN)
+            real = <float>values[i].real
+            real = real if real == real else NAN
             memcpy(target + i * step, &real, 4)
     elif code == STORE_INT32:
         for i in range(count):
@@ -282,7 +301,10 @@ cdef class Formula(Kernel):
                 data += position[axis] * strides[axis]
             step = strides[self.rank - 1]
             if now.code >= STORE_BYTE:
-                store(now.code, first, data, step, count)
+                if step == 4:
+                    store(now.code, first, data, 4, count)
+                else:
+                    store(now.code, first, data, step, count)
                 continue
             load(now.code, target, data, step, first, count)
             for turn in range(1, self.fold_count):

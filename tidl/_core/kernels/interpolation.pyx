@@ -9,8 +9,13 @@ from tidl._core.kernels.isa cimport Span, share_of
 
 cdef extern from "<math.h>" nogil:
     float fabsf(float)
-    float floorf(float)
     float rintf(float)
+    void prefetch "__builtin_prefetch"(const void*)
+
+
+cdef enum:
+    # Their pixels are all asked for before any is used, since few are in the cache.
+    POINTS_AT_ONCE = 8
 
 
 cdef enum Padding:
@@ -20,6 +25,11 @@ cdef enum Padding:
 cdef struct Tap:
     # -1 where it reads a zero.
     int64_t pixel
+    float weight
+
+
+cdef struct Term:
+    float* pixel
     float weight
 
 
@@ -77,37 +87,52 @@ cdef class GridSample(Kernel):
         if self.taps == 1:
             taps[0] = Tap(self.inside(<int64_t>rintf(at), side), 1)
             return
-        first = floorf(at)
+        first = <int32_t>at
+        first -= <float>(first > at)
         for tap in range(self.taps):
             step = tap + 1 - self.taps // 2
             distance = fabsf(at - first - <float>step)
             taps[tap].pixel = self.inside(<int64_t>first + step, side)
             taps[tap].weight = one - distance if self.taps == 2 else cubic_weight(distance)
 
-    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
-        cdef Span own = share_of(self.images * self.points, part, self.parts)
-        cdef float* grid = <float*>operands[1]
-        cdef float* image
-        cdef float* total
+    cdef inline int find_terms(self, float* point, float* image, Term* terms) noexcept nogil:
         cdef Tap rows[4]
         cdef Tap columns[4]
         cdef Tap row, column
-        cdef int64_t point
-        for point in range(own.first, own.end):
-            image = <float*>operands[0] + point // self.points * self.image_stride
-            total = <float*>operands[2] + point * self.channels
-            memset(total, 0, self.channels * sizeof(float))
-            self.find_taps(grid[2 * point], self.width, columns)
-            self.find_taps(grid[2 * point + 1], self.height, rows)
-            for row in rows[:self.taps]:
-                for column in columns[:self.taps]:
-                    if row.pixel >= 0 and column.pixel >= 0:
-                        add_weighted(
-                            total,
-                            image + row.pixel * self.row_stride + column.pixel * self.pixel_stride,
-                            row.weight * column.weight,
-                            self.channels,
-                        )
+        cdef float* pixel
+        cdef int count = 0
+        self.find_taps(point[0], self.width, columns)
+        self.find_taps(point[1], self.height, rows)
+        for row in rows[:self.taps]:
+            for column in columns[:self.taps]:
+                if row.pixel >= 0 and column.pixel >= 0:
+                    pixel = image + row.pixel * self.row_stride + column.pixel * self.pixel_stride
+                    prefetch(pixel)
+                    prefetch(pixel + self.channels - 1)
+                    terms[count] = Term(pixel, row.weight * column.weight)
+                    count += 1
+        return count
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        cdef Span own = share_of(self.images * self.points, part, self.parts)
+        cdef Term terms[POINTS_AT_ONCE][16]
+        cdef int counts[POINTS_AT_ONCE]
+        cdef int64_t channels = self.channels, first = own.first, length, at
+        cdef float* grid = <float*>operands[1]
+        cdef float* image
+        cdef float* total
+        cdef Term term
+        while first < own.end:
+            image = <float*>operands[0] + first // self.points * self.image_stride
+            length = min(own.end - first, self.points - first % self.points, POINTS_AT_ONCE)
+            for at in range(length):
+                counts[at] = self.find_terms(grid + 2 * (first + at), image, terms[at])
+            total = <float*>operands[2] + first * channels
+            memset(total, 0, length * channels * sizeof(float))
+            for at in range(length):
+                for term in terms[at][:counts[at]]:
+                    add_weighted(total + at * channels, term.pixel, term.weight, channels)
+            first += length
         return 0
 
 

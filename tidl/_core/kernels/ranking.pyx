@@ -1,6 +1,6 @@
 """The extremes along the middle axis of a dense (outer, count, inner) tensor in the arena."""
 
-from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint8_t
+from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MIN, int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from tidl._core.exec.kernel cimport Kernel, Scratch
@@ -18,9 +18,16 @@ ctypedef fused Element:
     float
 
 
+ctypedef fused Key:
+    int32_t
+    int64_t
+
+
 cdef inline int64_t key_of(Element value, int32_t inversion, int32_t nan_key) noexcept nogil:
     if Element is float:
-        return key_of_float(value) ^ inversion if value == value else nan_key
+        return <int32_t>((key_of_float(value) ^ inversion) & -<int32_t>(value == value)) | (
+            nan_key & -<int32_t>(value != value)
+        )
     else:
         return value ^ inversion
 
@@ -96,45 +103,57 @@ cdef class ArgExtreme(Ranking):
 
     def __init__(self, *arguments, bint last_on_ties):
         super().__init__(*arguments)
-        self.last_on_ties = last_on_ties
+        self.last_on_ties, self.scratch_bytes = last_on_ties, 8 * LINES_AT_ONCE
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Span own = share_of(self.outer * self.inner, part, self.parts)
+        # Narrow keys vectorize on any x86.
+        cdef int32_t* keys = <int32_t*>scratch.data
         if self.is_float:
-            search_lines(self, <float*>operands[0], operands[1], own)
+            search_lines(self, <float*>operands[0], operands[1], own, keys)
         elif self.item_bytes == 1:
-            search_lines(self, operands[0], operands[1], own)
+            search_lines(self, operands[0], operands[1], own, keys)
         elif self.item_bytes == 4:
-            search_lines(self, <int32_t*>operands[0], operands[1], own)
+            search_lines(self, <int32_t*>operands[0], operands[1], own, keys)
         else:
-            search_lines(self, <int64_t*>operands[0], operands[1], own)
+            search_lines(self, <int64_t*>operands[0], operands[1], own, <int64_t*>keys)
         return 0
 
 
+cdef inline void compete(
+    Element* values, int64_t step, int32_t inversion, int32_t row, Key* best, int32_t* found,
+    int64_t length,
+) noexcept nogil:
+    cdef int64_t at
+    cdef Key key
+    for at in range(length):
+        key = <Key>key_of(values[at * step], inversion, INT32_MAX)
+        # By a mask, since a branch here could not be predicted.
+        found[at] ^= (found[at] ^ row) & -<int32_t>(key > best[at])
+        best[at] = max(best[at], key)
+
+
 cdef void search_lines(
-    ArgExtreme kernel, Element* source, uint8_t* indices, Span lines
+    ArgExtreme kernel, Element* source, uint8_t* indices, Span lines, Key* best
 ) noexcept nogil:
     # Neighbouring lines go side by side, so that planes are read in order.
-    cdef int64_t best[LINES_AT_ONCE]
-    cdef int64_t found[LINES_AT_ONCE]
-    cdef int64_t inner = kernel.inner, count = kernel.count, line = lines.first
-    cdef int64_t step = count if inner == 1 else 1, length, turn, row, at, key, wins
-    cdef int32_t inversion = kernel.inversion
+    cdef int32_t found[LINES_AT_ONCE]
+    cdef int64_t inner = kernel.inner, count = kernel.count, line = lines.first, length, at
+    cdef int32_t inversion = kernel.inversion, turn, row
     cdef Element* values
     while line < lines.end:
         length = min(lines.end - line, <int64_t>LINES_AT_ONCE)
-        length = min(length, 8 if inner == 1 else inner - line % inner)
+        length = min(length, 32 if inner == 1 else inner - line % inner)
+        values = source + line // inner * count * inner + line % inner
+        for at in range(length):
+            best[at] = INT32_MIN if Key is int32_t else INT64_MIN
+            found[at] = count - 1 if kernel.last_on_ties else 0
         for turn in range(count):
             row = count - 1 - turn if kernel.last_on_ties else turn
-            values = source + (line // inner * count + row) * inner + line % inner
-            for at in range(length):
-                key = key_of(values[at * step], inversion, INT32_MAX)
-                if turn == 0:
-                    best[at], found[at] = key, row
-                # By a mask, since a branch here could not be predicted.
-                wins = -<int64_t>(key > best[at])
-                best[at] = max(best[at], key)
-                found[at] ^= (found[at] ^ row) & wins
+            if inner == 1:
+                compete(values + row, count, inversion, row, best, found, length)
+            else:
+                compete(values + row * inner, 1, inversion, row, best, found, length)
         for at in range(length):
             kernel.put_index(indices, line + at, found[at])
         line += length

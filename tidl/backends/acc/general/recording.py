@@ -87,7 +87,7 @@ def code_name(name: str, dtype: np.dtype[Any]) -> str:
 
 def _apply(name: str, dtype: np.dtype[Any], *operands: Any) -> Value:
     code, sources = code_name(name, dtype), (_as(x, dtype) for x in operands)
-    if name in ("less", "less_equal", "equal"):
+    if name in ("less", "less_equal", "equal", "not_equal"):
         return Value(code, np.bool_, *sources)
     if name in ("maximum", "minimum"):
         return Value(code, dtype, *sources)
@@ -136,7 +136,6 @@ _DERIVED: _Table = {
     "logical_not": lambda x: x == 0,
     "logical_or": lambda a, b: _as(a, np.bool_) | _as(b, np.bool_),
     "logical_xor": lambda a, b: _as(a, np.bool_) != _as(b, np.bool_),
-    "not_equal": lambda a, b: np.equal(a, b) == np.False_,
     "remainder": _remainder,
     "sign": lambda x: np.where(x > 0, 1, np.where(x < 0, -1, abs(x))),
     "square": lambda x: x * x,
@@ -155,6 +154,7 @@ _DERIVED_WHOLE: _Table = {
     "fmod": lambda a, b: np.where(b == 0, 0, a - _quotient(a, b) * b),
     "less_equal": lambda a, b: np.less(b, a) == np.False_,
     "negative": lambda x: 0 - x,
+    "not_equal": lambda a, b: np.equal(a, b) == np.False_,
 }
 
 

@@ -120,7 +120,9 @@ def _einsum(site: Site, *, equation: str) -> Tensor:
         if lone := [axis for axis, letter in enumerate(term) if letter not in needed]:
             operands[at] = reduce(site, "sum", operands[at], lone, keep_axes=0)
             terms[at] = "".join(letter for letter in term if letter in needed)
-    result, letters = _contract(site, operands, terms, wanted) if terms[1:] else (*operands, *terms)
+    result, letters = operands[0], terms[0]
+    if len(terms) == 2:
+        result, letters = _contract(site, operands, terms, wanted)
     return site.transpose(result, map(letters.index, wanted))
 
 
