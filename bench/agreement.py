@@ -34,6 +34,8 @@ MARGIN_DB, QUANTIZED_DB_RANGE = 6.0, (3.0, 24.0)
 STRAY_BYTES = 1e-3
 # Of rows chosen by near-equal scores, so many may be other ones.
 STRAY_ROWS = 0.02
+# onnxruntime's sigmoid errs by this much however small it is. That shows in faint outputs.
+SIGMOID_ERROR, FAINT = 2e-7, 1e-2
 
 
 def decibels(outputs: Sequence[Array], wanted: Sequence[Array], is_ranked: bool = False) -> float:
@@ -45,6 +47,9 @@ def decibels(outputs: Sequence[Array], wanted: Sequence[Array], is_ranked: bool 
         distances = np.square(rows - wanted_rows[:, None]).sum(-1)
         kept = np.argsort(distances.min(1))[: math.ceil(len(rows) * (1 - STRAY_ROWS))]
         ours, theirs = [x[0, distances.argmin(1)[kept]] for x in ours], [x[0, kept] for x in theirs]
+    for mine, peers in zip(ours, theirs, strict=True):
+        if np.abs(peers).max() < FAINT:
+            np.copyto(mine, peers, where=np.abs(mine - peers) < SIGMOID_ERROR)
     with np.errstate(divide="ignore"):
         noise = [
             np.square(a - b).sum() / np.square(b).sum() for a, b in zip(ours, theirs, strict=True)
@@ -152,7 +157,7 @@ def check_model(path: Path) -> str:
     except tidl.TidlError as error:
         if path.parent == ZOO:
             raise
-        return f"not loaded: {str(error).splitlines()[-1].strip():.100}"
+        return f"not loaded: {' '.join(str(error).split()[1:]):.100}"
     frame, results = frame_for(path, network), {}
     for name, threads in product(tidl.instruction_sets(), (1, 3)):
         options = cpu_options(InstructionSet=name)
