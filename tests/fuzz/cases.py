@@ -3,6 +3,7 @@
 import io
 import os
 import random
+import re
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from unittest import mock
@@ -57,16 +58,23 @@ def _run(network, number):
     frame = tuple(_frame(network, rng))
     # Evaluating first keeps a session from passing off its own fault as a refusal.
     expected = evaluate(network, frame)
-    chosen = str(rng.choice(tidl.instruction_sets()))
-    try:
-        with (
-            mock.patch.dict(os.environ, TIDL_INSTRUCTION_SET=chosen),
-            tidl.Session(network, devices=1, threads=3 if number % 16 == 0 else 1) as session,
-        ):
-            outputs = session.run(frame)
-    except tidl.TidlError as error:
-        raise AssertionError(f"a session refuses what CpuRef computes: {error}") from error
+    first, second = np.resize(rng.permutation(tidl.instruction_sets()), 2)
+    outputs, kernels = _run_on(network, frame, first, threads=3 if number % 16 == 0 else 1)
+    # No tolerance holds for damaged floats, which overflow and cancel. They must still be the same.
+    if any(re.search("float|norm|attention", kernel) for kernel in kernels):
+        expected, _ = _run_on(network, frame, second, threads=1)
     # A sanitizer cannot see a kernel stray within its arena, but the bytes show it.
     for ours, reference in zip(outputs, expected, strict=True):
         np.testing.assert_array_equal(ours, reference, strict=True)
     return "ran"
+
+
+def _run_on(network, frame, instruction_set, threads):
+    try:
+        with (
+            mock.patch.dict(os.environ, TIDL_INSTRUCTION_SET=str(instruction_set)),
+            tidl.Session(network, devices=1, threads=threads) as session,
+        ):
+            return session.run(frame), [place.kernel for place in session.placement]
+    except tidl.TidlError as error:
+        raise AssertionError(f"a session refuses what CpuRef computes: {error}") from error

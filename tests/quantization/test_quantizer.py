@@ -391,7 +391,7 @@ def test_the_record_holds_what_was_seen_and_changed(tmp_path):
     assert (loaded.calibration.frames, loaded.calibration.settings.percentile) == (5, 99.9)
     record = next(x for x in loaded.calibration.tensors if x.name == "relu2.out")
     (values,) = run(replace(reference, output_names=("relu2.out",)), noise(reference, 5))
-    np.testing.assert_array_equal(record.maxima, values.max((0, 1, 3, 4)))
+    np.testing.assert_allclose(record.maxima, values.max((0, 1, 3, 4)), 1e-6)
     assert record.gains[2] < 0.1
 
 

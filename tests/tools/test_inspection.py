@@ -3,6 +3,7 @@ import pytest
 
 import tidl
 from tests import ti_networks
+from tests.backends.layers import network_of
 from tidl.graph import ops
 from tidl.graph.network import Layer
 from tidl.graph.tensor import Tensor
@@ -33,7 +34,7 @@ def test_groups_and_backends_can_be_chosen(tmp_path):
     assert {layer.backend for layer in result.layers} == {"CpuRef"}
 
 
-def test_zeros_constants_and_a_fallback():
+def test_zeros_and_constants():
     weights = np.array([[0, 1, 0, 2], [0, 3, 4, 5]], np.float32)
     shapes = {"x": (1, 4), "y": (1, 2), "c": (2,), "z": (1, 2)}
     network = tidl.Network(
@@ -47,9 +48,15 @@ def test_zeros_constants_and_a_fallback():
         {"c": np.ones(2, np.float32)},
     )
     dense, scale = tidl.inspect(network).layers
-    assert (dense.weights, dense.zero_weights, dense.backend) == (8, 3, "CpuRef")
-    assert "float" in dense.reason
+    assert (dense.weights, dense.zero_weights, dense.backend) == (8, 3, "CpuAcc")
     assert (scale.index, scale.details, [x.name for x in scale.inputs]) == (1, "multiply", ["y"])
+
+
+def test_a_fallback_has_its_reason():
+    tensors = [Tensor(name, (1, 1, 1, side), np.int32) for name, side in (("x", 3), ("y", 2))]
+    network = network_of((ops.MaxPool(ops.Window((1, 2))), tensors[:1], tensors[1:]))
+    (pool,) = tidl.inspect(network).layers
+    assert pool.backend == "CpuRef" and "not int32" in pool.reason
 
 
 def test_a_path_is_not_a_network():

@@ -94,7 +94,9 @@ static inline uint64_t float_control(void) {
     __asm__ volatile("mrs %0, fpcr" : "=r"(bits));
     return bits;
 }
-#define set_float_control(bits) __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)(bits)) : "memory")
+static inline void set_float_control(uint64_t bits) {
+    __asm__ volatile("msr fpcr, %0" : : "r"(bits) : "memory");
+}
 static inline unsigned cpu_features(void) {
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? CPU_NEON_DOT : 0;
 }

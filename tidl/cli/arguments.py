@@ -31,7 +31,7 @@ class ModelFlags(Flags):
     panel = "Model"
     params: Path | None = flag("--params FILE", "The parameter file of a TI network.")
     input_shape: list[str] | None = flag(
-        "--input-shape NAME=1,3,224,224", "Fix an input's symbolic sizes. Repeatable."
+        "--input-shape NAME=1,3,224,224", "The first size of an open input. Repeatable."
     )
     output_tensor: list[str] | None = flag(
         "--output-tensor NAME", "Cut the graph, making this tensor an output. Repeatable."

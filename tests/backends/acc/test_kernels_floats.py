@@ -111,6 +111,14 @@ def test_dense(seed):
     assert_fused(graph, x, "float depthwise" if depth == outputs == 1 else "float dense")
 
 
+@pytest.mark.parametrize(("rows", "depth"), [(1, 257), (215, 385), (217, 600), (440, 257)])
+def test_deep_layers_resume_their_sums(rows, depth):
+    rng, graph = start(rows)
+    x = graph.add(ops.MatrixProduct(), graph.input(3, depth), graph.input(depth, 5))
+    y, _ = with_followers(graph, graph.dense(graph.input(rows, depth), 113))
+    assert_close(graph.network(x, y), rng)
+
+
 def test_a_residual_that_is_also_the_input_is_not_overwritten():
     rng, graph = start(0)
     x = graph.convolve(graph.input(1, 3, 9, 9), 80)

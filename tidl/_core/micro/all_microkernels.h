@@ -10,22 +10,21 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
 }
 
 /* Each group uses those before it. */
-#include "floats/functions.h"
 #include "requantization.h"
-
-#include "movement.h"
-
-#include "floats/elementwise.h"
-
-#include "floats/tiles.h"
 
 #include "depthwise_3x3.h"
 #include "elementwise.h"
 #include "input_packing.h"
 #include "matrix.h"
+#include "movement.h"
 #include "pooling.h"
 #include "sparse.h"
 #include "winograd.h"
+
+#include "floats/functions.h"
+
+#include "floats/elementwise.h"
+#include "floats/tiles.h"
 
 #include "floats/depthwise.h"
 #include "floats/reduction.h"

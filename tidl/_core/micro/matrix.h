@@ -1,6 +1,6 @@
 /* The matrix engine, dense and depthwise: output channels in lanes, a few pixels at a time. */
 
-enum { INT16 = 1, DEPTHWISE = 2, FLOAT = 4 };
+enum { INT16 = 1, DEPTHWISE = 2 };
 
 /* Products to a lane, in the densest multiply-add that is exact for any weights. */
 enum { DENSEST_DEPTH = CLIPS_PAIRS ? 2 : 4 };
@@ -61,10 +61,6 @@ INLINE void store_held(const ChannelBlock *block, Ints (*steps)[4], const int32_
 
 INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, int vectors,
                          int kind, const uint8_t **upcoming, ptrdiff_t upcoming_step) {
-    if (kind == FLOAT) {
-        float_tile(block, first, pixels, vectors, upcoming, upcoming_step);
-        return;
-    }
     const Requantization *requant = block->requant;
     const uint8_t *rows[MOST_PIXELS];
     Ints sums[MOST_PIXELS][4];
@@ -158,9 +154,8 @@ INLINE void check_channels(const ChannelBlock *block) {
 INLINE void channel_block(const ChannelBlock *block, int kind) {
     check_channels(block);
     assert(block->steps > 0 && (block->pixels > 0 || !block->prefetches));
-    assert(block->requant || kind == INT16 || kind == FLOAT);
-    assert(kind & (INT16 | FLOAT) ||
-           cannot_clip(block->weights, 4 * LANES * block->vectors * block->steps));
+    assert(block->requant || kind == INT16);
+    assert(kind & INT16 || cannot_clip(block->weights, 4 * LANES * block->vectors * block->steps));
     if (BLOCK_VECTORS == 4 && block->vectors == 4) channel_tiles(block, 4, kind);
     else if (BLOCK_VECTORS == 4 && block->vectors == 3) channel_tiles(block, 3, kind);
     else if (block->vectors == 2) channel_tiles(block, 2, kind);
@@ -169,7 +164,6 @@ INLINE void channel_block(const ChannelBlock *block, int kind) {
 
 MICROKERNEL void dense_bytes(const ChannelBlock *block) { channel_block(block, 0); }
 MICROKERNEL void dense_int16(const ChannelBlock *block) { channel_block(block, INT16); }
-MICROKERNEL void dense_floats(const ChannelBlock *block) { channel_block(block, FLOAT); }
 MICROKERNEL void depthwise_bytes(const ChannelBlock *block) { channel_block(block, DEPTHWISE); }
 MICROKERNEL void depthwise_int16(const ChannelBlock *block) {
     channel_block(block, DEPTHWISE | INT16);

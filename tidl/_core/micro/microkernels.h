@@ -143,7 +143,7 @@ typedef struct {
 } DepthwiseRow;
 
 /* The windows of one output row of a float depthwise convolution. Its block's `input` is the first
- * row that they meet. `weights` are [kernel row][kernel column][lane] from that row on, and the next
+ * row that they meet. `weights` are [kernel row][kernel column][lane] from that row on. The next
  * vector of channels has its own `vector_step` bytes later. */
 typedef struct {
     ptrdiff_t pixel_stride, row_step, vector_step, width, left, stride, dilation;

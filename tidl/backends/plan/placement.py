@@ -54,9 +54,10 @@ def refuse_unplaced(placement: tuple[Placement, ...], backends: tuple[str, ...])
 
 
 def warn_of_slow_fallbacks(network: Network, placement: tuple[Placement, ...]) -> None:
+    if not (fallen := [place for place in placement if place.reason]):
+        return
     pairs = zip(placement, network.layers, strict=True)
     seconds = {place: _numpy_seconds(network, layer) for place, layer in pairs}
-    fallen = [place for place in placement if place.reason]
     lost = sum(seconds[place] for place in fallen)
     native = (sum(seconds.values()) - lost) / _NATIVE_SPEEDUP
     if lost < max(_NOTICEABLE_SECONDS, _NOTICEABLE_SHARE * native):

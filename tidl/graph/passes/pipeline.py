@@ -34,8 +34,14 @@ _PASSES = (
     # ...and once for those of sums, which have only now got a requantization.
     fold_clamps,
 )
-# They change no byte, and take a named tensor away only where that saves work.
-_EXACT = {drop_unused_layers, fold_pads, fold_clamps, fold_pointwise_into_tables}
+# They change no integer layer's bytes, and take a named tensor away only where that saves work.
+_EXACT = {
+    drop_unused_layers,
+    recognize_activations,
+    fold_pads,
+    fold_clamps,
+    fold_pointwise_into_tables,
+}
 
 
 def simplify(network: Network, exact: bool = False) -> Network:

@@ -8,8 +8,8 @@ INLINE void depthwise_tile(const FloatWindows *own, const ChannelBlock *block, p
                            int taps, int stride, Floats *stored) {
     const ptrdiff_t step = own->pixel_stride, start = x * own->stride - own->left;
     const int vectors = block->vectors, span = (DEPTHWISE_PIXELS - 1) * stride + taps;
-    const uint32_t inside = (uint32_t)(-1ull << clamp64(-start, 0, 32) &
-                                       ~(-1ull << clamp64(own->width - start, 0, 32)));
+    uint32_t inside = (uint32_t)(-1ull << clamp64(-start, 0, 32) &
+                                 ~(-1ull << clamp64(own->width - start, 0, 32)));
     for (int v = 0; v < vectors; v++) {
         const uint8_t *row = block->input + v * VECTOR_BYTES;
         const uint8_t *packed = block->weights + v * own->vector_step;
@@ -27,11 +27,14 @@ INLINE void depthwise_tile(const FloatWindows *own, const ChannelBlock *block, p
                 weights[tap] = load_floats(packed);
             ptrdiff_t offset = start * step;
             UNROLL for (int column = 0; column < span; column++, offset += step) {
+                /* Hides the mask, or the compiler would keep each of its bits in memory. */
+                __asm__("" : "+r"(inside), "+r"(offset));
                 if (__builtin_expect(!(inside & 1u << column), 0)) continue;
                 Floats seen = (Floats)load_once(row + offset);
                 UNROLL for (int pixel = 0; pixel < DEPTHWISE_PIXELS; pixel++) {
                     const int tap = column - pixel * stride;
-                    if (tap >= 0 && tap < taps) sums[pixel] = fused(seen, weights[tap], sums[pixel]);
+                    if (tap >= 0 && tap < taps)
+                        sums[pixel] = fused(seen, weights[tap], sums[pixel]);
                 }
             }
         }
@@ -54,11 +57,11 @@ INLINE void depthwise_row(const FloatWindows *windows, const ChannelBlock *block
 MICROKERNEL void depthwise_floats(const FloatWindows *windows, const ChannelBlock *block) {
     check_channels(block);
     assert(block->epilogue && windows->rows >= 0 && windows->taps > 0 && windows->stride > 0);
-    UNROLL for (int taps = 3; taps <= 7; taps += 2)
-        UNROLL for (int stride = 1; stride <= 2; stride++)
-            if (windows->taps == taps && windows->stride == stride && windows->dilation == 1) {
-                depthwise_row(windows, block, taps, stride);
-                return;
-            }
-    depthwise_row(windows, block, 0, 0);
+    const int taps = windows->dilation == 1 ? windows->taps : 0, stride = windows->stride;
+    if (taps == 3 && stride == 1) depthwise_row(windows, block, 3, 1);
+    else if (taps == 3 && stride == 2) depthwise_row(windows, block, 3, 2);
+    else if (taps == 5 && stride == 1) depthwise_row(windows, block, 5, 1);
+    else if (taps == 5 && stride == 2) depthwise_row(windows, block, 5, 2);
+    else if (taps == 7 && stride == 1) depthwise_row(windows, block, 7, 1);
+    else depthwise_row(windows, block, 0, 0);
 }

@@ -1,27 +1,47 @@
 /* Float functions over rows, and strided copies. They touch exactly their own bytes. */
 
+INLINE Floats load_within(const uint8_t *source, ptrdiff_t room) {
+    return (Floats)(room >= VECTOR_BYTES ? load(source) : load_some(source, room));
+}
+
+INLINE void store_within(uint8_t *target, Floats x, ptrdiff_t room) {
+    if (room >= VECTOR_BYTES) store(target, (Ints)x);
+    else store_some(target, (Ints)x, 0, room);
+}
+
 INLINE void activate_by(const Rows *rows, Activation by, int function) {
     const Rows own = *rows;
-    const ptrdiff_t rest = own.length % VECTOR_BYTES, whole = own.length - rest;
+    const int n = SIDE_BY_SIDE;
+    Floats x[SIDE_BY_SIDE];
     for (ptrdiff_t row = 0; row < own.rows; row++) {
         const uint8_t *source = own.source + row * own.source_stride;
         uint8_t *target = own.target + row * own.target_stride;
-        for (ptrdiff_t at = 0; at < whole; at += VECTOR_BYTES)
-            store(target + at,
-                  (Ints)function_of(load_floats(source + at), function, by.first, by.second));
-        if (rest) {
-            Floats x = (Floats)load_some(source + whole, rest);
-            store_some(target + whole, (Ints)function_of(x, function, by.first, by.second), 0, rest);
+        ptrdiff_t at = 0;
+        for (; at + n * VECTOR_BYTES <= own.length; at += n * VECTOR_BYTES) {
+            EACH x[i] = load_floats(source + at + i * VECTOR_BYTES);
+            apply(x, n, function, by);
+            EACH store(target + at + i * VECTOR_BYTES, (Ints)x[i]);
+        }
+        for (; at < own.length; at += VECTOR_BYTES) {
+            x[0] = load_within(source + at, own.length - at);
+            apply(x, 1, function, by);
+            store_within(target + at, x[0], own.length - at);
         }
     }
 }
 
 MICROKERNEL void activate(const Rows *rows, const Activation *by) {
     assert(has_room(rows, rows->rows, rows->length) && rows->length % 4 == 0);
-    assert(by->function >= 0 && by->function <= FLOAT_TANH);
-    const int wanted = by->function;
-    UNROLL for (int function = 0; function <= FLOAT_TANH; function++)
-        if (function == wanted) activate_by(rows, *by, function);
+#define CASE(function) case function: activate_by(rows, *by, function); break;
+    switch (by->function) {
+        CASE(FLOAT_IDENTITY) CASE(FLOAT_ABS) CASE(FLOAT_CLIP) CASE(FLOAT_ELU) CASE(FLOAT_EXP)
+        CASE(FLOAT_GELU) CASE(FLOAT_GELU_TANH) CASE(FLOAT_HARD_SIGMOID) CASE(FLOAT_HARD_SWISH)
+        CASE(FLOAT_LEAKY_RELU) CASE(FLOAT_MISH) CASE(FLOAT_NEGATE) CASE(FLOAT_RECIPROCAL)
+        CASE(FLOAT_RSQRT) CASE(FLOAT_SIGMOID) CASE(FLOAT_SILU) CASE(FLOAT_SQRT) CASE(FLOAT_SQUARE)
+        CASE(FLOAT_TANH)
+    default: assert(!"a known function");
+    }
+#undef CASE
 }
 
 INLINE void combine_by(const RowPairs *pairs, int function, int first_moves, int second_moves) {
@@ -40,20 +60,27 @@ INLINE void combine_by(const RowPairs *pairs, int function, int first_moves, int
         if (rest) {
             if (first_moves) a = load_some(first + whole, rest);
             if (second_moves) b = load_some(second + whole, rest);
-            store_some(target + whole, (Ints)combination_of((Floats)a, (Floats)b, function), 0, rest);
+            store_within(target + whole, combination_of((Floats)a, (Floats)b, function), rest);
         }
     }
 }
 
-MICROKERNEL void combine_floats(const RowPairs *pairs, int wanted) {
-    assert(wanted >= 0 && wanted <= PAIR_SUBTRACT && pairs->length > 0 && pairs->length % 4 == 0);
-    assert(pairs->first_moves || pairs->second_moves || pairs->length == 4);
-    UNROLL for (int function = 0; function <= PAIR_SUBTRACT; function++) {
-        if (function != wanted) continue;
-        if (!pairs->second_moves) combine_by(pairs, function, 1, 0);
-        else if (!pairs->first_moves) combine_by(pairs, function, 0, 1);
-        else combine_by(pairs, function, 1, 1);
+INLINE void combine_moving(const RowPairs *pairs, int function) {
+    if (!pairs->second_moves) combine_by(pairs, function, 1, 0);
+    else if (!pairs->first_moves) combine_by(pairs, function, 0, 1);
+    else combine_by(pairs, function, 1, 1);
+}
+
+MICROKERNEL void combine_floats(const RowPairs *pairs, int function) {
+    assert(pairs->length > 0 && pairs->length % 4 == 0);
+    assert(pairs->first_moves || pairs->second_moves);
+#define CASE(function) case function: combine_moving(pairs, function); break;
+    switch (function) {
+        CASE(PAIR_ADD) CASE(PAIR_DIVIDE) CASE(PAIR_MAXIMUM) CASE(PAIR_MINIMUM) CASE(PAIR_MULTIPLY)
+        CASE(PAIR_PRELU) CASE(PAIR_SQUARED_DIFFERENCE) CASE(PAIR_SUBTRACT)
+    default: assert(!"a known function");
     }
+#undef CASE
 }
 
 typedef int32_t FourInts __attribute__((vector_size(16)));

@@ -12,77 +12,93 @@ INLINE Floats affine(Floats x, float gain, float offset) {
     return fused(x, splat_float(gain), splat_float(offset));
 }
 
-INLINE Floats polynomial(Floats x, const float *highest_first, int count) {
-    Floats sum = splat_float(highest_first[0]);
-    UNROLL for (int at = 1; at < count; at++) sum = fused(sum, x, splat_float(highest_first[at]));
-    return sum;
+/* These work on `n` vectors, step by step. One vector's chain is too long for a CPU to overlap. */
+enum { SIDE_BY_SIDE = BLOCK_VECTORS };
+#define EACH UNROLL for (int i = 0; i < n; i++)
+
+INLINE void polynomial(const Floats *x, int n, const float *highest_first, int count, Floats *sum) {
+    EACH sum[i] = splat_float(highest_first[0]);
+    UNROLL for (int at = 1; at < count; at++)
+        EACH sum[i] = fused(sum[i], x[i], splat_float(highest_first[at]));
 }
 
-/* e^x = 2^n * e^rest. Gives 2^(n - 1), so that the largest n still fits, and 2 * (e^rest - 1) / rest.
- * The power is 0 for x below -87, which keeps slow denormals out of what follows. */
-INLINE Floats split_exponential(Floats x, Floats *half_power, Floats *rest) {
-    /* A minimax fit for |rest| <= ln(2) / 2: e^rest - 1 is right to 5 parts in 10^7. */
+/* Replaces x by e^x, or by e^x - 1 for x up to 88. Below -87, e^x is 0, which keeps slow denormals
+ * out of what follows. */
+INLINE void exponentials(Floats *x, int n, int less_one) {
+    /* Twice a minimax fit of (e^r - 1) / r for |r| <= ln(2) / 2, right to 5 parts in 10^7. */
     static const float fit[] = {2 * 0.00833812f, 2 * 0.041872732f, 2 * 0.16666831f,
                                 2 * 0.49999401f, 2};
     /* Adding 1.5 * 2^23 leaves a rounded value in the low bits. */
     const float rounder = 0x1.8p23f + 126;
-    x = clamp(x, -87.3f, 89.2f);
-    Floats shifted = affine(x, 1.44269504f, rounder), n = shifted - rounder;
-    *half_power = (Floats)((Wrapping)shifted << 23);
-    *rest = fused(n, splat_float(1.90465430e-9f), fused(n, splat_float(-0.693147182f), x));
-    return polynomial(*rest, fit, 5);
+    Floats shifted[SIDE_BY_SIDE], power[SIDE_BY_SIDE], slope[SIDE_BY_SIDE];
+    EACH x[i] = clamp(x[i], -87.3f, 89.2f);
+    EACH shifted[i] = affine(x[i], 1.44269504f, rounder);
+    EACH power[i] = shifted[i] - rounder;
+    EACH x[i] = fused(power[i], splat_float(-0.693147182f), x[i]);
+    EACH x[i] = fused(power[i], splat_float(1.90465430e-9f), x[i]);
+    polynomial(x, n, fit, 5, slope);
+    EACH {
+        /* Half of 2^power, so that the largest still fits. */
+        Floats half = (Floats)((Wrapping)shifted[i] << 23);
+        x[i] = less_one ? fused(slope[i] * x[i], half, affine(half, 2, -1))
+                        : fused(slope[i], x[i], splat_float(2)) * half;
+    }
 }
 
-INLINE Floats exponential(Floats x) {
-    Floats half_power, rest, slope = split_exponential(x, &half_power, &rest);
-    return fused(slope, rest, splat_float(2)) * half_power;
-}
-
-/* For x up to 88. */
-INLINE Floats exponential_less_one(Floats x) {
-    Floats half_power, rest, slope = split_exponential(x, &half_power, &rest);
-    return fused(slope * rest, half_power, affine(half_power, 2, -1));
-}
-
-/* x times the logistic function of `gate`. */
-INLINE Floats gated(Floats x, Floats gate) { return x / (exponential(-gate) + 1.0f); }
-
-INLINE Floats gelu(Floats x) {
-    /* A minimax fit of the logarithm of the normal distribution's tail: GELU is right to 2 * 10^-7. */
+INLINE void gelu(Floats *x, int n) {
+    /* A minimax fit of the log of the normal distribution's tail. GELU is right to 2 * 10^-7. */
     static const float fit[] = {1.6541228e-5f, -4.7782715e-4f, 5.422872e-3f, -3.6756013e-2f,
                                 -0.3181833f,   -0.79789686f,   -0.69314718f};
-    Floats distance = at_most(13.5f, magnitude(x));
-    return fused(-distance, exponential(polynomial(distance, fit, 7)), at_least(0, x));
+    Floats distance[SIDE_BY_SIDE], tail[SIDE_BY_SIDE];
+    EACH distance[i] = at_most(13.5f, magnitude(x[i]));
+    polynomial(distance, n, fit, 7, tail);
+    exponentials(tail, n, 0);
+    EACH x[i] = fused(-distance[i], tail[i], at_least(0, x[i]));
 }
 
-INLINE Floats function_of(Floats x, int function, float first, float second) {
-    Floats t;
+/* Whose exponential a function needs. */
+INLINE Floats exponent_for(Floats x, int function) {
+    switch (function) {
+    case FLOAT_ELU: return at_most(0, x);
+    case FLOAT_GELU_TANH: return x * affine(x * x, -0.0713548163f, -1.59576912f);
+    case FLOAT_MISH: return at_most(20, x);
+    case FLOAT_SIGMOID:
+    case FLOAT_SILU: return -x;
+    case FLOAT_TANH: return at_most(10, x) * 2.0f;
+    default: return x;
+    }
+}
+
+INLINE Floats function_of(Floats x, Floats e, int function, float first, float second) {
     switch (function) {
     case FLOAT_ABS: return magnitude(x);
     case FLOAT_CLIP: return clamp(x, first, second);
-    case FLOAT_ELU: return choose_floats(x < 0, exponential_less_one(at_most(0, x)) * first, x);
-    case FLOAT_EXP: return exponential(x);
-    case FLOAT_GELU: return gelu(x);
-    case FLOAT_GELU_TANH: return gated(x, x * affine(x * x, 0.0713548163f, 1.59576912f));
+    case FLOAT_ELU: return choose_floats(x < 0, e * first, x);
+    case FLOAT_EXP: return e;
+    case FLOAT_GELU_TANH:
+    case FLOAT_SILU: return x / (e + 1.0f);
     case FLOAT_HARD_SIGMOID: return clamp(affine(x, first, second), 0, 1);
     case FLOAT_HARD_SWISH: return x * clamp(affine(x, 1 / 6.0f, 0.5f), 0, 1);
     case FLOAT_LEAKY_RELU: return choose_floats(x < 0, x * first, x);
-    case FLOAT_MISH:
-        t = exponential(at_most(20, x));
-        t = t * (t + 2.0f);
-        return x * (t / (t + 2.0f));
+    case FLOAT_MISH: return x * (e * (e + 2.0f) / (e * (e + 2.0f) + 2.0f));
     case FLOAT_NEGATE: return -x;
     case FLOAT_RECIPROCAL: return 1.0f / x;
     case FLOAT_RSQRT: return 1.0f / square_root(x);
-    case FLOAT_SIGMOID: return gated(splat_float(1), x);
-    case FLOAT_SILU: return gated(x, x);
+    case FLOAT_SIGMOID: return 1.0f / (e + 1.0f);
     case FLOAT_SQRT: return square_root(x);
     case FLOAT_SQUARE: return x * x;
-    case FLOAT_TANH:
-        t = exponential_less_one(at_most(10, x) * 2.0f);
-        return t / (t + 2.0f);
+    case FLOAT_TANH: return e / (e + 2.0f);
     default: return x;
     }
+}
+
+/* The compiler drops the exponentials that a function does not read. */
+INLINE void apply(Floats *x, int n, int function, Activation by) {
+    Floats e[SIDE_BY_SIDE];
+    if (function == FLOAT_GELU) gelu(x, n);
+    EACH e[i] = exponent_for(x[i], function);
+    exponentials(e, n, function == FLOAT_ELU || function == FLOAT_TANH);
+    EACH x[i] = function_of(x[i], e[i], function, by.first, by.second);
 }
 
 INLINE Floats combination_of(Floats a, Floats b, int function) {

@@ -2,7 +2,8 @@
 
 /* A row is summed in 16 interleaved parts, and each run of it joins a total in double. */
 enum { PARTS = 16, PART_VECTORS = PARTS / LANES, RUN_BYTES = 4096, RUN_ROWS = 32 };
-enum { VALUES, SQUARES, EXPONENTIALS };
+/* Rows that take each step together, so that one's latencies hide behind another's work. */
+enum { TOGETHER = 8 };
 typedef float FourFloats __attribute__((vector_size(16)));
 
 INLINE Ints first_lanes(ptrdiff_t bytes) {
@@ -17,31 +18,22 @@ INLINE float add_parts(const Floats *parts) {
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-INLINE Floats term_of(Floats x, int kind, float centre, float gain) {
-    x -= centre;
-    return kind == VALUES ? x : kind == SQUARES ? x * x : exponential(x * gain);
-}
-
-/* Exponentials are also stored, unless `target` is NULL. */
-INLINE double sum_of_row(const uint8_t *source, uint8_t *target, ptrdiff_t length, int kind,
-                         float centre, float gain) {
+/* Of `x - centre`, or of its square. */
+INLINE double sum_of_row(const uint8_t *source, ptrdiff_t length, float centre, int squares) {
     double total = 0;
     for (ptrdiff_t at = 0; at < length;) {
         const ptrdiff_t end = least(at + RUN_BYTES, length);
         Floats parts[PART_VECTORS] = {{0}};
         while (at + 4 * PARTS <= end)
             UNROLL for (int v = 0; v < PART_VECTORS; v++, at += VECTOR_BYTES) {
-                Floats term = term_of(load_floats(source + at), kind, centre, gain);
-                if (target) store(target + at, (Ints)term);
-                parts[v] += term;
+                Floats x = load_floats(source + at) - centre;
+                parts[v] += squares ? x * x : x;
             }
         UNROLL for (int v = 0; v < PART_VECTORS; v++) {
             if (at >= end) break;
-            Floats x = choose_floats(first_lanes(end - at), load_floats(source + at),
-                                     splat_float(centre));
-            Ints term = (Ints)term_of(x, kind, centre, gain);
-            if (target) store_some(target + at, term, 0, least(end - at, VECTOR_BYTES));
-            parts[v] += (Floats)(term & first_lanes(end - at));
+            Floats x = (Floats)((Ints)(load_within(source + at, end - at) - centre) &
+                                first_lanes(end - at));
+            parts[v] += squares ? x * x : x;
             at += VECTOR_BYTES;
         }
         total += add_parts(parts);
@@ -49,14 +41,7 @@ INLINE double sum_of_row(const uint8_t *source, uint8_t *target, ptrdiff_t lengt
     return total;
 }
 
-INLINE void store_within(uint8_t *target, Floats x, ptrdiff_t room) {
-    if (room >= VECTOR_BYTES) store(target, (Ints)x);
-    else store_some(target, (Ints)x, 0, room);
-}
-
 MICROKERNEL void normalize(const Rows *rows, const Norm *norm) {
-    /* A few rows at a time, so that one's division and root hide behind another's sums. */
-    enum { TOGETHER = 8 };
     const Rows own = *rows;
     const Norm by = *norm;
     const double share = 4.0 / own.length;
@@ -66,11 +51,10 @@ MICROKERNEL void normalize(const Rows *rows, const Norm *norm) {
         const uint8_t *sources = own.source + first * own.source_stride;
         float means[TOGETHER] = {0}, inverses[TOGETHER];
         for (int row = 0; by.centres && row < count; row++)
-            means[row] = sum_of_row(sources + row * own.source_stride, NULL, own.length, VALUES, 0,
-                                    0) * share;
+            means[row] = sum_of_row(sources + row * own.source_stride, own.length, 0, 0) * share;
         for (int row = 0; row < count; row++) {
-            float variance = sum_of_row(sources + row * own.source_stride, NULL, own.length,
-                                        SQUARES, means[row], 0) * share;
+            const uint8_t *source = sources + row * own.source_stride;
+            float variance = sum_of_row(source, own.length, means[row], 1) * share;
             inverses[row] = 1 / sqrtf(variance + by.epsilon);
         }
         for (int row = 0; row < count; row++) {
@@ -78,7 +62,8 @@ MICROKERNEL void normalize(const Rows *rows, const Norm *norm) {
             uint8_t *target = own.target + (first + row) * own.target_stride;
             for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
                 Floats x = (load_floats(source + at) - means[row]) * inverses[row];
-                if (by.gains) x = fused(x, load_floats(by.gains + at), load_floats(by.offsets + at));
+                if (by.gains)
+                    x = fused(x, load_floats(by.gains + at), load_floats(by.offsets + at));
                 store_within(target + at, x, own.length - at);
             }
         }
@@ -97,32 +82,63 @@ INLINE float logarithm(double x) {
 INLINE float largest_of_row(const uint8_t *source, ptrdiff_t length) {
     Floats best = splat_float(-INFINITY);
     ptrdiff_t at = 0;
-    for (; at + VECTOR_BYTES < length; at += VECTOR_BYTES) best = larger(load_floats(source + at), best);
-    best = choose_floats(first_lanes(length - at), larger(load_floats(source + at), best), best);
-    float lanes[LANES];
-    store(lanes, (Ints)best);
-    UNROLL for (int half = LANES / 2; half > 0; half /= 2)
-        UNROLL for (int lane = 0; lane < half; lane++)
-            lanes[lane] = lanes[lane] > lanes[lane + half] ? lanes[lane] : lanes[lane + half];
-    return lanes[0];
+    for (; at + VECTOR_BYTES < length; at += VECTOR_BYTES)
+        best = larger(load_floats(source + at), best);
+    Floats last = larger(load_within(source + at, length - at), best);
+    best = choose_floats(first_lanes(length - at), last, best);
+    FourFloats fours[LANES / 4];
+    memcpy(fours, &best, sizeof fours);
+    UNROLL for (int half = LANES / 8; half > 0; half /= 2)
+        UNROLL for (int at = 0; at < half; at++) {
+            FourInts wins = fours[at] > fours[at + half];
+            FourInts other = (FourInts)fours[at + half] & ~wins;
+            fours[at] = (FourFloats)(((FourInts)fours[at] & wins) | other);
+        }
+    const float even = fours[0][0] > fours[0][2] ? fours[0][0] : fours[0][2];
+    const float odd = fours[0][1] > fours[0][3] ? fours[0][1] : fours[0][3];
+    return even > odd ? even : odd;
+}
+
+/* The exponentials of `n` rows, side by side. */
+INLINE void exponentiate_rows(const Rows *own, ptrdiff_t row, int n, const float *largest,
+                              float beta) {
+    for (ptrdiff_t at = 0; at < own->length; at += VECTOR_BYTES) {
+        const ptrdiff_t room = own->length - at;
+        Floats x[SIDE_BY_SIDE];
+        EACH x[i] = load_within(own->source + (row + i) * own->source_stride + at, room);
+        EACH x[i] = (x[i] - largest[i]) * beta;
+        exponentials(x, n, 0);
+        EACH store_within(own->target + (row + i) * own->target_stride + at, x[i], room);
+    }
 }
 
 MICROKERNEL void softmax_rows(const Rows *rows, float beta, int gives_logarithm) {
     const Rows own = *rows;
     assert(has_room(rows, own.rows, own.length) && own.length > 0 && own.length % 4 == 0);
-    for (ptrdiff_t row = 0; row < own.rows; row++) {
-        const uint8_t *source = own.source + row * own.source_stride;
-        uint8_t *target = own.target + row * own.target_stride;
-        const float largest = largest_of_row(source, own.length);
-        const double total = sum_of_row(source, gives_logarithm ? NULL : target, own.length,
-                                        EXPONENTIALS, largest, beta);
-        const float by = gives_logarithm ? logarithm(total) : 1 / (float)total;
-        for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
-            /* Whole vectors could reach into what another thread writes. */
-            const uint8_t *from = (gives_logarithm ? source : target) + at;
-            Floats x = (Floats)load_some(from, least(own.length - at, VECTOR_BYTES));
-            store_within(target + at, gives_logarithm ? (x - largest) * beta - by : x * by,
-                         own.length - at);
+    assert(!gives_logarithm || own.source != own.target);
+    for (ptrdiff_t first = 0; first < own.rows; first += TOGETHER) {
+        const int count = least(own.rows - first, TOGETHER);
+        const uint8_t *sources = own.source + first * own.source_stride;
+        uint8_t *targets = own.target + first * own.target_stride;
+        float largest[TOGETHER], by[TOGETHER];
+        int row;
+        for (row = 0; row < count; row++)
+            largest[row] = largest_of_row(sources + row * own.source_stride, own.length);
+        for (row = 0; row + SIDE_BY_SIDE <= count; row += SIDE_BY_SIDE)
+            exponentiate_rows(&own, first + row, SIDE_BY_SIDE, largest + row, beta);
+        for (; row < count; row++) exponentiate_rows(&own, first + row, 1, largest + row, beta);
+        for (row = 0; row < count; row++) {
+            const double total = sum_of_row(targets + row * own.target_stride, own.length, 0, 0);
+            by[row] = gives_logarithm ? logarithm(total) : 1 / (float)total;
+        }
+        for (row = 0; row < count; row++) {
+            uint8_t *target = targets + row * own.target_stride;
+            const uint8_t *source = gives_logarithm ? sources + row * own.source_stride : target;
+            for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
+                Floats x = load_within(source + at, own.length - at);
+                x = gives_logarithm ? (x - largest[row]) * beta - by[row] : x * by[row];
+                store_within(target + at, x, own.length - at);
+            }
         }
     }
 }
@@ -140,7 +156,8 @@ MICROKERNEL void softmax_columns(const Rows *rows, float beta, int gives_logarit
             Floats run = {0};
             for (ptrdiff_t row = first; row < least(first + RUN_ROWS, own.rows); row++) {
                 Floats x = (Floats)load_some(source + row * own.source_stride, some);
-                Floats exponent = (x - largest) * beta, term = exponential(exponent);
+                Floats exponent = (x - largest) * beta, term = exponent;
+                exponentials(&term, 1, 0);
                 store_within(own.target + row * own.target_stride + at,
                              gives_logarithm ? exponent : term, some);
                 run += term;
@@ -148,7 +165,8 @@ MICROKERNEL void softmax_columns(const Rows *rows, float beta, int gives_logarit
             total += run;
         }
         Floats by = 1.0f / total;
-        for (int lane = 0; gives_logarithm && lane < LANES; lane++) by[lane] = logarithm(total[lane]);
+        for (int lane = 0; gives_logarithm && lane < LANES; lane++)
+            by[lane] = logarithm(total[lane]);
         for (ptrdiff_t row = 0; row < own.rows; row++) {
             uint8_t *target = own.target + row * own.target_stride + at;
             Floats x = (Floats)load_some(target, some);

@@ -5,54 +5,82 @@ INLINE Floats bias_of(const ChannelBlock *block, int v) {
     return by && by->bias ? load_floats(by->bias + block->channel + v * LANES) : splat_float(0);
 }
 
-/* The epilogue of `count` pixels' sums in memory, `block->vectors` to each. */
-MICROKERNEL void finish_floats(const ChannelBlock *block, Floats *sums, const int32_t *pixels,
-                               int count) {
-    const Epilogue by = *block->epilogue;
-    const ptrdiff_t width = block->vectors * VECTOR_BYTES, length = 4 * block->channels;
+/* `length` is each pixel's bytes, in `vectors` vectors. */
+INLINE void store_finished(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
+                           int count, int vectors, ptrdiff_t length, int adds) {
+    const Epilogue *by = block->epilogue;
+    const ptrdiff_t stride = by->output_stride, residual_stride = by->residual_stride;
+    const Floats low = splat_float(by->low), high = splat_float(by->high);
     const uint8_t *residual = block->residual;
-    uint8_t *output = block->output, *tile = (uint8_t *)sums;
-    if (by.activation.function != FLOAT_IDENTITY)
-        activate(&(Rows){tile, tile, 0, 0, 1, count * width}, &by.activation);
-    for (int pixel = 0; pixel < count; pixel++, tile += width) {
-        if (pixels[pixel] < 0) continue;
-        uint8_t *target = output + pixels[pixel] * by.output_stride;
-        const uint8_t *added = residual + pixels[pixel] * by.residual_stride;
-        UNROLL for (int at = 0; at < BLOCK_VECTORS * VECTOR_BYTES; at += VECTOR_BYTES) {
-            if (at >= length) break;
-            Floats x = load_floats(tile + at);
-            if (at + VECTOR_BYTES <= length) {
-                if (by.residual_stride) x += load_floats(added + at);
-                store(target + at, (Ints)clamp(x, by.low, by.high));
-            } else {
-                if (by.residual_stride) x += (Floats)load_some(added + at, length - at);
-                store_some(target + at, (Ints)clamp(x, by.low, by.high), 0, length - at);
-            }
+    uint8_t *output = block->output;
+    for (int pixel = 0; pixel < count; pixel++, sums += vectors) {
+        const ptrdiff_t place = pixels[pixel];
+        if (place < 0) continue;
+        UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
+            const ptrdiff_t at = v * VECTOR_BYTES;
+            if (v >= vectors) break;
+            Floats x = sums[v];
+            if (adds) x += load_within(residual + place * residual_stride + at, length - at);
+            store_within(output + place * stride + at, smaller(high, larger(low, x)), length - at);
         }
     }
 }
 
-/* `channel_tile` for floats. It is apart because GCC spills sums that change type in a loop. */
+/* The epilogue of `count` pixels' sums in memory, `block->vectors` to each. */
+MICROKERNEL void finish_floats(const ChannelBlock *block, Floats *sums, const int32_t *pixels,
+                               int count) {
+    const Epilogue *by = block->epilogue;
+    const int vectors = block->vectors, adds = by->residual_stride != 0;
+    const int whole = !adds && block->channels == vectors * LANES ? vectors : 0;
+    uint8_t *tile = (uint8_t *)sums;
+    if (by->activation.function != FLOAT_IDENTITY)
+        activate(&(Rows){tile, tile, 0, 0, 1, count * vectors * VECTOR_BYTES}, &by->activation);
+    if (whole == 1) store_finished(block, sums, pixels, count, 1, VECTOR_BYTES, 0);
+    else if (whole == 2) store_finished(block, sums, pixels, count, 2, 2 * VECTOR_BYTES, 0);
+    else if (whole == 4) store_finished(block, sums, pixels, count, 4, 4 * VECTOR_BYTES, 0);
+    else store_finished(block, sums, pixels, count, vectors, 4 * block->channels, adds);
+}
+
+/* Some of a block's steps, for some of its pixels. Between chunks, their sums wait in `partial`. */
+typedef struct {
+    const uint8_t *weights, *ahead;
+    const int32_t *steps, *end;
+    Floats *partial;
+    ptrdiff_t pace;
+    int resumes, finishes;
+} Chunk;
+
+/* `channel_tile` for floats: the same block, with a depth of one. */
 INLINE void float_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, int vectors,
-                       const uint8_t **upcoming, ptrdiff_t upcoming_step) {
+                       Chunk *chunk) {
     const uint8_t *rows[MOST_PIXELS];
     Floats sums[MOST_PIXELS][4];
     UNROLL for (int pixel = 0; pixel < pixels; pixel++)
         rows[pixel] = block->input + block->input_offsets[first + pixel];
-    UNROLL for (int v = 0; v < vectors; v++) {
-        Floats bias = bias_of(block, v);
-        UNROLL for (int pixel = 0; pixel < pixels; pixel++) sums[pixel][v] = bias;
+    Floats *partial = chunk->partial;
+    if (chunk->resumes || !chunk->finishes) chunk->partial += pixels * vectors;
+    if (chunk->resumes) {
+        UNROLL for (int at = 0; at < pixels * vectors; at++)
+            sums[at / vectors][at % vectors] = partial[at];
+    } else {
+        UNROLL for (int v = 0; v < vectors; v++) {
+            Floats bias = bias_of(block, v);
+            UNROLL for (int pixel = 0; pixel < pixels; pixel++) sums[pixel][v] = bias;
+        }
     }
 
-    const uint8_t *packed = block->weights, *ahead = *upcoming;
-    const int32_t *step = block->step_offsets, *end = step + block->steps;
+    const uint8_t *packed = chunk->weights, *ahead = chunk->ahead;
+    const ptrdiff_t pace = chunk->pace;
+    const int32_t *step = chunk->steps, *end = chunk->end;
     do {
         const ptrdiff_t offset = *step;
         Floats weights[4];
-        UNROLL for (int v = 0; v < vectors; v++) weights[v] = load_floats(packed + v * VECTOR_BYTES);
+        UNROLL for (int v = 0; v < vectors; v++)
+            weights[v] = load_floats(packed + v * VECTOR_BYTES);
         packed += vectors * VECTOR_BYTES;
         __builtin_prefetch(ahead, 0, 2);
-        ahead += upcoming_step;
+        if (vectors > 2) __builtin_prefetch(ahead + 64, 0, 2);
+        ahead += pace;
         UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
             float value;
             memcpy(&value, rows[pixel] + offset, 4);
@@ -60,12 +88,15 @@ INLINE void float_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, i
                 sums[pixel][v] = fused(splat_float(value), weights[v], sums[pixel][v]);
         }
     } while (++step != end);
-    *upcoming = ahead;
+    chunk->ahead = ahead;
 
     const Epilogue *by = block->epilogue;
     const int32_t *places = block->output_offsets + first;
     uint8_t *output = block->output;
-    if (!by) {
+    if (!chunk->finishes) {
+        UNROLL for (int at = 0; at < pixels * vectors; at++)
+            partial[at] = sums[at / vectors][at % vectors];
+    } else if (!by) {
         UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
             uint8_t *at = output + places[pixel];
             UNROLL for (int v = 0; v < vectors; v++)
@@ -92,4 +123,57 @@ INLINE void float_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, i
             UNROLL for (int v = 0; v < vectors; v++) stored[pixel * vectors + v] = sums[pixel][v];
         finish_floats(block, stored, places, pixels);
     }
+}
+
+INLINE void chunk_tiles(const ChannelBlock *block, ptrdiff_t first, ptrdiff_t end, int vectors,
+                        Chunk *chunk) {
+    const int most = BLOCK_PIXELS(vectors);
+    /* The tiles share out the fetching of the next chunk, a cache line or two a step. */
+    if (block->prefetches)
+        chunk->pace = least((vectors * VECTOR_BYTES * most + end - first - 1) / (end - first),
+                            vectors > 2 ? 128 : 64);
+    for (; first + most <= end; first += most) float_tile(block, first, most, vectors, chunk);
+    if (most > 4 && first + 4 <= end) {
+        float_tile(block, first, 4, vectors, chunk);
+        first += 4;
+    }
+    if (first + 2 <= end) {
+        float_tile(block, first, 2, vectors, chunk);
+        first += 2;
+    }
+    if (first < end) float_tile(block, first, 1, vectors, chunk);
+}
+
+/* A deep block's weights outgrow the second cache, so it goes in chunks, which changes no sum. On
+ * Xeon model 85, chunks of 48 to 128 steps ran 4,608 steps twice as fast as one did. */
+INLINE void float_tiles(const ChannelBlock *block, int vectors) {
+    enum { CHUNK_STEPS = 128, GROUP_PIXELS = 216 };
+    const ptrdiff_t most = BLOCK_PIXELS(vectors), width = vectors * VECTOR_BYTES;
+    const ptrdiff_t steps = block->steps, pixels = block->pixels;
+    const ptrdiff_t chunks = steps <= 2 * CHUNK_STEPS ? 1 : (steps - 1) / CHUNK_STEPS + 1;
+    const ptrdiff_t groups = (pixels - 1) / GROUP_PIXELS + 1;
+    const ptrdiff_t each = chunks == 1 ? pixels : ((pixels - 1) / groups / most + 1) * most;
+    Floats partial[GROUP_PIXELS * BLOCK_VECTORS];
+    for (ptrdiff_t first = 0; first < pixels; first += each)
+        for (ptrdiff_t index = 0, from = 0; index < chunks; index++) {
+            const ptrdiff_t to = index == chunks - 1 ? steps : from + CHUNK_STEPS;
+            Chunk chunk = {.weights = block->weights + from * width,
+                           .ahead = block->weights + to * width,
+                           .steps = block->step_offsets + from,
+                           .end = block->step_offsets + to,
+                           .partial = partial,
+                           .resumes = from > 0,
+                           .finishes = to == steps};
+            chunk_tiles(block, first, least(first + each, pixels), vectors, &chunk);
+            from = to;
+        }
+}
+
+MICROKERNEL void dense_floats(const ChannelBlock *block) {
+    check_channels(block);
+    assert(block->steps > 0);
+    if (BLOCK_VECTORS == 4 && block->vectors == 4) float_tiles(block, 4);
+    else if (BLOCK_VECTORS == 4 && block->vectors == 3) float_tiles(block, 3);
+    else if (block->vectors == 2) float_tiles(block, 2);
+    else float_tiles(block, 1);
 }

@@ -19,7 +19,8 @@ MICROKERNEL void winograd_input_floats(const uint8_t *const *pixels, int length,
     for (int offset = 0; offset < length; offset += VECTOR_BYTES) {
         Floats half_done[36], six[6], done[6];
         UNROLL for (int x = 0; x < 6; x++) {
-            UNROLL for (int y = 0; y < 6; y++) six[y] = (Floats)load_once(pixels[6 * y + x] + offset);
+            UNROLL for (int y = 0; y < 6; y++)
+                six[y] = (Floats)load_once(pixels[6 * y + x] + offset);
             transform_six_floats(six, half_done + x, 6);
         }
         uint8_t *at = target + offset;

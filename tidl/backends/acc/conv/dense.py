@@ -26,6 +26,7 @@ from tidl.backends.plan.machine import Machine
 from tidl.graph.ops import Window
 
 # Estimates: a band stays in the first cache while the weights fit there too, else in the second.
+# Floats go through theirs in chunks, and on Xeon model 85 did best with four times as much.
 _SMALLEST_BAND_BYTES, _LARGEST_BAND_BYTES = 24 << 10, 384 << 10
 # A whole number of tiles of any shape.
 _TILE_PIXELS = 24
@@ -143,7 +144,9 @@ def _divide(
     """Rows to a band, and chunks of blocks."""
     height, columns = problem.output_size
     weight_bytes = problem.filter.weights.size * problem.item_bytes
-    band_bytes = min(max(2 * weight_bytes, _SMALLEST_BAND_BYTES), _LARGEST_BAND_BYTES)
+    band_bytes = min(
+        max(2 * weight_bytes, _SMALLEST_BAND_BYTES), _LARGEST_BAND_BYTES * problem.item_bytes
+    )
     bands = min(ceil_div(height * row_bytes, band_bytes), ceil_div(problem.pixels, _TILE_PIXELS))
     parts, chunks = machine.parts(cycles, height * blocks), 1
     if parts > 1:

@@ -40,7 +40,7 @@ def _emit(
     result = builder.write(output, order, spaced=bool(output.shape))
     strides = (sources[0].strides, sources[-1].strides, result.strides)
     axes = merged_axes([(output.shape[at], *(each[at] for each in strides)) for at in order])
-    if not axes or axes[-1][3] != 4 or not {*axes[-1][1:3]} <= {0, 4}:
+    if not axes or axes[-1][3] != 4 or {*axes[-1][1:3]} not in ({4}, {0, 4}):
         axes.append((1, 4, 4, 4))
     if len(axes) == 1:
         axes.insert(0, (1, 0, 0, 0))
