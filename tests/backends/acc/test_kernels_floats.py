@@ -10,6 +10,8 @@ from tests.backends.floats import Graph, assert_close, run_everywhere
 from tests.backends.layers import CHANNELS, assert_exact, pick, seeds
 from tidl import instruction_sets
 from tidl.backends.acc.floats.functions import PAIRS
+from tidl.backends.plan.program import Program
+from tidl.backends.settings import Settings
 from tidl.graph import ops
 from tidl.graph.evaluate import evaluate
 from tidl.graph.fixed_point import Requantization
@@ -117,6 +119,22 @@ def test_deep_layers_resume_their_sums(rows, depth):
     x = graph.add(ops.MatrixProduct(), graph.input(3, depth), graph.input(depth, 5))
     y, _ = with_followers(graph, graph.dense(graph.input(rows, depth), 113))
     assert_close(graph.network(x, y), rng)
+
+
+def test_another_size_packs_nothing_and_keeps_the_first_method():
+    numbers = {"weights": np.ones((32, 32, 3, 3), np.float32), "bias": np.ones(32, np.float32)}
+
+    def kernel(side, store, pads=(1, 1, 1, 1)):
+        graph = Graph(None)
+        padded = ops.Convolution(window=Window((3, 3), pads=pads), **numbers)
+        network = graph.network(graph.add(padded, graph.input(1, 32, side, side)))
+        return Program(network, Settings(), store).placement[0].kernel.split(" (")[0]
+
+    store = {}
+    assert (kernel(2, {}), kernel(32, store)) == ("float dense", "float winograd")
+    first = dict(store)
+    assert kernel(2, store, pads=(0, 0, 1, 1)) == "float winograd"
+    assert store.keys() == first.keys()
 
 
 def test_a_residual_that_is_also_the_input_is_not_overwritten():

@@ -44,6 +44,13 @@ def lower_pointwise(builder: PlanBuilder, op: Pointwise, inputs: Tensors, output
     raise Declined(f"it has no kernel for {op.function} from {source.dtype} to {output.dtype}")
 
 
+def real_twin(builder: PlanBuilder, tensor: Tensor) -> Tensor:
+    """A float32 tensor to convert this one to or from, unless it is one."""
+    if tensor.dtype == FLOAT32:
+        return tensor
+    return Tensor(builder.unused_name(f"{tensor.name} as float"), tensor.shape, FLOAT32)
+
+
 def convert(builder: PlanBuilder, source: Tensor, output: Tensor, ties_away: bool = False) -> None:
     """Quantize or dequantize."""
     machine, held = builder.machine, builder.views(source)[0]

@@ -18,7 +18,7 @@ from tidl._core.kernels.isa import InstructionSet
 from tidl.graph.tensor import Array
 
 WeightStore = dict[Hashable, Any]
-"""Packed weights by operation and variant. Plans for several sizes may share one."""
+"""Packed weights by filter and variant. Plans for several sizes may share one."""
 _Packed = TypeVar("_Packed")
 _Key = TypeVarTuple("_Key")
 
@@ -46,15 +46,15 @@ class Machine:
         return max(min(wanted, most), 1)
 
     def packed(self, pack: Callable[[Machine, *_Key], _Packed], *arguments: *_Key) -> _Packed:
-        """Calls `pack` once for these arguments: an operation or its filter, and a variant."""
+        """Calls `pack` once for these arguments: a filter and a variant."""
         key = (pack, self.name, *arguments)
         if key not in self._store:
             self._store[key] = pack(self, *arguments)
         return cast(_Packed, self._store[key])
 
-    def settled(self, question: Hashable, answer: bool) -> bool:
-        """The answer that the first plan to share this store gave."""
-        return bool(self._store.setdefault(question, answer))
+    def first(self, key: Hashable, value: _Packed) -> _Packed:
+        """The value that was first given for this key, by any plan that shares the store."""
+        return cast(_Packed, self._store.setdefault(key, value))
 
     def allocate(self, count: int, dtype: DTypeLike) -> Array:
         """Zeroed, aligned memory for weights. Layers lie in the order that they are read."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tidl._core.exec.kernel import Kernel
-from tidl.backends.acc.pointwise import convert
+from tidl.backends.acc.pointwise import convert, real_twin
 from tidl.backends.plan.builder import PlanBuilder
 from tidl.backends.plan.steps import UserBinder
 from tidl.backends.plan.views import model_order
@@ -13,13 +11,13 @@ from tidl.backends.reference import arena_arrays, emit_numpy
 from tidl.graph.errors import TidlError
 from tidl.graph.network import Layer
 from tidl.graph.ops import UserDefined
-from tidl.graph.tensor import FLOAT32, Tensor
+from tidl.graph.tensor import Tensor
 
 
 def lower_user_layer(builder: PlanBuilder, layer: Layer, op: UserDefined) -> str:
     inputs, outputs = builder.network.inputs_of(layer), builder.network.outputs_of(layer)
-    real_inputs = [_real_twin(builder, tensor, "in") for tensor in inputs]
-    real_outputs = [_real_twin(builder, tensor, "out") for tensor in outputs]
+    real_inputs = [real_twin(builder, tensor) for tensor in inputs]
+    real_outputs = [real_twin(builder, tensor) for tensor in outputs]
     for tensor, real in zip(inputs, real_inputs, strict=True):
         _convert(builder, tensor, real)
     sources = [builder.read(real, model_order(real)) for real in real_inputs]
@@ -35,13 +33,6 @@ def lower_user_layer(builder: PlanBuilder, layer: Layer, op: UserDefined) -> str
     for real, tensor in zip(real_outputs, outputs, strict=True):
         _convert(builder, real, tensor)
     return "user-defined"
-
-
-def _real_twin(builder: PlanBuilder, tensor: Tensor, side: str) -> Tensor:
-    if tensor.dtype == FLOAT32:
-        return tensor
-    name = builder.unused_name(f"{tensor.name} as float, {side}")
-    return replace(tensor, name=name, dtype=FLOAT32, scale=None, zero_point=0)
 
 
 def _convert(builder: PlanBuilder, source: Tensor, target: Tensor) -> None:

@@ -35,7 +35,7 @@ class FloatMethod(NamedTuple):
 def float_method(problem: Problem, machine: Machine) -> FloatMethod:
     if problem.is_depthwise:
         return FloatMethod("float depthwise", partial(_build_depthwise, problem, machine))
-    if machine.settled((_suits_winograd, problem.filter), _suits_winograd(problem)):
+    if machine.first((_suits_winograd, problem.filter), _suits_winograd(problem)):
         return FloatMethod("float winograd", partial(_build_winograd, problem, machine))
     return FloatMethod("float dense", partial(_build_dense, problem, machine))
 

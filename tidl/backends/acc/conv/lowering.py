@@ -37,6 +37,7 @@ METHODS = (
 _TRANSPOSING_CYCLES_PER_BYTE = 0.1  # An estimate.
 # Keeps a band's offsets within 31 bits, however its pixels are spaced and widened.
 _LARGEST_BAND = 1 << 25
+_UNSCALED = Requantization.float32(1)
 
 
 def image_order(channels_last: bool, planar: bool) -> Order:
@@ -85,14 +86,12 @@ def lower_convolution(
 def _filter_of(builder: PlanBuilder, op: Weighted, source: Tensor, output: Tensor) -> Filter:
     if op.requantization is None and not source.dtype == output.dtype == FLOAT32:
         raise Declined("its weights are float32, and its tensors are not")
-    return builder.machine.packed(_filter, op, unsigned_zero(source), replace(output, shape=()))
-
-
-def _filter(_: Machine, op: Weighted, input_zero: int, output: Tensor) -> Filter:
     weights = op.weights if op.weights.ndim == 4 else op.weights[:, :, None, None]
-    return Filter(
-        weights, op.bias, op.requantization or Requantization.float32(1), input_zero, output
-    )
+    edges = unsigned_zero(source), replace(output, shape=())
+    own = Filter(weights, op.bias, op.requantization or _UNSCALED, *edges)
+    # Another size may bring an operation with other pads. Keeping this one keeps its arrays' ids.
+    key = id(op.weights), id(op.bias), op.requantization, *edges
+    return builder.machine.first(key, (op, own))[1]
 
 
 def _check(problem: Problem) -> None:

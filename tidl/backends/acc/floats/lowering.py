@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,14 +9,14 @@ from tidl.backends.acc import pooling, products
 from tidl.backends.acc.conv import lowering as convolution
 from tidl.backends.acc.floats import elementwise, reduction
 from tidl.backends.acc.floats.functions import PAIRS, activation_of
-from tidl.backends.acc.pointwise import convert
+from tidl.backends.acc.pointwise import convert, real_twin
 from tidl.backends.acc.resize import lower_resize
 from tidl.backends.plan.attention import Attention
 from tidl.backends.plan.builder import Lowering, OtherTypes, PlanBuilder
 from tidl.backends.plan.norms import Norm
 from tidl.graph import ops
 from tidl.graph.ops.base import Tensors
-from tidl.graph.tensor import FLOAT32, Tensor
+from tidl.graph.tensor import FLOAT32
 
 _ON_FLOATS: dict[type[ops.Operation], Lowering] = {
     Attention: products.lower_attention,
@@ -60,7 +59,7 @@ def _lower(
     (output,) = outputs
     if not _is_in_floats(op, (*inputs, output)):
         raise OtherTypes(f"its {op.kind} has no kernel for these types")
-    *sources, result = (_real_twin(builder, tensor) for tensor in (*inputs, output))
+    *sources, result = (real_twin(builder, tensor) for tensor in (*inputs, output))
     for tensor, source in zip(inputs, sources, strict=True):
         if source is not tensor:
             convert(builder, tensor, source)
@@ -68,13 +67,6 @@ def _lower(
     if result is not output:
         convert(builder, result, output)
     return name
-
-
-def _real_twin(builder: PlanBuilder, tensor: Tensor) -> Tensor:
-    if tensor.dtype == FLOAT32:
-        return tensor
-    name = builder.unused_name(f"{tensor.name} as float")
-    return replace(tensor, name=name, dtype=FLOAT32, scale=None, zero_point=0)
 
 
 LOWERINGS: dict[type[ops.Operation], Lowering] = {
