@@ -84,17 +84,9 @@ def test_kept_tensors_are_the_references(seed):
         np.testing.assert_array_equal(program.read(workspace, name), wanted, strict=True)
 
 
-def chain(length, size, dtype=np.uint8, function="tanh"):
-    tensors = [
-        Tensor(f"t{at}", (size,), dtype, 0.01 if dtype == np.uint8 else None)
-        for at in range(length + 1)
-    ]
-    return network_of(
-        *(
-            (ops.Pointwise(function), tensors[at : at + 1], tensors[at + 1 : at + 2])
-            for at in range(length)
-        )
-    )
+def chain(length, size):
+    tensors = [Tensor(f"t{at}", (size,), np.uint8, 0.01) for at in range(length + 1)]
+    return network_of(*((ops.Pointwise("tanh"), [a], [b]) for a, b in pairwise(tensors)))
 
 
 def test_the_arena_does_not_grow_with_depth():
