@@ -93,8 +93,9 @@ class Standard:
     @classmethod
     def of(cls, path: Path, network: Network, frame: Array) -> Standard:
         is_ranked = any(layer.kind == "top_k" for layer in network.layers)
-        outputs, least = run_peer(path, frame, is_plain=True), FLOAT_DB
-        if any(tensor.scale for tensor in network.tensors.values()):
+        is_quantized = any(tensor.scale for tensor in network.tensors.values())
+        outputs, least = run_peer(path, frame, is_plain=is_quantized), FLOAT_DB
+        if is_quantized:
             spread = decibels(run_peer(path, frame, is_plain=False), outputs, is_ranked)
             least = float(np.clip(spread - MARGIN_DB, *QUANTIZED_DB_RANGE))
         return cls(outputs, least, is_ranked)

@@ -1,10 +1,37 @@
 """The detection tail, and custom operators as user-defined layers."""
 
+import struct
+
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 import tidl
 from tests.tflite_models import Model, Reference
+
+
+@pytest.mark.parametrize(
+    ("padding", "kernel", "strides", "size"),
+    [(1, (2, 2), (2, 2), (10, 12)), (1, (3, 4), (1, 2), (5, 12)), (2, (3, 2), (2, 2), (11, 12))],
+)
+def test_mediapipes_transposed_convolution(load, padding, kernel, strides, size):
+    """Of LiteRT's kernels, only the default delegate's run it."""
+    model = Model(np.float32)
+    constants = [model.constant(model.random(shape)) for shape in ((2, *kernel, 3), (2,))]
+    inputs, blob = (
+        [model.input(1, 5, 6, 3), *constants],
+        struct.pack("<3i", padding, *strides[::-1]),
+    )
+    model.finish(
+        model.add("Convolution2DTransposeBias", inputs, model.tensor((1, *size, 2)), blob=blob)
+    )
+    (frame,), peer = model.frame(), Interpreter(model_content=model.content())
+    peer.allocate_tensors()
+    peer.set_tensor(peer.get_input_details()[0]["index"], frame)
+    peer.invoke()
+    with tidl.Session(load(model), backends=["CpuAcc"]) as session:
+        expected = peer.get_tensor(peer.get_output_details()[0]["index"])
+        np.testing.assert_allclose(session.run(frame)[0], expected, atol=1e-4, strict=True)
 
 
 def detection(dtype=np.float32, columns=5, **settings):
