@@ -112,6 +112,21 @@ def test_attention(scale, tokens, depth):
     assert set(kernels) == {"view", "fused", "attention"}
 
 
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_pytorchs_empty_mask_and_guard_against_nan(is_guarded):
+    g = Graph(np.random.default_rng(0))
+    scores = g.add(ops.MatrixProduct(), g.input(2, 9, 4), g.input(2, 4, 9))
+    scores = g.combine("add", g.combine("divide", scores, 50), np.zeros((9, 9)))
+    weights = g.add(ops.Softmax((2,)), scores)
+    if is_guarded:
+        is_nan = g.add(ops.Elementwise("not_equal"), weights, weights, encoding=(bool,))
+        weights = g.add(ops.Select(), is_nan, 0, weights)
+    network = g.network(g.add(ops.MatrixProduct(), weights, g.input(2, 9, 5)))
+    frames = [g.noise(*tensor.shape) for tensor in network.inputs]
+    frames[0][1, 3, 2] = np.nan
+    assert set(assert_close(network, g.rng, frames)) == {"fused", "attention"}
+
+
 @pytest.mark.parametrize("change", [{"axis": 2}, {"mask": True}, {}])
 def test_other_attention_runs_layer_by_layer(change):
     g = Graph(np.random.default_rng(0))

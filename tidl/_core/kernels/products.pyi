@@ -35,4 +35,5 @@ class Attention(Product):
         *,
         values: _Matrix,
         beta: float,
+        zeroes_nan: bool,
     ) -> None: ...

@@ -4,6 +4,7 @@ The right-hand matrices are packed as its weights, in scratch memory. Sources ma
 and no byte but their own is touched. A part is one matrix of the batch and a run of its rows.
 """
 
+from libc.math cimport isnan
 from libc.stdint cimport int16_t, int64_t, uint8_t
 from libc.string cimport memset
 
@@ -192,10 +193,11 @@ cdef class Attention(Product):
     cdef ChannelBlock scores
     cdef Py_ssize_t scores_start
     cdef float beta
+    cdef bint zeroes_nan
 
-    def __init__(self, *arguments, values, float beta):
+    def __init__(self, *arguments, values, float beta, bint zeroes_nan):
         super().__init__(*arguments)
-        self.values, self.beta = matrix_of(values), beta
+        self.values, self.beta, self.zeroes_nan = matrix_of(values), beta, zeroes_nan
         # An odd number of cache lines keeps the rows out of each other's sets.
         self.row_bytes = padded(4 * self.right.columns) | 64
         self.scores_start = self.right_bytes + self.packed_bytes(&self.values)
@@ -215,8 +217,13 @@ cdef class Attention(Product):
         cdef Rows rows = Rows(
             scores, scores, self.row_bytes, self.row_bytes, block.pixels, 4 * self.right.columns
         )
+        cdef Py_ssize_t row
         self.multiply(block, &self.right, scratch, scores)
         self.isa.softmax_rows(&rows, self.beta, False)
+        # One NaN spreads through its row's total to the whole row.
+        for row in range(rows.rows * self.zeroes_nan):
+            if isnan((<float*>(scores + row * self.row_bytes))[0]):
+                memset(scores + row * self.row_bytes, 0, rows.length)
         block = self.scores
         block.input, block.pixels = scores, rows.rows
         self.multiply(block, &self.values, scratch + self.right_bytes, result)

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from tidl.backends.acc import (
-    elementwise,
-    general,
-    movement,
-    pointwise,
-    pooling,
-    products,
-    reduction,
-)
+from collections.abc import Iterator
+
+from tidl.backends.acc import elementwise, movement, pointwise, pooling, products, reduction
 from tidl.backends.acc.conv import lowering as convolution
 from tidl.backends.acc.floats import lowering as floats
 from tidl.backends.acc.resize import lower_resize
@@ -54,14 +48,19 @@ def _on_bytes(builder: PlanBuilder, op: ops.Operation, inputs: Tensors, outputs:
     return _ON_BYTES[type(op)](builder, op, inputs, outputs)
 
 
-# Tried in order. A lowering declines before it emits or reads anything.
-_TABLES = (_ON_ANY_TYPE | dict.fromkeys(_ON_BYTES, _on_bytes), floats.LOWERINGS, general.LOWERINGS)
+def _tables() -> Iterator[dict[type[ops.Operation], Lowering]]:
+    """Tried in order. A lowering declines before it emits or reads anything."""
+    yield from (_ON_ANY_TYPE, dict.fromkeys(_ON_BYTES, _on_bytes), floats.LOWERINGS)
+    # Most networks need none of these, and start sooner without them.
+    from tidl.backends.acc import general
+
+    yield general.LOWERINGS
 
 
 def lower_to_kernels(builder: PlanBuilder, layer: Layer) -> str:
     inputs, outputs = builder.network.inputs_of(layer), builder.network.outputs_of(layer)
     reasons = []
-    for table in _TABLES:
+    for table in _tables():
         if lower := table.get(type(layer.op)):
             try:
                 return lower(builder, layer.op, inputs, outputs)

@@ -41,7 +41,7 @@ def lower_matrix_product(
 
 def lower_attention(builder: PlanBuilder, op: Attention, inputs: Tensors, outputs: Tensors) -> str:
     values = _matrix(inputs[2], builder.views(inputs[2])[0])
-    make = partial(products.Attention, values=values, beta=op.beta)
+    make = partial(products.Attention, values=values, beta=op.beta, zeroes_nan=op.zeroes_nan)
     _emit(builder, make, None, inputs, outputs[0], op.macs(inputs, outputs))
     return f"attention ({builder.machine.name})"
 

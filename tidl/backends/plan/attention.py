@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Elementwise, MatrixProduct, Operation, Softmax
+from tidl.graph.ops import Elementwise, MatrixProduct, Operation, Select, Softmax
 from tidl.graph.ops.base import Arrays, Shapes, Tensors, real_values
 from tidl.graph.passes.pruning import drop_unused_layers
 from tidl.graph.shapes import common_shape
@@ -21,6 +21,8 @@ class Attention(Operation):
     kind = "attention"
     arity = 3
     beta: float
+    zeroes_nan: bool
+    """Whether weights that are NaN count as 0, as they do in PyTorch."""
 
     def infer(self, inputs: Tensors) -> Shapes:
         batch = common_shape([tensor.shape[:-2] for tensor in inputs])
@@ -34,7 +36,10 @@ class Attention(Operation):
         queries, keys, mixed = real_values(values, inputs)
         scores = self.beta * queries @ keys
         weights = np.exp(scores - scores.max(-1, keepdims=True))
-        return [outputs[0].quantize(weights / weights.sum(-1, keepdims=True) @ mixed)]
+        weights /= weights.sum(-1, keepdims=True)
+        return [
+            outputs[0].quantize((np.nan_to_num(weights) if self.zeroes_nan else weights) @ mixed)
+        ]
 
 
 def fuse_attention(network: Network) -> Network:
@@ -48,7 +53,8 @@ def _as_attention(network: Network, last: Layer) -> Layer | None:
     if not isinstance(last.op, MatrixProduct):
         return None
     weights, values = network.inputs_of(last)
-    softmax = _source(network, weights)
+    guarded = _guarded_softmax(network, weights)
+    softmax = guarded or _source(network, weights)
     if not (softmax and isinstance(softmax.op, Softmax)) or softmax.op.logarithm:
         return None
     (logits,) = network.inputs_of(softmax)
@@ -63,7 +69,12 @@ def _as_attention(network: Network, last: Layer) -> Layer | None:
         return None
     if any(tensor.dtype != FLOAT32 for tensor in tensors) or not 1e-6 < beta < 1e6:
         return None
-    return Layer(last.name, Attention(beta), (queries.name, keys.name, values.name), last.outputs)
+    return Layer(
+        last.name,
+        Attention(beta, guarded is not None),
+        (queries.name, keys.name, values.name),
+        last.outputs,
+    )
 
 
 def _source(network: Network, tensor: Tensor) -> Layer | None:
@@ -72,17 +83,39 @@ def _source(network: Network, tensor: Tensor) -> Layer | None:
     return network.producers.get(tensor.name) if is_passing else None
 
 
+def _guarded_softmax(network: Network, tensor: Tensor) -> Layer | None:
+    """The layer that makes `w`, if the tensor is `where(w != w, 0, w)`."""
+    select = _source(network, tensor)
+    if not (select and isinstance(select.op, Select)):
+        return None
+    (_, zero, weights), test = network.inputs_of(select), network.producers.get(select.inputs[0])
+    if not (test and isinstance(test.op, Elementwise) and test.op.function == "not_equal"):
+        return None
+    is_guard = test.inputs == (weights.name,) * 2 and _uniform(network, zero) == 0
+    return network.producers.get(weights.name) if is_guard and weights.dtype == FLOAT32 else None
+
+
+def _uniform(network: Network, tensor: Tensor) -> float | None:
+    """The one value that fills a constant."""
+    if tensor.name not in network.constants:
+        return None
+    values = tensor.dequantize(network.constants[tensor.name])
+    return float(values.flat[0]) if (values == values.flat[0]).all() else None
+
+
 def _unscaled(network: Network, tensor: Tensor) -> tuple[Tensor, float]:
-    """What a tensor is a positive constant times, and that constant."""
-    layer = _source(network, tensor)
-    if not (layer and isinstance(layer.op, Elementwise) and len(layer.inputs) == 2):
-        return tensor, 1
-    function, (source, factor) = layer.op.function, network.inputs_of(layer)
-    if function == "multiply" and source.name in network.constants:
-        source, factor = factor, source
-    if function not in ("multiply", "divide") or factor.name not in network.constants:
-        return tensor, 1
-    if factor.size > 1 or (source.shape, source.dtype) != (tensor.shape, FLOAT32):
-        return tensor, 1
-    value = factor.dequantize(network.constants[factor.name]).item()
-    return (source, value if function == "multiply" else 1 / value) if value > 0 else (tensor, 1)
+    """What a tensor is a positive constant times, and that constant. A mask of zeros is dropped."""
+    gain = 1.0
+    while (layer := _source(network, tensor)) and isinstance(layer.op, Elementwise):
+        function, (source, other, *more) = layer.op.function, network.inputs_of(layer)
+        if function != "divide" and source.name in network.constants:
+            source, other = other, source
+        value = _uniform(network, other)
+        if more or value is None or (source.shape, source.dtype) != (tensor.shape, FLOAT32):
+            break
+        if function in ("multiply", "divide") and value > 0:
+            gain *= value if function == "multiply" else 1 / value
+        elif (function, value) != ("add", 0):
+            break
+        tensor = source
+    return tensor, gain
