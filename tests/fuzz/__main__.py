@@ -16,7 +16,6 @@ import tempfile
 import time
 import traceback
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tests.conftest  # noqa: F401  It turns the peers' telemetry off.
@@ -29,17 +28,21 @@ COUNTED = (*OUTCOMES, "faults")
 FORK = multiprocessing.get_context("fork")
 
 
-def make_originals(reader):
+def write_originals(reader, path):
     with tempfile.TemporaryDirectory() as scratch:
-        return getattr(makers, reader)(Path(scratch), thorough=True)
+        path.write_bytes(pickle.dumps(getattr(makers, reader)(Path(scratch), thorough=True)))
 
 
 def originals_of(reader, folder):
-    """Made once, in another process, so that the peers' threads and libraries stay out of this."""
+    """Made once, in another process, so that the peers' threads and libraries stay out of this.
+
+    Not by a pool: a child that is forked while its thread ends can inherit a sanitizer's lock.
+    """
     path = folder / f"{reader}.pickle"
     if not path.exists():
-        with ProcessPoolExecutor(1, FORK) as pool:
-            path.write_bytes(pickle.dumps(pool.submit(make_originals, reader).result()))
+        maker = FORK.Process(target=write_originals, args=(reader, path))
+        maker.start()
+        maker.join()
     return pickle.loads(path.read_bytes())
 
 

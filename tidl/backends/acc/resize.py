@@ -52,7 +52,7 @@ def lower_resize(builder: PlanBuilder, op: Resize, inputs: Tensors, outputs: Ten
         machine.parts(output.size * _CYCLES_PER_OUTPUT, len(rows.first)),
     )
     builder.emit(kernel, [image], [builder.write(output, order)])
-    return f"bilinear ({machine.name})"
+    return f"{'' if source.is_byte else 'float '}bilinear ({machine.name})"
 
 
 def _repeats_each(positions: Array, side: int) -> bool:
