@@ -5,6 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= auto
 FUZZ_CASES ?= 100000
+ARM_EXAMPLES ?= 10
 TIDL_ZOO ?= build/zoo
 ZOO_VENV ?= build/zoo-venv
 PHOTOS ?= $(or $(TIDL_TEST_DATA),../shared/data)/imagenet/calibration
@@ -14,13 +15,16 @@ THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
 
 .PHONY: demo test build lint format zoo bench bench-zoo accuracy fuzz soak dist clean
-.PHONY: test-memory test-threads test-arm test-dist test-models
+.PHONY: test-slow test-memory test-threads test-arm test-dist test-models
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
 
 test: build
-	$(BIN)/pytest -n $(JOBS) $(TESTS)
+	$(BIN)/pytest -n $(JOBS) -m "not slow" $(TESTS)
+
+test-slow: build
+	$(BIN)/pytest -n $(JOBS) -m slow $(TESTS)
 
 # A second make, so that it sees the stamps that installing has just left.
 build: $(VENV)/test.stamp
@@ -65,13 +69,13 @@ soak: build
 
 test-threads: build
 	$(BIN)/python -m tests.sanitized_build thread -- \
-		-m pytest -q -p no:xdist $(THREADED_TESTS) -k "not distinct_frames"
+		-m pytest -q -p no:xdist $(THREADED_TESTS) -m "not slow"
 
 test-models: build
 	$(BIN)/python -m bench.agreement $(MODELS)
 
 test-arm: build
-	.ci/arm $(BIN)/python
+	TIDL_TEST_EXAMPLES=$(ARM_EXAMPLES) .ci/arm $(BIN)/python
 
 test-dist: build $(VENV)/dist.stamp
 	$(BIN)/pytest tests/distribution
@@ -95,8 +99,10 @@ $(VENV)/demo.stamp: pyproject.toml $(CORE) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# Cython comes first, or later builds would take the generated C to be out of date.
 $(VENV)/test.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[vision,report,cluster]" --group test
+	$(BIN)/pip install --quiet --group test
+	$(BIN)/pip install --quiet --editable ".[vision,report,cluster]"
 	touch $@ $(VENV)/core.stamp $(VENV)/demo.stamp
 
 $(VENV)/bench.stamp $(VENV)/dist.stamp: $(VENV)/%.stamp: pyproject.toml | $(BIN)/pip

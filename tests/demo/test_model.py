@@ -26,6 +26,7 @@ def test_the_model_reads_real_digits(data):
         assert accuracy(tidl.load(demo.CONFIG_PATH), samples["x"][::8], samples["y"][::8]) > 0.97
 
 
+@pytest.mark.slow
 def test_the_training_script_learns(tmp_path, monkeypatch):
     images, digits = draw_digits(200, seed=1)
     np.savez(tmp_path / "digits.npz", x=images, y=digits)

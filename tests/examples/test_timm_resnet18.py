@@ -39,6 +39,7 @@ def best_class_in_float(model, photo):
     return onnxruntime.InferenceSession(model).run(None, {INPUT: frame})[0].argmax()
 
 
+@pytest.mark.slow
 def test_from_the_hub_to_a_labelled_photo(data, hub, tmp_path):
     photo = data / "ti/test/testvecs/input/objects/cat-pet-animal-domestic-104827.jpeg"
     done = subprocess.run(

@@ -63,6 +63,7 @@ def test_every_cut_gives_the_unsplit_bytes(tmp_path, build, group_map):
 
 
 @pytest.mark.parametrize(("name", "count"), [("j11_v2_lg2", 1000), ("jdetnet", 100)])
+@pytest.mark.slow
 def test_tis_networks_over_distinct_frames(data, name, count):
     path = data / f"ti/test/testvecs/config/infer/tidl_config_{name}.txt"
     configuration, network = configured(path), tidl.load(path)

@@ -297,6 +297,7 @@ def generated_parameters(net, record, rng):
         ("jdetnet_voc_dense", (20, 7), "11%"),
     ],
 )
+@pytest.mark.slow
 def test_networks_published_without_parameters(published, tmp_path, stem, shape, warning):
     rng = np.random.default_rng(0)
     net_path, param_path = published.binary("net", stem), tmp_path / "param.bin"
