@@ -1,19 +1,15 @@
-"""A fast, exact int8 CNN runtime for CPUs, with TI's TIDL API. `__all__` is the public API."""
+"""A fast, exact runtime for vision models on CPUs, with TI's TIDL API. `__all__` is public."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tidl import imgutil
 from tidl.backends.options import BackendId, BackendOption, BackendOptions
 from tidl.backends.plan.placement import Placement
 from tidl.backends.settings import instruction_sets
 from tidl.backends.udl.compiled import CompiledLayer, get_include
-from tidl.backends.udl.editing import insert_layer, replace_layer
 from tidl.backends.udl.interface import IUDL, UDLBundle, UDLContext
-from tidl.backends.udl.registry import UDLRegistry
 from tidl.backends.udl.tables import tabulate_layers
 from tidl.formats.loading import load
-from tidl.formats.native.writer import save
 from tidl.graph.calibration import Calibration, QuantizerSettings, TensorRecord
 from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Layer, Network
@@ -21,25 +17,13 @@ from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import Tensor
 from tidl.runtime.outputs import Outputs
 from tidl.runtime.session import Session
-from tidl.ti.buffers import ArgInfo
-from tidl.ti.configuration import Configuration
-from tidl.ti.execution_object import ExecutionObject
-from tidl.ti.executor import Executor
-from tidl.ti.frame_processor import allocate_memory, free_memory
-from tidl.ti.layer_output import LayerOutput
-from tidl.ti.pipeline import ExecutionObjectPipeline
-from tidl.ti.soc import DeviceId, DeviceType
-from tidl.ti.subgraph import (
-    free_subgraph,
-    get_preferred_batch_size,
-    init_subgraph,
-    run_subgraph,
-)
-from tidl.ti.timestamps import enable_time_stamps
-from tidl.vision.preprocessing import preprocess
 
 # Running a model needs none of these, so each is imported when it is first used.
 if TYPE_CHECKING:
+    from tidl import imgutil
+    from tidl.backends.udl.editing import insert_layer, replace_layer
+    from tidl.backends.udl.registry import UDLRegistry
+    from tidl.formats.native.writer import save
     from tidl.quantization.comparison import compare
     from tidl.quantization.quantizer import quantize
     from tidl.quantization.results import (
@@ -50,13 +34,43 @@ if TYPE_CHECKING:
         TensorReport,
         WeightReport,
     )
+    from tidl.ti.buffers import ArgInfo
+    from tidl.ti.configuration import Configuration
+    from tidl.ti.execution_object import ExecutionObject
+    from tidl.ti.executor import Executor
+    from tidl.ti.frame_processor import allocate_memory, free_memory
+    from tidl.ti.layer_output import LayerOutput
+    from tidl.ti.pipeline import ExecutionObjectPipeline
+    from tidl.ti.soc import DeviceId, DeviceType
+    from tidl.ti.subgraph import (
+        free_subgraph,
+        get_preferred_batch_size,
+        init_subgraph,
+        run_subgraph,
+    )
+    from tidl.ti.timestamps import enable_time_stamps
     from tidl.tools.benchmark import Benchmark, LayerTime, benchmark
     from tidl.tools.evaluation import Evaluation, evaluate
     from tidl.tools.inspection import Inspection, LayerSummary, inspect
     from tidl.tools.spans import Span, Timeline
     from tidl.tools.timeline import read_timeline, record_timeline
+    from tidl.vision.preprocessing import preprocess
 else:
-    _TOOLS = {
+    _LATER = {
+        "tidl.backends.udl.editing": "insert_layer replace_layer",
+        "tidl.backends.udl.registry": "UDLRegistry",
+        "tidl.formats.native.writer": "save",
+        "tidl.ti.buffers": "ArgInfo",
+        "tidl.ti.configuration": "Configuration",
+        "tidl.ti.execution_object": "ExecutionObject",
+        "tidl.ti.executor": "Executor",
+        "tidl.ti.frame_processor": "allocate_memory free_memory",
+        "tidl.ti.layer_output": "LayerOutput",
+        "tidl.ti.pipeline": "ExecutionObjectPipeline",
+        "tidl.ti.soc": "DeviceId DeviceType",
+        "tidl.ti.subgraph": "free_subgraph get_preferred_batch_size init_subgraph run_subgraph",
+        "tidl.ti.timestamps": "enable_time_stamps",
+        "tidl.vision.preprocessing": "preprocess",
         "tidl.quantization.comparison": "compare",
         "tidl.quantization.quantizer": "quantize",
         "tidl.quantization.results": (
@@ -70,9 +84,11 @@ else:
     }
 
     def __getattr__(name):
-        for module, names in _TOOLS.items():
+        if name == "imgutil":
+            return import_module("tidl.imgutil")
+        for module, names in _LATER.items():
             if name in names.split():
-                return getattr(import_module(module), name)
+                return globals().setdefault(name, getattr(import_module(module), name))
         raise AttributeError(f"module 'tidl' has no attribute {name!r}")
 
     def __dir__():
