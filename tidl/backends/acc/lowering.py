@@ -50,7 +50,9 @@ def _on_bytes(builder: PlanBuilder, op: ops.Operation, inputs: Tensors, outputs:
 
 def _tables() -> Iterator[dict[type[ops.Operation], Lowering]]:
     """Tried in order. A lowering declines before it emits or reads anything."""
-    yield from (_ON_ANY_TYPE, dict.fromkeys(_ON_BYTES, _on_bytes), floats.LOWERINGS)
+    yield _ON_ANY_TYPE
+    yield dict.fromkeys(_ON_BYTES, _on_bytes)
+    yield floats.LOWERINGS
     # Most networks need none of these, and start sooner without them.
     from tidl.backends.acc import general
 
