@@ -1,6 +1,8 @@
 """Whole models, `load`'s arguments, and refusals."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -155,3 +157,13 @@ def test_the_manual_lists_every_operator():
     table = page.split("## Operators")[1].split("\n## ")[0]
     rows = [line.split("|")[2] for line in table.splitlines() if line.startswith("|")]
     assert set(re.findall(r"`([A-Z_0-9]+)`", " ".join(rows))) == CONVERTERS.keys() - {"CUSTOM"}
+
+
+def test_loading_neither_imports_the_tflite_package_nor_breaks_a_later_import(tmp_path):
+    model = Model(np.int8)
+    model.conv(model.input(1, 4, 4, 3), 3, 4)
+    script = (
+        "import sys, tidl; tidl.load(sys.argv[1]); assert 'tflite' not in sys.modules; "
+        "import tflite; assert tflite.Model.GetRootAs(open(sys.argv[1], 'rb').read()).Subgraphs(0)"
+    )
+    subprocess.run([sys.executable, "-c", script, model.write(tmp_path / "m.tflite")], check=True)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 import struct
-import sys
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import flatbuffers
 import numpy as np
-import tflite
 from flatbuffers.number_types import Int32Flags
 
+from tidl.formats.tflite.generated import generated, module_of
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_LAYERS, MAX_OPERANDS, MAX_RANK, MAX_TENSOR_ELEMENTS, MAX_TENSORS
 from tidl.graph.network import unused_name
@@ -24,9 +23,9 @@ def _names(enumeration: type) -> dict[int, str]:
     return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
 
 
-_OPERATOR_NAMES = _names(tflite.BuiltinOperator)
-_OPTION_TABLES = _names(tflite.BuiltinOptions)
-_TYPE_NAMES = _names(tflite.TensorType)
+_OPERATOR_NAMES = _names(generated("BuiltinOperator"))
+_OPTION_TABLES = _names(generated("BuiltinOptions"))
+_TYPE_NAMES = _names(generated("TensorType"))
 _NUMPY_TYPES = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
 _CODE_SLOT = 10
 _LONGEST_NAME = 2048
@@ -110,7 +109,7 @@ def parse_model(content: bytes) -> ModelRecord:
 class _Parser:
     def __init__(self, content: bytes) -> None:
         self._content = content
-        self._root = tflite.Model.GetRootAs(content, 0)
+        self._root = generated("Model").GetRootAs(content, 0)
         self._taken: set[str] = set()
         self._copied = 0
 
@@ -174,7 +173,7 @@ class _Parser:
         rank = max(len(shape), len(signature))
         require(rank <= MAX_RANK, f"tensor {name!r} has {rank} axes; the limit is {MAX_RANK}")
         type_name = _TYPE_NAMES.get(table.Type()) or f"number {table.Type()}"
-        quantization = table.Quantization() or _empty(tflite.QuantizationParameters)
+        quantization = table.Quantization() or _empty(generated("QuantizationParameters"))
         obstacle = ""
         if type_name not in _NUMPY_TYPES:
             obstacle = f"has type {type_name}; convert the model to int8, uint8 or float32"
@@ -231,7 +230,7 @@ def _empty(kind: type) -> Any:
 @cache
 def _field_count(kind: type) -> int:
     builder = flatbuffers.Builder(0)
-    sys.modules[kind.__module__].Start(builder)
+    module_of(kind.__name__).Start(builder)
     return len(builder.current_vtable)
 
 
@@ -259,7 +258,7 @@ def _option(table: Any, name: str) -> Any:
 
 @cache
 def _defaults(kind: type) -> dict[str, Any]:
-    adders = (name for name in vars(sys.modules[kind.__module__]) if name.startswith("Add"))
+    adders = (name for name in vars(module_of(kind.__name__)) if name.startswith("Add"))
     names = (name.removeprefix("Add") for name in adders)
     return {name: _option(_empty(kind), name) for name in names if hasattr(kind, name)}
 
@@ -270,7 +269,7 @@ def _options(operator: Any) -> dict[str, Any]:
         return {}
     if number not in _OPTION_TABLES:
         return {"a newer options table": number}
-    kind: type = getattr(tflite, _OPTION_TABLES[number])
+    kind: type = generated(_OPTION_TABLES[number])
     table = kind()
     table.Init(union.Bytes, union.Pos)
     defaults = _defaults(kind)

@@ -8,15 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tflite
 
+from tidl.formats.tflite.generated import generated
 from tidl.formats.tflite.node import Node
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_RANK
 from tidl.graph.ops import Broadcast, Cast, Pointwise
 from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Shape
 
-_INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
+_INDEX_VECTORS = {
+    1: generated("Int32Vector"),
+    2: generated("Uint16Vector"),
+    3: generated("Uint8Vector"),
+}
 
 
 def real_constant(node: Node, position: int) -> Array:
@@ -75,7 +79,7 @@ def _scattered(values: Array, shape: Shape, sparsity: Any) -> Array:
         raise ValueError(sides)
     positions = np.zeros(1, np.int64)
     for axis, level in zip(order, levels, strict=True):
-        if level.Format() == tflite.DimensionType.DENSE:
+        if level.Format() == generated("DimensionType").DENSE:
             positions = (positions[:, None] * sides[axis] + np.arange(sides[axis])).ravel()
             continue
         counts = np.diff(_indices(level.ArraySegmentsType(), level.ArraySegments()))
