@@ -24,7 +24,7 @@ SPECIAL = (0.0, -0.0, 1, -1, 0.5, -2.5, 2, 3, 1e-41, 3e9, -1e30, np.inf, -np.inf
 def only_general_kernels(monkeypatch):
     """The faster kernels would take many of these layers."""
     views = {ops.Transpose: lowering.movement.lower_transpose}
-    monkeypatch.setattr(lowering, "_TABLES", (views, general.LOWERINGS))
+    monkeypatch.setattr(lowering, "_tables", lambda: (views, general.LOWERINGS))
 
 
 def tensor(rng, name, shape, kind):
