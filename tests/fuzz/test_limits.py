@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import tidl
-from tests import ti_networks
+from tests import onnx_models, ti_networks
 from tests.tflite_models import Model, options
 from tidl.formats.native import container
 from tidl.formats.ti import records
@@ -29,7 +29,7 @@ for paths in json.loads(sys.argv[1]):
         message = str(error)
     print(json.dumps([message, time.process_time() - began]))
 """
-TOO_MANY = limits.MAX_LAYERS + 1
+TOO_MANY = limits.MAX_NODES + 1
 
 
 def tflite_chain(shape, count=1):
@@ -84,8 +84,13 @@ def onnx_recursion():
     return onnx_model([call], functions=[function])
 
 
-def native(folder, change):
-    tidl.save(tidl.load(tflite_chain((1,)).write(folder / "small.tflite")), folder / "small.tidl")
+def enlarged(description):
+    for tensor in description["tensors"].values():
+        tensor["shape"] = [limits.MAX_TENSOR_ELEMENTS]
+
+
+def native(folder, change, count=1):
+    tidl.save(tidl.load(tflite_chain((1,), count).content()), folder / "small.tidl")
     _, description, arrays = container.unpack((folder / "small.tidl").read_bytes())
     change(description)
     return container.pack(description, arrays)
@@ -113,14 +118,10 @@ def test_files_past_the_limits(tmp_path, monkeypatch):
     cases = [
         *((f"size.{x}", None, limits.MAX_FILE_BYTES) for x in ("onnx", "tflite", "tidl", "bin")),
         ("size.txt", b"#" * (2 << 20), 1 << 20),
-        ("layers.tflite", tflite_layers(), limits.MAX_LAYERS),
-        ("layers.onnx", onnx_chain((1,), TOO_MANY), limits.MAX_LAYERS),
+        ("layers.tflite", tflite_layers(), limits.MAX_NODES),
+        ("layers.onnx", onnx_chain((1,), TOO_MANY), limits.MAX_NODES),
         ("layers.bin", ti_with(pair, 0, TOO_MANY), records.RECORD_COUNT),
-        (
-            "layers.tidl",
-            native(tmp_path, lambda x: x.update(layers=x["layers"] * TOO_MANY)),
-            limits.MAX_LAYERS,
-        ),
+        ("header.tidl", (1 << 26).to_bytes(8, "little") + b'{"', limits.MAX_DESCRIPTION_BYTES),
         ("tensor.tflite", tflite_chain(huge).content(), limits.MAX_TENSOR_ELEMENTS),
         ("tensor.onnx", onnx_chain(huge), limits.MAX_TENSOR_ELEMENTS),
         ("tensor.bin", ti_with(pair, height, 1 << 24), limits.MAX_TENSOR_ELEMENTS),
@@ -133,6 +134,7 @@ def test_files_past_the_limits(tmp_path, monkeypatch):
         ("rank.onnx", onnx_chain((1,) * 9), limits.MAX_RANK),
         ("memory.tflite", tflite_chain(large, 16).content(), limits.MAX_NETWORK_BYTES),
         ("memory.onnx", onnx_chain(large, 16), limits.MAX_NETWORK_BYTES),
+        ("memory.tidl", native(tmp_path, enlarged, 16), limits.MAX_NETWORK_BYTES),
         ("work.tflite", tflite_work(), limits.MAX_FRAME_WORK),
         ("work.onnx", onnx_model([pool], (1, 1, 4096, 4096)), limits.MAX_FRAME_WORK),
         ("folding.tflite", tflite_folding(), limits.MAX_LOAD_BYTES),
@@ -157,10 +159,32 @@ def test_files_past_the_limits(tmp_path, monkeypatch):
     assert not wrong
 
 
-def test_onnx_shape_arithmetic_does_not_count_as_layers(tmp_path, monkeypatch):
-    monkeypatch.setattr("tidl.formats.builder.MAX_LAYERS", 2)
-    nodes = [helper.make_node("Shape", ["0"], ["1"])]
-    nodes += [helper.make_node("Abs", [str(at)], [str(at + 1)]) for at in range(1, 5)]
-    nodes.append(helper.make_node("Reshape", ["0", "5"], ["6"]))
-    (tmp_path / "shapes.onnx").write_bytes(onnx_model(nodes))
-    assert tidl.load(tmp_path / "shapes.onnx").outputs[0].shape == (1,)
+def test_floats_that_loading_fuses_away_do_not_count():
+    m = onnx_models.Model()
+    x = m.input([1, 32, 1080, 1920], np.uint8)
+    weights = m.dequantize(np.ones((32, 32, 1, 1), np.int8), 0.02, 0, np.int8)
+    for _ in range(24):
+        x = m.quantize(m.Relu(m.Conv(m.dequantize(x, 0.02), weights)), 0.02)
+    assert limits.MAX_NETWORK_BYTES < 24 * 3 * 4 * 32 * 1080 * 1920
+    assert len(tidl.load(m.proto(x).SerializeToString()).layers) == 24
+
+
+def test_layers_are_limited_only_for_long_lists_of_operands(monkeypatch):
+    monkeypatch.setattr("tidl.formats.builder.MAX_LAYERS", limits.MAX_LAYERS // limits.MAX_NODES)
+    m = onnx_models.Model(21)
+    x = m.GroupNormalization(m.input([1, 4, 2, 2]), m.normal(4), m.normal(4), num_groups=2)
+    assert len(tidl.load(m.proto(m.Neg(x)).SerializeToString()).layers) > 10
+    model = Model(np.float32)
+    model.add("NEG", [model.add("PACK", [model.input(2)] * 20, table=options("Pack"))])
+    with pytest.raises(tidl.TidlError, match="more layers than the limit of 16"):
+        tidl.load(model.content())
+
+
+@pytest.mark.slow
+def test_a_file_at_the_limit_of_nodes_is_saved_and_runs(tmp_path):
+    m = onnx_models.Model()
+    x = m.input([2])
+    for _ in range(limits.MAX_NODES):
+        x = m.Neg(x)
+    tidl.save(tidl.load(m.save(tmp_path, x)), tmp_path / "long.tidl")
+    assert onnx_models.run(tmp_path / "long.tidl", np.float32([1, -2]))[0].tolist() == [1, -2]

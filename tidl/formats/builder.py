@@ -131,9 +131,9 @@ class Builder(ConstantFolder):
             if recipe := recipe_of(sides, value):
                 self.recipes[result.name] = recipe
 
-    def require_few_layers(self, coming: int = 0) -> None:
+    def require_few_layers(self) -> None:
         problem = f"the model has more layers than the limit of {MAX_LAYERS:,}"
-        require(len(self.layers) + coming <= MAX_LAYERS, problem)
+        require(len(self.layers) <= MAX_LAYERS, problem)
 
     def network(
         self, inputs: Iterable[str], outputs: Iterable[str], exact: bool, board: Board | None = None
@@ -141,7 +141,7 @@ class Builder(ConstantFolder):
         trace, tensors = self.trace, {name: self._settle(x) for name, x in self.tensors.items()}
         graph = (tensors, tuple(self.layers), tuple(inputs), tuple(outputs), self.constants)
         network = Network(*graph, board=board, recipes=self.recipes, guards=trace.guards)
-        return simplify(network, exact)
+        return simplify(network, exact).within_limits()
 
 
 class Scope:

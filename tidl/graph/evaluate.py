@@ -50,7 +50,5 @@ def evaluate(
 ) -> Sequence[Array]:
     """The network's outputs."""
     found = dict(network.constants)
-    found.update(
-        item for item in walk(network, inputs, overrides) if item[0] in network.output_names
-    )
+    found.update(item for item in walk(network, inputs, overrides) if item[0] in network.output_set)
     return [found[name] for name in network.output_names]

@@ -8,12 +8,14 @@ MAX_FOLDED_WORK = 1 << 30
 # The JSON in a .tidl file.
 MAX_DESCRIPTION_BYTES = 1 << 25
 MAX_CONFIGURATION_BYTES = 1 << 20
-MAX_LAYERS = 10_000
-# ONNX nodes. Most of those in a quantized or traced model fold away.
-MAX_NODES = 3 * MAX_LAYERS
+# ONNX nodes, or TFLite operators.
+MAX_NODES = 30_000
+# As a reader spells them out. Only a node with a long list of operands gives more than its share.
+MAX_LAYERS = 16 * MAX_NODES
 # ONNX functions and branches.
 MAX_NESTING = 32
-MAX_TENSORS = 40_000
+# In a TFLite file.
+MAX_TENSORS = 4 * MAX_NODES
 # The inputs or the outputs of one layer.
 MAX_OPERANDS = 1 << 12
 MAX_RANK = 8

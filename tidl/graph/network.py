@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from tidl.graph.board import Board
 from tidl.graph.calibration import Calibration
 from tidl.graph.cost import layer_work
 from tidl.graph.errors import TidlError, require
-from tidl.graph.limits import MAX_FRAME_WORK, MAX_LAYERS, MAX_NETWORK_BYTES, MAX_OPERANDS
+from tidl.graph.limits import MAX_FRAME_WORK, MAX_NETWORK_BYTES, MAX_OPERANDS
 from tidl.graph.ops import Elementwise, Operation, Pointwise, Weighted
 from tidl.graph.ops.base import Shapes, Tensors, output_shapes, require_shape
 from tidl.graph.recipe import Preprocessing
@@ -72,10 +73,6 @@ class Network:
         object.__setattr__(self, "constants", MappingProxyType(dict(self.constants)))
         recipes = {name: x for name, x in self.recipes.items() if name in self.constants}
         object.__setattr__(self, "recipes", MappingProxyType(recipes))
-        require(
-            len(self.layers) <= MAX_LAYERS,
-            f"the network has {len(self.layers):,} layers; the limit is {MAX_LAYERS:,}",
-        )
         require(bool(self.input_names), "the network has no inputs")
         require(bool(self.output_names), "the network has no outputs")
         self._check_wiring()
@@ -90,7 +87,7 @@ class Network:
         for record in self.calibration.tensors if self.calibration else ():
             if record.minima.flags.writeable:
                 _freeze(record)
-        self._check_cost(sum(map(self._check_layer, self.layers)))
+        vars(self)["_work"] = sum(map(self._check_layer, self.layers))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Unpickling goes through the constructor, so the copy is checked and read-only too."""
@@ -103,8 +100,9 @@ class Network:
         except TidlError as error:
             raise TidlError(f"layer {layer.name!r} ({layer.kind}): {error}") from None
 
-    def _check_cost(self, work: int) -> None:
-        size = sum(tensor.nbytes for tensor in self.tensors.values())
+    def within_limits(self) -> Network:
+        """Itself. Only finished networks are asked: passes fuse most of a literal one away."""
+        size, work = sum(tensor.nbytes for tensor in self.tensors.values()), vars(self)["_work"]
         require(
             size <= MAX_NETWORK_BYTES,
             f"the network's tensors take {size:,} bytes; the limit is {MAX_NETWORK_BYTES:,}",
@@ -113,6 +111,7 @@ class Network:
             work <= MAX_FRAME_WORK,
             f"a frame takes {work:,} operations; the limit is {MAX_FRAME_WORK:,}",
         )
+        return self
 
     def _check_wiring(self) -> None:
         known: set[str] = set()
@@ -186,6 +185,10 @@ class Network:
         return [self.tensors[name] for name in layer.outputs]
 
     @cached_property
+    def output_set(self) -> frozenset[str]:
+        return frozenset(self.output_names)
+
+    @cached_property
     def producers(self) -> Mapping[str, Layer]:
         return {name: layer for layer in self.layers for name in layer.outputs}
 
@@ -201,7 +204,7 @@ class Network:
     def only_consumer(self, name: str) -> Layer | None:
         """The one layer that reads a tensor which is not also an output."""
         readers = self.consumers[name]
-        return readers[0] if len(readers) == 1 and name not in self.output_names else None
+        return readers[0] if len(readers) == 1 and name not in self.output_set else None
 
     def rebuilt(
         self,
@@ -290,9 +293,15 @@ def _freeze(value: object) -> None:
 
 def unused_name(wanted: str, taken: set[str]) -> str:
     """`wanted`, or else it with a number. The name is added to `taken`."""
-    name, number = wanted, 1
-    while name in taken:
-        number += 1
-        name = f"{wanted}_{number}"
+
+    def is_free(number: int) -> bool:
+        return f"{wanted}_{number}" not in taken
+
+    name, free = wanted, 2
+    if wanted in taken:
+        # Thousands may want one name, so numbers are not tried one by one.
+        while not is_free(free):
+            free *= 2
+        name = f"{wanted}_{bisect(range(free), False, free // 2 + 1, key=is_free)}"
     taken.add(name)
     return name

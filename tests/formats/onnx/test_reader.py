@@ -12,7 +12,6 @@ from onnx import helper
 import tidl
 from tests.onnx_models import Model, assert_close, declare, oracle, run
 from tidl.formats.onnx.operators import CONVERTERS
-from tidl.graph.limits import MAX_LAYERS
 
 
 def refusal(path, **arguments):
@@ -180,14 +179,6 @@ def test_nodes_out_of_order_and_without_names(tmp_path):
     path = m.save(tmp_path, y)
     assert [layer.name for layer in tidl.load(path).layers] == ["Exp0:0", "Neg1:0"]
     assert run(path, np.zeros(2, np.float32))[0].tolist() == [-1, -1]
-
-
-def test_too_many_layers_are_refused(tmp_path):
-    m = Model()
-    x = m.input([1])
-    for _ in range(MAX_LAYERS + 2):
-        x = m.Neg(x)
-    assert f"{MAX_LAYERS:,}" in refusal(m.save(tmp_path, x))
 
 
 def test_outputs_may_repeat_inputs_and_each_other(tmp_path):

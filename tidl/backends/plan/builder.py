@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -41,6 +43,7 @@ class PlanBuilder:
             tensor.name: [edge_view(tensor, edge)] for edge, tensor in enumerate(network.inputs)
         }
         self._joined: dict[str, View] = {}
+        self._starts: dict[Layer, dict[str, int]] = {}
         self._names = set(network.tensors)
 
     def unused_name(self, wanted: str) -> str:
@@ -143,16 +146,26 @@ class PlanBuilder:
             reader = next(joins, None)
         if not (reader and isinstance(reader.op, Concat)):
             return None
-        (whole,), inputs = self.network.outputs_of(reader), self.network.inputs_of(reader)
-        at, axis = inputs.index(pieces[0]), reader.op.axis
-        if inputs.count(pieces[0]) > 1 or inputs[at : at + len(pieces)] != pieces:
+        starts, axis = self._piece_starts(reader, reader.op.axis), reader.op.axis
+        start = end = starts.get(pieces[0].name, 0)
+        for piece in pieces:
+            if starts.get(piece.name) != end:
+                return None
+            end += piece.shape[axis]
+        if end - start != tensor.shape[axis]:
             return None
-        if any(x.dtype != whole.dtype and not (x.is_byte and whole.is_byte) for x in inputs):
-            return None
-        if sum(piece.shape[axis] for piece in pieces) != tensor.shape[axis]:
-            return None
-        start = sum(piece.shape[axis] for piece in inputs[:at])
+        (whole,) = self.network.outputs_of(reader)
         return self.joined(whole, order).sliced(axis, start, tensor.shape[axis])
+
+    def _piece_starts(self, concat: Layer, axis: int) -> dict[str, int]:
+        """Where each input lies in the output, for those that can be written there."""
+        if concat not in self._starts:
+            (whole,), inputs = self.network.outputs_of(concat), self.network.inputs_of(concat)
+            fits = all(x.dtype == whole.dtype or (x.is_byte and whole.is_byte) for x in inputs)
+            starts = accumulate((x.shape[axis] for x in inputs), initial=0)
+            counts, places = Counter(concat.inputs), zip(concat.inputs, starts, strict=False)
+            self._starts[concat] = {name: at for name, at in places if fits and counts[name] == 1}
+        return self._starts[concat]
 
     def copy(self, source: View, target: View) -> None:
         self.emit(copy_kernel(self.machine, source, target), [source], [target])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ from tidl.graph.tensor import Array, Shape, Tensor
 
 # Channels are traced one by one, so absurdly deep tensors are left alone.
 _MOST_CHANNELS = 1 << 13
+# ShuffleNet's images have up to nine. DenseNet's would have one more with every layer.
+_MOST_ORIGINS = 16
+# Wide enough that no channel of one origin seems to follow another's last.
+_SPAN = 2 * _MOST_CHANNELS
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +45,9 @@ class _Origin:
 class _Route:
     """Where each channel of a tensor comes from. Its channels may span several axes."""
 
-    lanes: list[tuple[_Origin, int]]
+    origins: list[_Origin]
+    lanes: Array
+    """For each channel, its origin's position times `_SPAN`, plus its channel there."""
     shuffled: bool = False
 
 
@@ -71,17 +78,15 @@ def _follow(network: Network, layer: Layer, routes: dict[str, _Route]) -> dict[s
         return {}
     if any(math.prod(tensor.shape[1:-2]) > _MOST_CHANNELS for tensor in inputs + outputs):
         return {}
-    lanes: list[tuple[_Origin, int]] = []
+    origins: list[_Origin] = []
     numbers = []
     for position, tensor in enumerate(inputs):
         route = routes.get(tensor.name) or _start(network, tensor)
-        if route is None:
+        if route is None or len(origins) + len(route.origins) > _MOST_ORIGINS:
             return {}
-        numbers.append(
-            np.arange(len(route.lanes)).reshape(1, *tensor.shape[1:-2], 1, 1) + len(lanes)
-        )
+        numbers.append(route.lanes.reshape(1, *tensor.shape[1:-2], 1, 1) + len(origins) * _SPAN)
         conversion = op.conversion(position) if isinstance(op, Concat) else op
-        lanes += _converted(route, conversion, tensor, outputs[0])
+        origins += _converted(route.origins, conversion, tensor, outputs[0])
     if isinstance(op, Concat):
         numbers = [np.concatenate(numbers, op.axis)]
     elif isinstance(op, Slice):
@@ -92,9 +97,16 @@ def _follow(network: Network, layer: Layer, routes: dict[str, _Route]) -> dict[s
         routes[name].shuffled for name in layer.inputs if name in routes
     )
     return {
-        name: _Route([lanes[number] for number in chosen.flat], shuffled)
-        for name, chosen in zip(layer.outputs, numbers, strict=True)
+        name: _route(origins, lanes.ravel(), shuffled)
+        for name, lanes in zip(layer.outputs, numbers, strict=True)
     }
+
+
+def _route(origins: list[_Origin], lanes: Array, shuffled: bool) -> _Route:
+    """Without the origins that no channel comes from."""
+    is_used = np.bincount(lanes // _SPAN) > 0
+    skipped = np.cumsum(~is_used)[lanes // _SPAN]
+    return _Route(list(compress(origins, is_used)), lanes - skipped * _SPAN, shuffled)
 
 
 def _keeps_pixels(op: Operation, shape: Shape) -> bool:
@@ -109,21 +121,16 @@ def _keeps_pixels(op: Operation, shape: Shape) -> bool:
 def _start(network: Network, tensor: Tensor) -> _Route | None:
     if tensor.scale is None or len(tensor.shape) != 4 or tensor.name in network.constants:
         return None
-    origin = _Origin(tensor, tensor.every_value())
-    return _Route([(origin, channel) for channel in range(tensor.shape[1])])
+    return _Route([_Origin(tensor, tensor.every_value())], np.arange(tensor.shape[1]))
 
 
 def _converted(
-    route: _Route, op: Operation, source: Tensor, output: Tensor
-) -> list[tuple[_Origin, int]]:
+    origins: list[_Origin], op: Operation, source: Tensor, output: Tensor
+) -> list[_Origin]:
     if not isinstance(op, Pointwise):
-        return route.lanes
+        return origins
     with np.errstate(all="ignore"):
-        after = {
-            origin: _Origin(origin.tensor, op.compute([origin.table], [source], [output])[0])
-            for origin in {origin for origin, _ in route.lanes}
-        }
-    return [(after[origin], channel) for origin, channel in route.lanes]
+        return [_Origin(x.tensor, op.compute([x.table], [source], [output])[0]) for x in origins]
 
 
 class _Emitter:
@@ -186,7 +193,7 @@ class _Emitter:
                 is_depthwise and self._takes_any_order(reader.outputs[0], True)
             )
 
-        return name not in network.output_names and all(map(accepts, network.consumers[name]))
+        return name not in network.output_set and all(map(accepts, network.consumers[name]))
 
     def _permuted(self, layer: Layer, op: Convolution) -> Layer:
         source, positions = self._unshuffled[layer.inputs[0]]
@@ -234,14 +241,10 @@ def _with_filters(op: Convolution, order: Array) -> Convolution:
 
 def _pieces(route: _Route) -> tuple[list[tuple[_Origin, int, int]], Array]:
     """Ranges (origin, start, count) that hold all channels, and each one's place among them."""
-    ranks = {origin: rank for rank, origin in enumerate(dict(route.lanes))}
-    order = sorted(
-        range(len(route.lanes)), key=lambda at: (ranks[route.lanes[at][0]], route.lanes[at][1])
-    )
-    pieces: list[tuple[_Origin, int, int]] = []
-    for origin, channel in (route.lanes[at] for at in order):
-        if pieces and pieces[-1][0] is origin and sum(pieces[-1][1:]) == channel:
-            pieces[-1] = (origin, pieces[-1][1], pieces[-1][2] + 1)
-        else:
-            pieces.append((origin, channel, 1))
+    positions, channels = np.divmod(route.lanes, _SPAN)
+    first_seen = np.unique(positions, return_index=True)[1]
+    keys = first_seen[positions] * _SPAN + channels
+    order = np.argsort(keys, kind="stable")
+    runs = np.split(order, np.flatnonzero(np.diff(keys[order]) != 1) + 1)
+    pieces = [(route.origins[positions[run[0]]], int(channels[run[0]]), len(run)) for run in runs]
     return pieces, np.argsort(order).astype(np.int32)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from array import array
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from tidl._core.exec.kernel import Kernel
 from tidl.backends.plan.views import ARENA, MARGIN, Block, View
@@ -35,21 +39,27 @@ def plan_arena(steps: Sequence[Step], reuse: bool) -> int:
     """Give each block its offset, and return the arena's size."""
     last_use = {view.block: step for step in steps for view in (*step.inputs, *step.outputs)}
     placed: set[Block] = set()
-    live: list[Block] = []
-    size = MARGIN
+    live: set[Block] = set()
+    gaps, size = _Gaps(), MARGIN
     for step in steps:
         for view in step.outputs:
             block = view.block
             if block.edge != ARENA or block in placed:
                 continue
-            dying = [v.block for v in step.inputs if last_use[v.block] is step and v.block in live]
-            donors = [old for old in dying if _can_replace(step, old, view)]
-            block.offset = donors[0].offset if reuse and donors else _first_gap(live, block.size)
+            dying = (v.block for v in step.replaceable if last_use[v.block] is step)
+            donors = [old for old in dying if old in live and _can_replace(step, old, view)]
+            if reuse and donors:
+                live.remove(donors[0])
+                block.offset = donors[0].offset
+            else:
+                block.offset = gaps.take_first(_extent(block))
             placed.add(block)
-            live.append(block)
-            size = max(size, _end(block))
-        if reuse:
-            live = [block for block in live if last_use[block] is not step]
+            live.add(block)
+            size = max(size, block.offset + _extent(block))
+        for view in (*step.inputs, *step.outputs) if reuse else ():
+            if last_use[view.block] is step and view.block in live:
+                live.remove(view.block)
+                gaps.give_back(view.block.offset, _extent(view.block))
     return size
 
 
@@ -70,14 +80,31 @@ def _layout(view: View) -> tuple[object, ...]:
     )
 
 
-def _end(block: Block) -> int:
-    return block.offset + (block.size + 63) // 64 * 64 + MARGIN
+def _extent(block: Block) -> int:
+    return (block.size + 63) // 64 * 64 + MARGIN
 
 
-def _first_gap(live: list[Block], size: int) -> int:
-    start = MARGIN
-    for block in sorted(live, key=lambda block: block.offset):
-        if start + size + MARGIN <= block.offset:
-            break
-        start = max(start, _end(block))
-    return start
+class _Gaps:
+    """The arena's free ranges, in rising order. The last is endless."""
+
+    def __init__(self) -> None:
+        self._starts, self._sizes = [MARGIN], array("q", [1 << 62])
+
+    def take_first(self, size: int) -> int:
+        at = int((np.frombuffer(self._sizes, np.int64) >= size).argmax())
+        start = self._starts[at]
+        self._starts[at] += size
+        self._sizes[at] -= size
+        if not self._sizes[at]:
+            del self._starts[at], self._sizes[at]
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        starts, sizes = self._starts, self._sizes
+        at = bisect(starts, start)
+        starts.insert(at, start)
+        sizes.insert(at, size)
+        for later in (at + 1, at):
+            if later and starts[later - 1] + sizes[later - 1] == starts[later]:
+                sizes[later - 1] += sizes[later]
+                del starts[later], sizes[later]

@@ -15,15 +15,14 @@ from tidl.formats.native.container import unpack
 from tidl.formats.native.migrations import migrate
 from tidl.formats.native.schema import KINDS, RECORDS, analyse, item_types
 from tidl.graph.errors import TidlError, require
-from tidl.graph.limits import MAX_LAYERS, MAX_RANK, MAX_TENSORS
-from tidl.graph.network import Layer, Network
+from tidl.graph.limits import MAX_RANK
+from tidl.graph.network import Network
 from tidl.graph.ops import Operation
 from tidl.graph.sizes.formula import Formula, open_side
-from tidl.graph.tensor import ELEMENT_TYPES, Array, Tensor
+from tidl.graph.tensor import ELEMENT_TYPES, Array
 
 _ELEMENT_TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 _NOT_FINITE = ("inf", "-inf", "nan")
-_MOST_ITEMS = {Layer: MAX_LAYERS, Tensor: MAX_TENSORS}
 _NEWER = "a newer tidl must have written it; upgrade tidl"
 
 
@@ -34,7 +33,7 @@ def read_native(source: Source) -> Network:
     if isinstance(description, dict):
         decoder.read_formulas(description.pop("formulas", []))
     network: Network = decoder.decode(description, Network, "network")
-    return network
+    return network.within_limits()
 
 
 class _Decoder:
@@ -58,9 +57,6 @@ class _Decoder:
             is_row = type(value) is int and 0 <= value < len(self._formulas)
             result = self._formulas[value] if is_row else None
         elif isinstance(value, list | dict):
-            limit = _MOST_ITEMS.get(arguments[kind is Mapping]) if arguments else None
-            if limit and len(value) > limit:
-                raise TidlError(f"{place} has {len(value):,} entries; the limit is {limit:,}")
             result = self._composite(value, kind, arguments, place)
         elif isinstance(value, str):
             result = self._from_text(value, kind)

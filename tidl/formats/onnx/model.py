@@ -124,13 +124,3 @@ def nodes_needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:
             sources = (producers[name] for name in nodes[at].reads if name in producers)
             stack += [source for source in sources if source not in entered]
     return list(ordered.values())
-
-
-def count_unfoldable(nodes: Iterable[Node], inputs: Iterable[str]) -> int:
-    """How many of these nodes, in running order, depend on the values of an input."""
-    varying, count = set(inputs), 0
-    for node in nodes:
-        if node.operator not in ("Shape", "Size") and not varying.isdisjoint(node.inputs):
-            varying.update(filter(None, node.outputs))
-            count += 1
-    return count

@@ -16,7 +16,7 @@ from tidl.formats.arguments import (
 from tidl.formats.builder import Builder
 from tidl.formats.onnx.inlining import branch_nodes, call_nodes
 from tidl.formats.onnx.inputs import bind_symbols, input_tensor, unsized_axes
-from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, count_unfoldable, nodes_needed
+from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, nodes_needed
 from tidl.formats.onnx.operators import CONVERTERS
 from tidl.formats.onnx.padding import PaddingSite
 from tidl.formats.onnx.parsing import parse_model
@@ -69,8 +69,6 @@ class _Translation:
         nodes = nodes_needed(graph.nodes, outputs)
         read = {*outputs, *(name for node in nodes for name in node.reads)}
         inputs = tuple(name for name in graph.inputs if cut is None or name in read)
-        # Converting takes ten times as long as counting.
-        self._builder.require_few_layers(count_unfoldable(nodes, inputs))
         for name in inputs:
             self._add_input(graph, name, usual)
         for node in nodes:

@@ -14,7 +14,7 @@ from flatbuffers.number_types import Int32Flags
 
 from tidl.formats.tflite.generated import generated, module_of
 from tidl.graph.errors import TidlError, require
-from tidl.graph.limits import MAX_LAYERS, MAX_OPERANDS, MAX_RANK, MAX_TENSOR_ELEMENTS, MAX_TENSORS
+from tidl.graph.limits import MAX_NODES, MAX_OPERANDS, MAX_RANK, MAX_TENSOR_ELEMENTS, MAX_TENSORS
 from tidl.graph.network import unused_name
 from tidl.graph.tensor import Array, Shape
 
@@ -119,7 +119,7 @@ class _Parser:
         require(root.SubgraphsLength() > 0, "it holds no graph")
         graph = root.Subgraphs(0)
         for count, what, limit in (
-            (graph.OperatorsLength(), "operators", MAX_LAYERS),
+            (graph.OperatorsLength(), "operators", MAX_NODES),
             (graph.TensorsLength(), "tensors", MAX_TENSORS),
         ):
             require(count <= limit, f"it has {count:,} {what}; the limit is {limit:,}")

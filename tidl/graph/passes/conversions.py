@@ -83,7 +83,7 @@ def _destinies(network: Network) -> dict[str, Tensor]:
 
     for layer in reversed(network.layers):
         for tensor in network.outputs_of(layer):
-            if tensor.dtype != FLOAT32 or tensor.name in network.output_names:
+            if tensor.dtype != FLOAT32 or tensor.name in network.output_set:
                 continue
             wishes = [
                 wish for reader in network.consumers[tensor.name] for wish in wanted_by(reader)

@@ -110,7 +110,7 @@ class Resizer:
         computed = {name: values.array(recipe) for name, recipe in network.recipes.items()}
         return replace(
             network, tensors=tensors, layers=layers, constants={**network.constants, **computed}
-        )
+        ).within_limits()
 
     def _layer(self, layer: Layer, values: Values, tensors: Mapping[str, Tensor]) -> Layer:
         op, before = layer.op, self._network.tensors
