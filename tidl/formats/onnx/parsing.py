@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from tidl.formats.arguments import Source, content_of, name_of
+from tidl.formats.arguments import Source, name_of
+from tidl.formats.onnx.large_tensors import Blocks, split_model
 from tidl.formats.onnx.model import (
     ELEMENT_TYPES,
     Declaration,
@@ -38,8 +39,9 @@ _LIST_FIELDS = {
 
 def parse_model(source: Source) -> Model:
     path = name_of(source)
+    content, large = split_model(source)
     try:
-        proto = ModelProto.FromString(content_of(source))
+        proto = ModelProto.FromString(content)
     except DecodeError:
         raise TidlError(f"{path} is not an ONNX model, or it is cut short or damaged") from None
     require(proto.HasField("graph"), f"{path} holds no ONNX graph; it may be cut short")
@@ -53,7 +55,7 @@ def parse_model(source: Source) -> Model:
     )
     parser = _Parser(None if isinstance(source, bytes) else Path(source))
     functions = {(_domain(f.domain), _text(f.name)): parser.function(f) for f in proto.functions}
-    return Model(parser.graph(proto.graph), opset, functions)
+    return Model(parser.graph(proto.graph, large), opset, functions)
 
 
 def _text(value: str | bytes) -> str:
@@ -90,14 +92,17 @@ def _declaration(proto: Any) -> Declaration:
 
 class _Parser:
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self._path, self._blocks = path, Blocks()
         self._external_bytes = 0
         self._node_count = 0
         self._node_names: set[str] = set()
 
-    def graph(self, proto: Any) -> Graph:
+    def graph(self, proto: Any, large: dict[int, memoryview]) -> Graph:
         nodes = self._nodes(proto.node)
-        initializers = {_text(tensor.name): self._tensor(tensor) for tensor in proto.initializer}
+        initializers = {
+            _text(tensor.name): self._tensor(tensor, large.get(at))
+            for at, tensor in enumerate(proto.initializer)
+        }
         for sparse in proto.sparse_initializer:
             initializers[_text(sparse.values.name)] = Unreadable("is sparse; store it densely")
         bare = [value for value in proto.output if not value.type.tensor_type.HasField("shape")]
@@ -159,10 +164,10 @@ class _Parser:
             case AttributeProto.TENSOR:
                 return self._tensor(proto.t)
             case AttributeProto.GRAPH:
-                return self.graph(proto.g)
+                return self.graph(proto.g, {})
         return Unreadable("holds something other than numbers, text or one dense tensor")
 
-    def _tensor(self, proto: Any) -> Array | Unreadable:
+    def _tensor(self, proto: Any, raw: memoryview | None = None) -> Array | Unreadable:
         dtype, shape = ELEMENT_TYPES.get(proto.data_type), tuple(proto.dims)
         if dtype is None:
             kind = _type_name(proto.data_type)
@@ -178,7 +183,7 @@ class _Parser:
         if proto.data_location == TensorProto.EXTERNAL:
             data = self._external(what, {_text(e.key): e.value for e in proto.external_data}, size)
         elif proto.HasField("raw_data"):
-            data = proto.raw_data
+            data = raw or proto.raw_data
         else:
             listed = np.array(getattr(proto, _LIST_FIELDS.get(dtype.name, "int32_data")))
             data = listed.astype(np.uint16 if dtype == np.float16 else dtype).tobytes()
@@ -187,7 +192,7 @@ class _Parser:
             return np.asarray(np.frombuffer(data, np.uint8).reshape(shape) != 0)
         return np.frombuffer(data, dtype).reshape(shape)
 
-    def _external(self, what: str, entries: dict[str, str], size: int) -> bytes:
+    def _external(self, what: str, entries: dict[str, str], size: int) -> bytes | memoryview:
         location = _text(entries.get("location", ""))
         what = f"{what} is stored in {location!r}"
         numbers = [_text(entries.get("offset", "0")), _text(entries.get("length", str(size)))]
@@ -215,5 +220,4 @@ class _Parser:
             f"the external weights pass the limit of {MAX_FILE_BYTES:,} bytes",
         )
         with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(size)
+            return self._blocks.read(file, offset, size)
