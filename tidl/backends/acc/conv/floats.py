@@ -11,6 +11,7 @@ import numpy as np
 
 from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.convolution import FloatDepthwise
+from tidl._core.kernels.float_packing import pack_taps, transform_taps
 from tidl.backends.acc.conv import dense, winograd
 from tidl.backends.acc.conv.pass_table import PassTable
 from tidl.backends.acc.conv.problem import Filter, Problem
@@ -85,19 +86,25 @@ def _blocks(machine: Machine, outputs: int, groups: int) -> Iterator[tuple[int, 
             yield group, group * each + first, group * each + min(end, each)
 
 
+def _taps(own: Filter, first: int, count: int) -> Array:
+    """Some outputs' weights, as the native packers read them."""
+    block = np.require(own.weights[first : first + count], requirements=("C", "A"))
+    return block.reshape(*block.shape[:2], -1)
+
+
 def _pack_dense(machine: Machine, own: Filter, groups: int) -> tuple[Array, Array]:
     """The weights as [block][row][column][input][output], and the table of passes."""
-    steps, passes, size = own.weights[0].size, [], 0
+    steps, inputs, passes, size = own.weights[0].size, own.weights.shape[1], [], 0
     for group, first, end in _blocks(machine, len(own.weights), groups):
         vectors = ceil_div(end - first, machine.lanes)
         passes.append((4 * size, group * steps, steps, vectors, first, end - first))
         size += steps * vectors * machine.lanes
     packed, floor = machine.allocate(size, np.float32), _floor(machine, own)
     for start, _, _, vectors, first, count in passes:
-        weights = own.weights[first : first + count].transpose(2, 3, 1, 0)
         block = packed[start // 4 :][: steps * vectors * machine.lanes]
-        block.reshape(*weights.shape[:3], -1)[..., :count] = weights
-        _without_negligible(block, floor)
+        pack_taps(
+            _taps(own, first, count), block.reshape(-1, inputs, vectors * machine.lanes), floor
+        )
     return packed, np.array(passes, np.int64)
 
 
@@ -129,32 +136,16 @@ def _build_depthwise(problem: Problem, machine: Machine, epilogue: Kernel, strid
     )
 
 
-def _transform_three(taps: Array, target: Array) -> None:
-    """Along the first axis. Not a matrix product, whose bits would depend on the CPU's BLAS."""
-    first, middle, last = taps
-    near, far = (first + last) / -6, first / 24 + last / 6
-    np.divide(first, 4, target[0])
-    for at, even, odd in ((1, near, middle / -6), (3, far, middle / 12)):
-        np.add(even, odd, target[at])
-        np.subtract(even, odd, target[at + 1])
-    target[5] = last
-
-
 def _pack_winograd(machine: Machine, own: Filter) -> Array:
     outputs, inputs = own.weights.shape[:2]
     packed = machine.allocate(36 * inputs * ceil_div(outputs, machine.lanes) * machine.lanes, "f4")
     for first in range(0, outputs, machine.block_channels):
-        block = own.weights[first : first + machine.block_channels].transpose(3, 2, 1, 0)
-        width = ceil_div(block.shape[3], machine.lanes) * machine.lanes
-        taps, half_done = (
-            np.zeros((3, 3, inputs, width), "f4"),
-            np.empty((6, 3, inputs, width), "f4"),
-        )
-        taps[..., : block.shape[3]] = block
-        target = packed[36 * inputs * first :][: 36 * inputs * width].reshape(6, 6, inputs, width)
-        with np.errstate(all="ignore"):
-            _transform_three(_without_negligible(taps, _floor(machine, own)), half_done)
-            _transform_three(half_done.swapaxes(0, 1), target)
+        taps = _taps(own, first, machine.block_channels)
+        width = ceil_div(len(taps), machine.lanes) * machine.lanes
+        target = packed[36 * inputs * first :][: 36 * inputs * width].reshape(36, inputs, width)
+        laid_out = np.zeros((9, inputs, width), np.float32)
+        pack_taps(taps, laid_out, _floor(machine, own))
+        transform_taps(laid_out, target)
     return packed
 
 
