@@ -125,7 +125,7 @@ cdef class DenseConvolution(BandedConvolution):
         block.input = self.pack_band(operands[0], band, scratch)
         for index in range(passes.first, passes.end):
             self.describe(&block, &self.passes[index], band, operands)
-            if self.epilogue:
+            if not self.requant:
                 self.isa.dense_floats(&block)
             elif self.int16:
                 self.isa.dense_int16(&block)

@@ -1,7 +1,9 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from tidl._core.exec.kernel cimport Kernel
-from tidl._core.kernels.microkernels cimport ChannelBlock, Epilogue, IsaDescriptor, Requantization
+from tidl._core.kernels.microkernels cimport (
+    ChannelBlock, Epilogue, IsaDescriptor, Requantization, Token
+)
 
 
 cdef struct Geometry:
@@ -33,7 +35,7 @@ cdef class PackedEpilogue(Kernel):
 
 cdef class VectorKernel(Kernel):
     cdef const IsaDescriptor* isa
-    # At most one is set. A kernel with an epilogue has a residual before its last operand.
+    # Floats have no requantization. With an epilogue, a residual precedes the last operand.
     cdef const Requantization* requant
     cdef const Epilogue* epilogue
 
@@ -50,7 +52,9 @@ cdef inline void aim(
     block.requant, block.epilogue = kernel.requant, epilogue
     if epilogue:
         block.residual = operands[1] + pixel * epilogue.residual_stride + 4 * block.channel
-        block.output = operands[2] + pixel * epilogue.output_stride + 4 * block.channel
+        block.tokens = operands[0] + (pixel + 1) * epilogue.token_stride - sizeof(Token)
+        block.output = operands[2] + pixel * epilogue.output_stride
+        block.output += block.channel * (1 if epilogue.to_bytes.gains else 4)
     else:
         block.output = operands[1] + pixel * stride + block.channel
 

@@ -67,7 +67,10 @@ class PackedEpilogue(Kernel):
         bias: NDArray[Any] | None,
         activation: tuple[int, float, float],
         bounds: tuple[float, float],
-        strides: tuple[int, int],
+        strides: tuple[int, int, int],
+        to_bytes: NDArray[Any] | None = None,
+        totals: NDArray[Any] | None = None,
     ) -> None: ...
 
-class VectorKernel(Kernel): ...
+class VectorKernel(Kernel):
+    def finish_with(self, epilogue: PackedEpilogue) -> None: ...

@@ -72,12 +72,15 @@ cdef class PackedRequantization(Kernel):
 cdef class PackedEpilogue(Kernel):
     """The Epilogue of micro/microkernels.h."""
 
-    def __init__(self, bias, activation, bounds, strides):
+    def __init__(self, bias, activation, bounds, strides, to_bytes=None, totals=None):
         cdef Epilogue* own = &self.epilogue
-        own.bias = <float*>self.hold(bias)
+        own.bias, own.totals = <float*>self.hold(bias), <float*>self.hold(totals)
+        if to_bytes is not None:
+            own.to_bytes.gains = <float*>self.hold(to_bytes[0])
+            own.to_bytes.offsets = <float*>self.hold(to_bytes[1])
         own.activation.function, own.activation.first, own.activation.second = activation
         own.low, own.high = bounds
-        own.output_stride, own.residual_stride = strides
+        own.output_stride, own.residual_stride, own.token_stride = strides
 
 
 cdef class VectorKernel(Kernel):
@@ -90,6 +93,11 @@ cdef class VectorKernel(Kernel):
         elif finish is not None:
             self.requant = &(<PackedRequantization?>finish).requant
         return 0
+
+    def finish_with(self, PackedEpilogue epilogue not None):
+        """For a requantization whose method is REQUANT_EPILOGUE."""
+        self.held.append(epilogue)
+        self.epilogue = &epilogue.epilogue
 
     cdef const int32_t* multiples(self, Py_ssize_t count, Py_ssize_t step) except NULL:
         return <int32_t*>self.hold((np.arange(count) * step).astype(np.int32))

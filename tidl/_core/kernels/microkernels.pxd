@@ -31,11 +31,20 @@ cdef extern from "microkernels.h" nogil:
         int function
         float first, second
 
+    ctypedef struct ChannelScaling:
+        const float* gains
+        const float* offsets
+
+    ctypedef struct Token:
+        pass
+
     ctypedef struct Epilogue:
         const float* bias
+        const float* totals
         Activation activation
         float low, high
-        Py_ssize_t output_stride, residual_stride
+        ChannelScaling to_bytes
+        Py_ssize_t output_stride, residual_stride, token_stride
 
     ctypedef struct FloatWindows:
         Py_ssize_t pixel_stride, row_step, vector_step, width, left, stride, dilation
@@ -64,6 +73,7 @@ cdef extern from "microkernels.h" nogil:
         const Requantization* requant
         const Epilogue* epilogue
         const uint8_t* residual
+        const uint8_t* tokens
         int pixels, steps, vectors, channel, channels, prefetches
 
     ctypedef struct DepthwiseRow:
@@ -152,6 +162,9 @@ cdef extern from "microkernels.h" nogil:
         void (*winograd_output_floats)(const ChannelBlock*) nogil
         void (*activate)(const Rows*, const Activation*) nogil
         void (*combine_floats)(const RowPairs*, int) nogil
+        void (*quantize_channels)(const Rows*, const ChannelScaling*) nogil
+        void (*dequantize_channels)(const Rows*, const ChannelScaling*) nogil
+        void (*quantize_tokens)(const Rows*) nogil
         void (*copy_words)(const Rows*, Py_ssize_t) nogil
         void (*pool_floats)(const PoolRow*, const int32_t*) nogil
         void (*fold_rows)(const Rows*, double*, int) nogil

@@ -27,6 +27,17 @@ class Conversion(VectorKernel):
         parts: int,
     ) -> None: ...
 
+class RowConversion(VectorKernel):
+    def __init__(
+        self,
+        isa: InstructionSet,
+        sizes: tuple[int, int],
+        strides: tuple[int, int],
+        scaling: NDArray[Any] | None,
+        quantizes: bool,
+        parts: int,
+    ) -> None: ...
+
 class Take(VectorKernel):
     def __init__(
         self,

@@ -5,7 +5,7 @@ from libc.string cimport memcpy, memset
 
 from tidl._core.kernels.isa cimport InstructionSet, Span, VectorKernel, lines_of, share_of
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.microkernels cimport Piece, Rows
+from tidl._core.kernels.microkernels cimport ChannelScaling, Piece, Rows
 
 
 cdef struct Axis:
@@ -132,6 +132,39 @@ cdef class Conversion(VectorKernel):
                 operands[0] + own.first, operands[1] + 4 * own.first, own.end - own.first,
                 self.scale, self.zero_point,
             )
+        return 0
+
+
+cdef class RowConversion(VectorKernel):
+    """Rows of float32 channels to bytes, or back. Touches no other byte.
+
+    `scaling` is the channels' gains and offsets. Without one, each row becomes a token.
+    """
+
+    cdef Rows rows
+    cdef ChannelScaling scaling
+    cdef bint quantizes
+
+    def __init__(self, InstructionSet isa, sizes, strides, scaling, bint quantizes, int parts):
+        self.use(isa, parts)
+        self.rows = Rows(NULL, NULL, strides[0], strides[1], sizes[0], 4 * sizes[1])
+        self.quantizes = quantizes
+        if scaling is not None:
+            self.scaling.gains = <float*>self.hold(scaling[0])
+            self.scaling.offsets = <float*>self.hold(scaling[1])
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        cdef Rows rows = self.rows
+        cdef Span own = share_of(rows.rows, part, self.parts)
+        rows.source = operands[0] + own.first * rows.source_stride
+        rows.target = operands[1] + own.first * rows.target_stride
+        rows.rows = own.end - own.first
+        if not self.scaling.gains:
+            self.isa.quantize_tokens(&rows)
+        elif self.quantizes:
+            self.isa.quantize_channels(&rows, &self.scaling)
+        else:
+            self.isa.dequantize_channels(&rows, &self.scaling)
         return 0
 
 

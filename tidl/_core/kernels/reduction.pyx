@@ -157,6 +157,27 @@ cdef class Softmax(Reduction):
         for row in range(self.count):
             target[row * inner] = results[source[row * inner]]
 
+    cdef void round_estimates(self, uint8_t* floats, Py_ssize_t size) noexcept nogil:
+        """Leaves the least and the greatest bytes that they allow after the floats."""
+        cdef uint8_t* low = floats + 4 * MOST_ESTIMATES
+        cdef uint8_t* high = low + MOST_ESTIMATES
+        self.isa.quantize(floats, low, size, (1 + 2e-5) / self.steps_per_unit, self.zero_point, 0)
+        self.isa.quantize(floats, high, size, (1 - 2e-5) / self.steps_per_unit, self.zero_point, 0)
+
+    cdef void estimate_rows(
+        self, const uint8_t* source, uint8_t* target, Py_ssize_t rows, uint8_t* floats
+    ) noexcept nogil:
+        cdef Py_ssize_t count = self.count, row
+        cdef uint8_t* low = floats + 4 * MOST_ESTIMATES
+        cdef Rows values = Rows(floats, floats, 4 * count, 4 * count, rows, 4 * count)
+        self.isa.dequantize(source, floats, rows * count, 1, 0)
+        self.isa.softmax_rows(&values, self.step, False)
+        self.round_estimates(floats, rows * count)
+        memcpy(target, low, rows * count)
+        for row in range(rows):
+            if memcmp(low + row * count, low + MOST_ESTIMATES + row * count, count):
+                self.compute_column(source + row * count, target + row * count)
+
     cdef void estimate_columns(
         self, const uint8_t* source, uint8_t* target, Py_ssize_t columns, uint8_t* floats
     ) noexcept nogil:
@@ -165,21 +186,12 @@ cdef class Softmax(Reduction):
         cdef uint8_t* high = low + MOST_ESTIMATES
         cdef Rows rows = Rows(source, low, self.inner, columns, self.count, columns)
         cdef Rows values = Rows(floats, floats, 4 * columns, 4 * columns, self.count, 4 * columns)
-        if self.inner == 1:
-            values.rows, values.length = 1, 4 * size
-            self.isa.dequantize(source, floats, size, 1, 0)
-            self.isa.softmax_rows(&values, self.step, False)
-        else:
-            self.isa.copy(&rows, 0)
-            self.isa.dequantize(low, floats, size, 1, 0)
-            self.isa.softmax_columns(&values, self.step, False)
-        self.isa.quantize(floats, low, size, (1 + 2e-5) / self.steps_per_unit, self.zero_point, 0)
-        self.isa.quantize(floats, high, size, (1 - 2e-5) / self.steps_per_unit, self.zero_point, 0)
-        if self.inner == 1:
-            memcpy(target, low, size)
-        else:
-            rows = Rows(low, target, columns, self.inner, self.count, columns)
-            self.isa.copy(&rows, 0)
+        self.isa.copy(&rows, 0)
+        self.isa.dequantize(low, floats, size, 1, 0)
+        self.isa.softmax_columns(&values, self.step, False)
+        self.round_estimates(floats, size)
+        rows = Rows(low, target, columns, self.inner, self.count, columns)
+        self.isa.copy(&rows, 0)
         if memcmp(low, high, size):
             for column in range(columns):
                 for at in range(self.count):
@@ -199,3 +211,15 @@ cdef class Softmax(Reduction):
             else:
                 self.compute_column(rows.source + at, output + at)
             at += some
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        if self.inner > 1 or not self.step:
+            return Reduction.run(self, operands, part, scratch)
+        cdef Span rows = share_of(self.outer, part, self.parts)
+        cdef Py_ssize_t some, at
+        while rows.first < rows.end:
+            some = min(rows.end - rows.first, MOST_ESTIMATES // self.count)
+            at = rows.first * self.count
+            self.estimate_rows(operands[0] + at, operands[1] + at, some, scratch.data)
+            rows.first += some
+        return 0

@@ -17,7 +17,7 @@ cdef class WinogradConvolution(VectorKernel):
     cdef const uint8_t* blank_pixel
     cdef const int32_t* corners
     cdef ChannelBlock products
-    cdef int tile_count, batches, chunks, blocks, outputs, block_bytes
+    cdef int tile_count, unit, batches, chunks, blocks, outputs, block_bytes
     cdef Py_ssize_t tile_bytes, position_bytes, sums_bytes, channel_bytes
 
     def __init__(
@@ -32,10 +32,12 @@ cdef class WinogradConvolution(VectorKernel):
         self.block_bytes = self.isa.block_vectors * self.isa.vector_bytes
         self.blocks = (4 * outputs + self.block_bytes - 1) // self.block_bytes
 
+        # A narrow block hides the multiply-adds' latency only with eight tiles at a time.
+        self.unit = 8 if 4 * outputs < self.block_bytes and self.tile_count >= 16 * batches else 1
+        cdef int batch = ((self.tile_count - 1) // self.unit // batches + 1) * self.unit
         # Odd numbers of cache lines keep strided accesses out of each other's sets.
-        cdef int batch = (self.tile_count + batches - 1) // batches
-        cdef int step_bytes = 4 if self.epilogue else 2 * self.isa.int16_depth
-        cdef Py_ssize_t transformed_bytes = shape.channels * (1 if self.epilogue else 2)
+        cdef int step_bytes = 2 * self.isa.int16_depth if self.requant else 4
+        cdef Py_ssize_t transformed_bytes = shape.channels * (2 if self.requant else 1)
         self.tile_bytes = (transformed_bytes + 63) // 64 * 64
         self.position_bytes = batch * self.tile_bytes | 64
         self.sums_bytes = 36 * self.block_bytes + 64
@@ -64,7 +66,7 @@ cdef class WinogradConvolution(VectorKernel):
                         pixels[6 * row + column] = image + y * row_bytes + x * shape.pixel_stride
                     else:
                         pixels[6 * row + column] = self.blank_pixel
-            if self.epilogue:
+            if not self.requant:
                 self.isa.winograd_input_floats(pixels, shape.channels, target, self.position_bytes)
             else:
                 self.isa.winograd_input(pixels, shape.channels, target, self.position_bytes)
@@ -85,7 +87,7 @@ cdef class WinogradConvolution(VectorKernel):
                         (y * shape.output_width + x) * shape.output_pixel_stride
                         if y < shape.output_height and x < shape.output_width else -1
                     )
-            if self.epilogue:
+            if not self.requant:
                 self.isa.winograd_output_floats(&block)
             else:
                 self.isa.winograd_output(&block)
@@ -93,7 +95,8 @@ cdef class WinogradConvolution(VectorKernel):
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef int batch = part // self.chunks, lanes = self.isa.vector_bytes // 4
-        cdef Span tiles = share_of(self.tile_count, batch, self.batches)
+        cdef Span tiles = share_of((self.tile_count - 1) // self.unit + 1, batch, self.batches)
+        tiles = Span(tiles.first * self.unit, min(tiles.end * self.unit, self.tile_count))
         cdef Span blocks = share_of(self.blocks, part % self.chunks, self.chunks)
         cdef uint8_t* sums = scratch.data + 36 * self.position_bytes
         cdef ChannelBlock block
@@ -111,7 +114,7 @@ cdef class WinogradConvolution(VectorKernel):
             for position in range(36):
                 block.input = scratch.data + position * self.position_bytes
                 block.output = sums + position * self.block_bytes
-                if self.epilogue:
+                if not self.requant:
                     self.isa.dense_floats(&block)
                 else:
                     self.isa.dense_int16(&block)

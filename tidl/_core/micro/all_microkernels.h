@@ -12,22 +12,27 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
 /* Each group uses those before it. */
 #include "requantization.h"
 
-#include "depthwise_3x3.h"
-#include "elementwise.h"
-#include "input_packing.h"
-#include "matrix.h"
 #include "movement.h"
-#include "pooling.h"
-#include "sparse.h"
-#include "winograd.h"
 
 #include "floats/functions.h"
 
 #include "floats/elementwise.h"
-#include "floats/tiles.h"
+
+#include "floats/conversion.h"
+
+#include "floats/epilogue.h"
+
+#include "depthwise_3x3.h"
+#include "elementwise.h"
+#include "input_packing.h"
+#include "matrix.h"
+#include "pooling.h"
+#include "sparse.h"
+#include "winograd.h"
 
 #include "floats/depthwise.h"
 #include "floats/reduction.h"
+#include "floats/tiles.h"
 #include "floats/winograd.h"
 
 #define ALL_MICROKERNELS                                                                           \
@@ -46,4 +51,6 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
     .winograd_input_floats = winograd_input_floats, .combine_floats = combine_floats,              \
     .winograd_output_floats = winograd_output_floats, .copy_words = copy_words,                    \
     .pool_floats = pool_floats, .fold_rows = fold_rows, .normalize = normalize,                    \
-    .softmax_rows = softmax_rows, .softmax_columns = softmax_columns
+    .softmax_rows = softmax_rows, .softmax_columns = softmax_columns,                              \
+    .quantize_channels = quantize_channels, .dequantize_channels = dequantize_channels,            \
+    .quantize_tokens = quantize_tokens

@@ -32,7 +32,8 @@ INLINE void requantize_stored_by(const ChannelBlock *block, Ints (*sums)[4], con
 /* Requantization of sums in memory: one copy of it serves all the rarer tile shapes. */
 MICROKERNEL void requantize_stored(const ChannelBlock *block, Ints (*sums)[4],
                                    const int32_t *offsets, int pixels) {
-    WITH_METHOD(block->requant, requantize_stored_by, block, sums, offsets, pixels)
+    if (block->requant->method == REQUANT_EPILOGUE) finish_integers(block, sums, offsets, pixels);
+    else WITH_METHOD(block->requant, requantize_stored_by, block, sums, offsets, pixels)
 }
 
 INLINE void rescale_held(const ChannelBlock *block, Ints (*sums)[4], int pixels, int vectors,
@@ -104,7 +105,7 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
             uint8_t *at = output + offsets[pixel];
             UNROLL for (int v = 0; v < vectors; v++) store(at + v * VECTOR_BYTES, sums[pixel][v]);
         }
-    } else if (is_common && requant->method != REQUANT_SCALAR) {
+    } else if (is_common && requant->method < REQUANT_SCALAR) {
         if (requant->method == REQUANT_FLOAT)
             rescale_held(block, sums, pixels, vectors, REQUANT_FLOAT);
         else if (requant->method == REQUANT_FIXED)

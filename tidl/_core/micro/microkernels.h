@@ -19,7 +19,7 @@
 enum { MAX_VECTOR_BYTES = 64 };
 
 /* How sums are requantized. The planner picks the cheapest way that gives the defined bytes. */
-enum { REQUANT_FLOAT, REQUANT_FIXED, REQUANT_FIXED_SIGNED, REQUANT_SCALAR };
+enum { REQUANT_FLOAT, REQUANT_FIXED, REQUANT_FIXED_SIGNED, REQUANT_SCALAR, REQUANT_EPILOGUE };
 enum { ROUND_HALF_UP, ROUND_TWICE, ROUND_FLOAT32, ROUND_FLOAT64 };
 
 /* One channel of a REQUANT_SCALAR requantization. */
@@ -33,7 +33,7 @@ typedef struct {
     int method, zero_point, low, high;
     const int32_t *initial; /* what a sum starts from */
 
-    /* FLOAT: nearest(sum * scale + offset). */
+    /* FLOAT: nearest(sum * scale + offset). EPILOGUE: sum * scale, for the block's epilogue. */
     const float *scales;
     float offset;
 
@@ -106,13 +106,25 @@ typedef struct {
     float first, second; /* its parameters */
 } Activation;
 
+/* `x * gain + offset`, between floats and bytes. Arrays have spare entries as above. */
+typedef struct {
+    const float *gains, *offsets;
+} ChannelScaling;
+
+/* What ends a row that was quantized by itself: its byte q stands for `least + q * step`. */
+typedef struct {
+    float step, least;
+} Token;
+
 /* How a float sum is stored: clamp(activation(sum) + residual, low, high). With an epilogue,
  * `output_offsets` count pixels, and these strides make bytes of them. */
 typedef struct {
-    const float *bias; /* what sums start from, with spare entries as above; NULL for zeros */
+    const float *bias;   /* with spare entries as above; NULL for zeros */
+    const float *totals; /* each channel's real weights added up, where input rows are tokens */
     Activation activation;
     float low, high;
-    ptrdiff_t output_stride, residual_stride; /* the second is 0 without a residual */
+    ChannelScaling to_bytes; /* NULLs store floats */
+    ptrdiff_t output_stride, residual_stride, token_stride; /* the last two are 0 without any */
 } Epilogue;
 
 /* A block of output channels, in lanes, over a list of pixels. Weights are [step][channel][depth],
@@ -124,8 +136,8 @@ typedef struct {
     const int32_t *input_offsets, *output_offsets, *step_offsets;
     uint8_t *output;
     const Requantization *requant; /* NULL stores whole vectors of raw sums */
-    const Epilogue *epilogue;      /* in its place for floats, whose depth is one */
-    const uint8_t *residual;
+    const Epilogue *epilogue;      /* for REQUANT_EPILOGUE, and for floats, whose depth is one */
+    const uint8_t *residual, *tokens;
     int pixels, steps, vectors, channel, channels;
     int prefetches; /* whether the next block's weights, which follow these, are still far away */
 } ChannelBlock;
@@ -288,9 +300,13 @@ typedef struct {
     void (*winograd_input_floats)(const uint8_t *const *pixels, int length, uint8_t *target,
                                   ptrdiff_t stride);
     void (*winograd_output_floats)(const ChannelBlock *);
-    /* Exact, like the next two. The target may be a source. */
+    /* Exact, like the next five. In the first two, the target may be a source. */
     void (*activate)(const Rows *, const Activation *);
     void (*combine_floats)(const RowPairs *, int function);
+    void (*quantize_channels)(const Rows *, const ChannelScaling *);
+    void (*dequantize_channels)(const Rows *, const ChannelScaling *);
+    /* Each target row also gets its Token, in the last bytes of its stride. */
+    void (*quantize_tokens)(const Rows *);
     /* Values of four bytes, which lie `step` bytes apart in a source row. */
     void (*copy_words)(const Rows *, ptrdiff_t step);
     /* Means, with a divisor for each output, or else maxima. */

@@ -117,8 +117,8 @@ MICROKERNEL void transpose(const Rows *rows, int flip) {
 
 INLINE Ints quantize_vector(Floats real, float scale, int ties_away) {
     Floats steps = real / scale;
-    Ints bounded = choose(steps > 512.0f, (Ints)splat_float(512), (Ints)steps);
-    bounded = choose(steps < -512.0f, (Ints)splat_float(-512), bounded) & (steps == steps);
+    Ints bounded = (Ints)smaller(splat_float(512), larger(splat_float(-512), steps));
+    bounded &= steps == steps;
     if (ties_away) {
         Ints under_half = (Ints)splat_float(0x1.fffffep-2f) | (bounded & INT32_MIN);
         return __builtin_convertvector((Floats)bounded + (Floats)under_half, Ints);

@@ -17,6 +17,7 @@ from tidl.graph.ops.ssd import DetectionOutput
 
 _ON_ANY_TYPE: dict[type[ops.Operation], Lowering] = {
     ops.Broadcast: movement.lower_broadcast,
+    ops.ChannelScaling: pointwise.lower_channel_scaling,
     ops.Concat: movement.lower_concat,
     ops.Gather: movement.lower_gather,
     ops.Pad: movement.lower_pad,

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from tidl._core.kernels.movement import Conversion
+from tidl._core.kernels.movement import Conversion, RowConversion
 from tidl.backends.plan.builder import Declined, PlanBuilder
-from tidl.backends.plan.views import View, unsigned_flip, unsigned_zero
-from tidl.graph.ops import Pointwise
+from tidl.backends.plan.machine import Machine
+from tidl.backends.plan.views import Order, View, unsigned_flip, unsigned_zero
+from tidl.graph.ops import ChannelScaling, Pointwise
 from tidl.graph.ops.base import Tensors
-from tidl.graph.tensor import FLOAT32, Array, Tensor
+from tidl.graph.tensor import FLOAT32, UINT8, Array, Tensor
 
 _CONVERSION_CYCLES = 0.3  # An estimate for a value, which only sets the number of parts.
+_TOKEN_BYTES = 8  # Token of micro/microkernels.h.
 
 
 def held_tables(results: Array, source: Tensor, held: View, target: View) -> Array:
@@ -42,6 +46,56 @@ def lower_pointwise(builder: PlanBuilder, op: Pointwise, inputs: Tensors, output
         convert(builder, source, output, ties_away)
         return f"{'quantize' if output.is_byte else 'dequantize'} ({builder.machine.name})"
     raise Declined(f"it has no kernel for {op.function} from {source.dtype} to {output.dtype}")
+
+
+def pack_scaling(machine: Machine, op: ChannelScaling, stored: Tensor, quantizes: bool) -> Array:
+    """Its gains and its offsets, between floats and the bytes as kernels hold them."""
+    gains, offsets = op.gains.astype(np.float64), op.offsets.astype(np.float64)
+    scale, zero = stored.scale or 1.0, unsigned_zero(stored)
+    packed = machine.allocate(2 * (len(gains) + machine.block_channels), np.float32).reshape(2, -1)
+    with np.errstate(all="ignore"):
+        packed[:, : len(gains)] = (
+            (gains / scale, offsets / scale + zero)
+            if quantizes
+            else (gains * scale, offsets - zero * scale * gains)
+        )
+    return packed
+
+
+def channels_innermost(builder: PlanBuilder, tensor: Tensor, axis: int) -> Order:
+    return (*(other for other in builder.views(tensor)[0].order if other != axis), axis)
+
+
+def lower_channel_scaling(
+    builder: PlanBuilder, op: ChannelScaling, inputs: Tensors, outputs: Tensors
+) -> str:
+    (source,), (output,), quantizes = inputs, outputs, outputs[0].is_byte
+    stored = replace(output if quantizes else source, shape=())
+    scaling = builder.machine.packed(pack_scaling, op, stored, quantizes)
+    order = channels_innermost(builder, source, op.axis)
+    held = builder.read(source, order, spaced=True)
+    _convert_rows(builder, held, builder.write(output, order, spaced=True), order, scaling)
+    return f"{'quantize' if quantizes else 'dequantize'} by channel ({builder.machine.name})"
+
+
+def as_tokens(builder: PlanBuilder, rows: View) -> View:
+    """A matrix of floats as bytes. After each row come its step and its least value."""
+    count, depth = rows.shape
+    spaced = Tensor("", (count, (depth + _TOKEN_BYTES + 7) // 8 * 8), UINT8)
+    tokens = builder.temporary(spaced, (0, 1))
+    _convert_rows(builder, rows, tokens, (0, 1), None)
+    return tokens
+
+
+def _convert_rows(
+    builder: PlanBuilder, source: View, target: View, order: Order, scaling: Array | None
+) -> None:
+    machine, depth = builder.machine, source.shape[order[-1]]
+    sizes = source.size // depth, depth
+    strides = source.pixel_stride(order) or 0, target.pixel_stride(order) or 0
+    parts = machine.parts(source.size * _CONVERSION_CYCLES, sizes[0])
+    kernel = RowConversion(machine.isa, sizes, strides, scaling, target.item_bytes == 1, parts)
+    builder.emit(kernel, [source], [target])
 
 
 def real_twin(builder: PlanBuilder, tensor: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ def _emit(
     chunks = min(ceil_div(parts, count), runs)
     kernel = make(
         machine.isa,
-        finish or Followers(output).epilogue(None, result.strides[-2]),
+        finish or Followers(output).epilogue(None, (result.strides[-2], 0, 0)),
         *map(_matrix, inputs[:2], sources),
         np.ascontiguousarray(starts),
         result.strides[-2],

@@ -14,7 +14,7 @@ from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.tensor import Array, Tensor
 
 # The enums and ScalarChannel of micro/microkernels.h.
-_FLOAT, _FIXED, _FIXED_SIGNED, _SCALAR = range(4)
+_FLOAT, _FIXED, _FIXED_SIGNED, _SCALAR, _EPILOGUE = range(5)
 _ROUNDINGS = (Rounding.HALF_UP, Rounding.TWICE, Rounding.FLOAT32, Rounding.FLOAT64)
 _SCALAR_CHANNEL = np.dtype(
     [("bias", "i8"), ("slope", "i8"), ("multiplier", "i8"), ("shift", "i8"), ("gain", "f8")]
@@ -88,6 +88,12 @@ def pack_requantization(
                 odd_nudges=nudges[1::2].copy(),
             )
     return scalar_requantization(rule, output, start, bias)
+
+
+def for_epilogue(gains: Array, start: Array) -> PackedRequantization:
+    """Sums, begun at `start`, become floats."""
+    initial, scales = _spread(start, len(start), np.int32), _spread(gains, len(start), np.float32)
+    return PackedRequantization(_EPILOGUE, 0, 0, 255, initial, scales=scales)
 
 
 def scalar_requantization(

@@ -101,13 +101,15 @@ class Program:
 
     def read(self, workspace: Workspace, name: str) -> Array:
         """A copy of any tensor of the workspace's last frame. Needs `keep_tensors`."""
+        return self.peek(workspace, name).copy()
+
+    def peek(self, workspace: Workspace, name: str) -> Array:
+        """The same in any layout, and good only until the next frame."""
         if name in self.network.constants:
-            return self.network.constants[name].copy()
+            return self.network.constants[name]
         view = self._kept[name]
-        value = arena_array(memoryview(workspace.arena), view, self.network.tensors[name]).copy()
-        if view.flip:
-            value ^= np.int8(-128)
-        return value
+        value = arena_array(memoryview(workspace.arena), view, self.network.tensors[name])
+        return value ^ np.int8(-128) if view.flip else value
 
 
 def _operand(view: View) -> tuple[Array | int, int]:

@@ -16,7 +16,7 @@ from tidl.graph.ops.movement import (
     Split,
     Transpose,
 )
-from tidl.graph.ops.pointwise import Cast, Pointwise, Term
+from tidl.graph.ops.pointwise import Cast, ChannelScaling, Pointwise, Term
 from tidl.graph.ops.pooling import AveragePool, Averaging, MaxPool, Pool
 from tidl.graph.ops.postprocess import DetectionPostProcess
 from tidl.graph.ops.reduction import ArgMax, Reduce, Softmax, TopK
@@ -34,6 +34,7 @@ __all__ = [
     "Blending",
     "Broadcast",
     "Cast",
+    "ChannelScaling",
     "Concat",
     "Convolution",
     "Dense",

@@ -20,8 +20,8 @@ from tidl.graph.ops.window import (
     lengthened,
     to_planar,
 )
-from tidl.graph.shapes import common_shape, reshaped
-from tidl.graph.tensor import Array, Shape, Tensor
+from tidl.graph.shapes import along, common_shape, reshaped
+from tidl.graph.tensor import FLOAT32, Array, Shape, Tensor
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,7 +29,9 @@ class Weighted(Operation):
     """Sums of products, plus a bias per output channel.
 
     With a requantization, `acc = sum((x - zero_point) * weight) + bias`, where the weights are int8
-    or int16, less their own zero point. Without one, weights and bias are float32.
+    or int16, less their own zero point. Without one, the bias and the result are float32, and so
+    are the weights, unless they are integers with `scales`. Those read scaled bytes; or floats, in
+    a dense layer, which makes each row bytes with a range of its own, as `token_bytes` does.
     """
 
     weights: Array
@@ -38,12 +40,16 @@ class Weighted(Operation):
     scales: Array | None = None
     """What a step of the integer weights stands for, as float32: one, or one per channel.
 
-    They are for export, as the multipliers have lost their last bits. No result depends on them.
+    Beside a requantization they are only for export, as its multipliers have lost their last bits.
     """
 
     @property
     def channel_axis(self) -> int:
         return -1
+
+    @property
+    def is_integer(self) -> bool:
+        return self.weights.dtype.kind == "i"
 
     @abstractmethod
     def products(self, value: Array) -> Array:
@@ -52,27 +58,48 @@ class Weighted(Operation):
     def check(self, inputs: Tensors, outputs: Tensors) -> None:
         (source,), (output,), channels = inputs, outputs, len(self.weights)
         require(self.bias.shape == (channels,), f"needs {channels} biases, not {self.bias.shape}")
-        if self.requantization is None:
+        require(
+            self.scales is None or self.scales.shape in ((1,), (channels,)),
+            f"its weights need one scale, or {channels}",
+        )
+        if self.requantization is None and not self.is_integer:
             require(
                 self.weights.dtype == self.bias.dtype == np.float32,
                 "weights and bias must be float32 where there is no requantization",
             )
             return
-        require(source.is_byte, f"integer weights need an int8 or uint8 input, not {source.dtype}")
         require(self.weights.dtype in (np.int8, np.int16), "integer weights are int8 or int16")
+        if self.requantization is None:
+            require(
+                self.scales is not None
+                and self.scales.dtype == self.bias.dtype == output.dtype == FLOAT32,
+                "integer weights need a requantization, or else float32 scales, bias and output",
+            )
+            require(
+                source.scale is not None or (source.dtype == FLOAT32 and isinstance(self, Dense)),
+                f"integer weights need an input of scaled bytes, not {source.dtype}",
+            )
+            return
+        require(source.is_byte, f"integer weights need an int8 or uint8 input, not {source.dtype}")
         require(
             self.bias.dtype.kind == "i" and float(np.abs(self.bias * 1.0).max()) < 2**60,
             "integer weights need an integer bias that fits 60 bits",
         )
-        require(
-            self.scales is None or self.scales.shape in ((1,), (channels,)),
-            f"its weights need one scale, or {channels}",
-        )
         self.requantization.check(channels, output)
 
     def _biased(self, sums: Array) -> Array:
-        shape = (-1, 1, 1) if self.channel_axis == 1 else (-1,)
-        return np.asarray(sums + self.bias.reshape(shape))
+        return np.asarray(sums + along(self.bias, self.channel_axis, sums.ndim))
+
+    def _real_sums(self, value: Array, source: Tensor) -> Array:
+        if self.is_integer and not source.is_byte:
+            stored, steps, least = token_bytes(value.reshape(-1, self.weights.shape[1]))
+            real = stored * steps.astype(np.float64) + least
+        else:
+            real = real_values([value], [source])[0].astype(np.float64, copy=False)
+        sums = self.products(real)
+        if self.is_integer and self.scales is not None:
+            sums *= along(self.scales, self.channel_axis, sums.ndim)
+        return sums
 
     def _accumulators(self, value: Array, source: Tensor) -> Array:
         sums = self.products(value.astype(np.float64) - source.zero_point)
@@ -89,8 +116,7 @@ class Weighted(Operation):
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         (output,) = outputs
         if self.requantization is None:
-            real = real_values(values, inputs)[0].astype(np.float64, copy=False)
-            result = output.quantize(self._biased(self.products(real)))
+            result = output.quantize(self._biased(self._real_sums(values[0], inputs[0])))
         else:
             accumulators = self._accumulators(values[0], inputs[0])
             result = self.requantization.apply(accumulators, output, self.channel_axis)
@@ -240,6 +266,13 @@ class MatrixProduct(Operation):
             return [self.requantization.apply((left @ right).astype(np.int64), outputs[0])]
         left, right = real_values(values, inputs)
         return [outputs[0].quantize(left @ right)]
+
+
+def token_bytes(rows: Array) -> tuple[Array, Array, Array]:
+    """Each float32 row as bytes q, which stand for `q * step + least`; its step; and its least."""
+    least = rows.min(-1, keepdims=True)
+    steps = (rows.max(-1, keepdims=True) - least) / np.float32(255)
+    return np.rint(np.nan_to_num((rows - least) * (1 / steps))).clip(0, 255), steps, least
 
 
 def narrow_weights(weights: Array) -> Array:

@@ -14,16 +14,19 @@ from tidl.graph.fixed_point import round_half_away
 from tidl.graph.ops.base import (
     Arrays,
     Operation,
+    Shapes,
     Tensors,
     converted,
     look_up,
     real_values,
+    require_axis,
     require_choice,
     require_table,
     stored_values,
 )
 from tidl.graph.ops.elementary import cos, erf, exp, expm1, in_chunks, log, sin, softplus, tanh
-from tidl.graph.tensor import Array, Encoding, Tensor
+from tidl.graph.shapes import along
+from tidl.graph.tensor import FLOAT32, Array, Encoding, Tensor
 
 
 def _clip(x: Array, low: float, high: float) -> Any:
@@ -153,6 +156,38 @@ class Pointwise(Operation):
         """The result for each stored value of a byte input."""
         with np.errstate(all="ignore"):
             return self.compute([source.every_value()], [source], [output])[0]
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelScaling(Operation):
+    """`x * gains + offsets` along an axis, from floats to scaled bytes or back."""
+
+    kind = "channel_scaling"
+    axis: int
+    gains: Array
+    offsets: Array
+
+    def infer(self, inputs: Tensors) -> Shapes:
+        require_axis(self.axis, inputs[0])
+        channels = inputs[0].shape[self.axis]
+        require(
+            self.gains.shape == self.offsets.shape == (channels,),
+            f"needs a gain and an offset for each of {channels} channels",
+        )
+        return [inputs[0].shape]
+
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        floats, stored = sorted((*inputs, *outputs), key=lambda tensor: tensor.is_byte)
+        require(
+            self.gains.dtype == self.offsets.dtype == floats.dtype == FLOAT32
+            and stored.scale is not None,
+            "it converts between float32 and scaled bytes, by float32 gains and offsets",
+        )
+
+    def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
+        (real,) = real_values(values, inputs)
+        gains, offsets = (along(x, self.axis, real.ndim) for x in (self.gains, self.offsets))
+        return [outputs[0].quantize(np.fmax(real * gains + offsets, -np.inf))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -83,7 +83,6 @@ MICROKERNEL void combine_floats(const RowPairs *pairs, int function) {
 #undef CASE
 }
 
-typedef int32_t FourInts __attribute__((vector_size(16)));
 #if defined(__clang__)
 #define PICK_FOUR(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else

@@ -12,6 +12,25 @@ INLINE Floats affine(Floats x, float gain, float offset) {
     return fused(x, splat_float(gain), splat_float(offset));
 }
 
+INLINE Ints first_lanes(ptrdiff_t bytes) {
+    static const int32_t places[] = {0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60};
+    return load(places) < (int32_t)bytes;
+}
+
+INLINE float largest_lane(Floats best) {
+    FourFloats fours[LANES / 4];
+    memcpy(fours, &best, sizeof fours);
+    UNROLL for (int half = LANES / 8; half > 0; half /= 2)
+        UNROLL for (int at = 0; at < half; at++) {
+            FourInts wins = fours[at] > fours[at + half];
+            FourInts other = (FourInts)fours[at + half] & ~wins;
+            fours[at] = (FourFloats)(((FourInts)fours[at] & wins) | other);
+        }
+    const float even = fours[0][0] > fours[0][2] ? fours[0][0] : fours[0][2];
+    const float odd = fours[0][1] > fours[0][3] ? fours[0][1] : fours[0][3];
+    return even > odd ? even : odd;
+}
+
 /* These work on `n` vectors, step by step. One vector's chain is too long for a CPU to overlap. */
 enum { SIDE_BY_SIDE = BLOCK_VECTORS };
 #define EACH UNROLL for (int i = 0; i < n; i++)

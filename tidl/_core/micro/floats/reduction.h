@@ -4,12 +4,6 @@
 enum { PARTS = 16, PART_VECTORS = PARTS / LANES, RUN_BYTES = 4096, RUN_ROWS = 32 };
 /* Rows that take each step together, so that one's latencies hide behind another's work. */
 enum { TOGETHER = 8 };
-typedef float FourFloats __attribute__((vector_size(16)));
-
-INLINE Ints first_lanes(ptrdiff_t bytes) {
-    static const int32_t places[] = {0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60};
-    return load(places) < (int32_t)bytes;
-}
 
 INLINE float add_parts(const Floats *parts) {
     FourFloats fours[4];
@@ -85,18 +79,7 @@ INLINE float largest_of_row(const uint8_t *source, ptrdiff_t length) {
     for (; at + VECTOR_BYTES < length; at += VECTOR_BYTES)
         best = larger(load_floats(source + at), best);
     Floats last = larger(load_within(source + at, length - at), best);
-    best = choose_floats(first_lanes(length - at), last, best);
-    FourFloats fours[LANES / 4];
-    memcpy(fours, &best, sizeof fours);
-    UNROLL for (int half = LANES / 8; half > 0; half /= 2)
-        UNROLL for (int at = 0; at < half; at++) {
-            FourInts wins = fours[at] > fours[at + half];
-            FourInts other = (FourInts)fours[at + half] & ~wins;
-            fours[at] = (FourFloats)(((FourInts)fours[at] & wins) | other);
-        }
-    const float even = fours[0][0] > fours[0][2] ? fours[0][0] : fours[0][2];
-    const float odd = fours[0][1] > fours[0][3] ? fours[0][1] : fours[0][3];
-    return even > odd ? even : odd;
+    return largest_lane(choose_floats(first_lanes(length - at), last, best));
 }
 
 /* The exponentials of `n` rows, side by side. */

@@ -1,45 +1,4 @@
-/* The float tiles of the matrix engine, and their epilogue. */
-
-INLINE Floats bias_of(const ChannelBlock *block, int v) {
-    const Epilogue *by = block->epilogue;
-    return by && by->bias ? load_floats(by->bias + block->channel + v * LANES) : splat_float(0);
-}
-
-/* `length` is each pixel's bytes, in `vectors` vectors. */
-INLINE void store_finished(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
-                           int count, int vectors, ptrdiff_t length, int adds) {
-    const Epilogue *by = block->epilogue;
-    const ptrdiff_t stride = by->output_stride, residual_stride = by->residual_stride;
-    const Floats low = splat_float(by->low), high = splat_float(by->high);
-    const uint8_t *residual = block->residual;
-    uint8_t *output = block->output;
-    for (int pixel = 0; pixel < count; pixel++, sums += vectors) {
-        const ptrdiff_t place = pixels[pixel];
-        if (place < 0) continue;
-        UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
-            const ptrdiff_t at = v * VECTOR_BYTES;
-            if (v >= vectors) break;
-            Floats x = sums[v];
-            if (adds) x += load_within(residual + place * residual_stride + at, length - at);
-            store_within(output + place * stride + at, smaller(high, larger(low, x)), length - at);
-        }
-    }
-}
-
-/* The epilogue of `count` pixels' sums in memory, `block->vectors` to each. */
-MICROKERNEL void finish_floats(const ChannelBlock *block, Floats *sums, const int32_t *pixels,
-                               int count) {
-    const Epilogue *by = block->epilogue;
-    const int vectors = block->vectors, adds = by->residual_stride != 0;
-    const int whole = !adds && block->channels == vectors * LANES ? vectors : 0;
-    uint8_t *tile = (uint8_t *)sums;
-    if (by->activation.function != FLOAT_IDENTITY)
-        activate(&(Rows){tile, tile, 0, 0, 1, count * vectors * VECTOR_BYTES}, &by->activation);
-    if (whole == 1) store_finished(block, sums, pixels, count, 1, VECTOR_BYTES, 0);
-    else if (whole == 2) store_finished(block, sums, pixels, count, 2, 2 * VECTOR_BYTES, 0);
-    else if (whole == 4) store_finished(block, sums, pixels, count, 4, 4 * VECTOR_BYTES, 0);
-    else store_finished(block, sums, pixels, count, vectors, 4 * block->channels, adds);
-}
+/* The float tiles of the matrix engine. */
 
 /* Some of a block's steps, for some of its pixels. Between chunks, their sums wait in `partial`. */
 typedef struct {

@@ -9,8 +9,8 @@ from itertools import starmap
 
 import numpy as np
 
-from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.convolution import DenseConvolution
+from tidl._core.kernels.isa import VectorKernel
 from tidl.backends.acc.conv.byte_weights import repeats_of_steps
 from tidl.backends.acc.conv.pass_table import Pass, PassTable, pack_passes
 from tidl.backends.acc.conv.problem import (
@@ -75,9 +75,9 @@ def _cycles(problem: Problem, machine: Machine, width: int, int16: bool) -> floa
 
 def _build(
     problem: Problem, machine: Machine, width: int, int16: bool, cycles: float, strides: Pair
-) -> Kernel:
+) -> VectorKernel:
     pixel_stride, output_stride = strides
-    if strides == (problem.channels, problem.outputs):
+    if problem.filter.output.is_byte and strides == (problem.channels, problem.outputs):
         problem = _best_widened(problem, machine, width, int16)
         output_stride = problem.outputs
     tap_bytes = problem.window.dilations[1] * pixel_stride * (1 + int16)
@@ -87,7 +87,7 @@ def _build(
 
 def bind(
     problem: Problem, machine: Machine, table: PassTable, int16: bool, cycles: float, strides: Pair
-) -> Kernel:
+) -> VectorKernel:
     problem, (pixel_stride, output_stride) = _as_column(problem), strides
     window, (height, columns) = problem.window, problem.output_size
     step = pixel_stride * (1 + int16)

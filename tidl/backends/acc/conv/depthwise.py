@@ -12,8 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.convolution import DepthwiseConvolution
+from tidl._core.kernels.isa import VectorKernel
 from tidl.backends.acc.conv.byte_weights import repeats_of_steps
 from tidl.backends.acc.conv.pass_table import PassTable, pack_passes
 from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Filter, Method, Pair, Problem
@@ -48,7 +48,9 @@ def _stacking(problem: Problem, int16: bool) -> tuple[int, int]:
     return ceil_div(rows, depth), 2 if problem.window.strides[0] == 1 and rows % depth else 1
 
 
-def _build(problem: Problem, machine: Machine, int16: bool, cycles: float, strides: Pair) -> Kernel:
+def _build(
+    problem: Problem, machine: Machine, int16: bool, cycles: float, strides: Pair
+) -> VectorKernel:
     window, channels, (height, columns) = problem.window, problem.channels, problem.output_size
     (pixel_stride, output_stride), (down, across) = strides, window.dilations
     depth, (stacks, sharing) = _STACK_ROWS[int16], _stacking(problem, int16)

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.depthwise_3x3 import Depthwise3x3Convolution
-from tidl._core.kernels.isa import PackedRequantization
+from tidl._core.kernels.isa import PackedRequantization, VectorKernel
 from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Filter, Method, Pair, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
@@ -32,7 +31,7 @@ def depthwise_3x3_methods(problem: Problem, machine: Machine) -> Iterator[Method
     each = 3 * column + (REQUANT_CYCLES + window.strides[0] ** 2) / 2
     cycles = problem.pixels * 4 * ceil_div(problem.channels, isa.vector_bytes) * each * 0.9
 
-    def build(strides: Pair) -> Kernel:
+    def build(strides: Pair) -> VectorKernel:
         phases = 3 - window.strides[0]
         weights = machine.packed(_pack, zipped, phases)
         shape, blank = problem.geometry(strides), problem.blank_pixels(problem.size[1], strides[0])

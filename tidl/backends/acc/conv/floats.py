@@ -12,6 +12,7 @@ import numpy as np
 from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.convolution import FloatDepthwise
 from tidl._core.kernels.float_packing import pack_taps, transform_taps
+from tidl._core.kernels.isa import VectorKernel
 from tidl.backends.acc.conv import dense, winograd
 from tidl.backends.acc.conv.pass_table import PassTable
 from tidl.backends.acc.conv.problem import Filter, Problem
@@ -29,7 +30,7 @@ _NEGLIGIBLE = 2.0**-80
 
 class FloatMethod(NamedTuple):
     name: str
-    build: Callable[[Kernel, int], Kernel]
+    build: Callable[[Kernel, int], VectorKernel]
     """Takes the epilogue and the input's pixel stride."""
 
 
@@ -108,7 +109,7 @@ def _pack_dense(machine: Machine, own: Filter, groups: int) -> tuple[Array, Arra
     return packed, np.array(passes, np.int64)
 
 
-def _build_dense(problem: Problem, machine: Machine, epilogue: Kernel, stride: int) -> Kernel:
+def _build_dense(problem: Problem, machine: Machine, epilogue: Kernel, stride: int) -> VectorKernel:
     weights, passes = machine.packed(_pack_dense, problem.filter, problem.groups)
     _, inputs, rows, columns = problem.filter.weights.shape
     group, row, column, channel = np.ogrid[: problem.groups, :rows, :columns, :inputs]
@@ -128,7 +129,9 @@ def _pack_depthwise(machine: Machine, own: Filter) -> Array:
     return _without_negligible(packed, _floor(machine, own))
 
 
-def _build_depthwise(problem: Problem, machine: Machine, epilogue: Kernel, stride: int) -> Kernel:
+def _build_depthwise(
+    problem: Problem, machine: Machine, epilogue: Kernel, stride: int
+) -> VectorKernel:
     weights, taps = machine.packed(_pack_depthwise, problem.filter), problem.window.kernel[1]
     parts = machine.parts(2 * _cycles(problem), problem.output_size[0])
     return FloatDepthwise(
@@ -149,6 +152,8 @@ def _pack_winograd(machine: Machine, own: Filter) -> Array:
     return packed
 
 
-def _build_winograd(problem: Problem, machine: Machine, epilogue: Kernel, stride: int) -> Kernel:
+def _build_winograd(
+    problem: Problem, machine: Machine, epilogue: Kernel, stride: int
+) -> VectorKernel:
     packed = epilogue, machine.packed(_pack_winograd, problem.filter)
     return winograd.bind(problem, machine, packed, _cycles(problem) / 3, (stride, 1))

@@ -16,7 +16,7 @@ from tidl.backends.acc.conv.sparse import sparse_methods
 from tidl.backends.acc.conv.winograd import winograd_methods
 from tidl.backends.acc.floats.followers import Followers, fuse_activation, fuse_followers
 from tidl.backends.acc.geometry import ceil_div
-from tidl.backends.acc.pointwise import held_tables
+from tidl.backends.acc.pointwise import as_tokens, channels_innermost, held_tables
 from tidl.backends.acc.requantization import require_int32_sums
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.machine import Machine
@@ -25,7 +25,7 @@ from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops import Convolution, Dense, Weighted, Window
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.window import image_axes, image_shape
-from tidl.graph.tensor import FLOAT32, Tensor
+from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 METHODS = (
     dense_methods,
@@ -37,7 +37,6 @@ METHODS = (
 _TRANSPOSING_CYCLES_PER_BYTE = 0.1  # An estimate.
 # Keeps a band's offsets within 31 bits, however its pixels are spaced and widened.
 _LARGEST_BAND = 1 << 25
-_UNSCALED = Requantization.float32(1)
 
 
 def image_order(channels_last: bool, planar: bool) -> Order:
@@ -52,11 +51,9 @@ def lower_dense(builder: PlanBuilder, op: Dense, inputs: Tensors, outputs: Tenso
     _check(problem)
     if output.dtype == FLOAT32:
         last = len(source.shape) - 1
-        order = [*(axis for axis in builder.views(source)[0].order if axis != last), last]
-        followers = fuse_followers(builder, output)
-        return _lower_floats(
-            builder, problem, source, followers, None if op.shape is not None else order
-        )
+        order = channels_innermost(builder, source, last) if op.shape is None else None
+        followers = fuse_followers(builder, output, last if order else None)
+        return _lower_floats(builder, problem, source, followers, order)
     method = min(dense_methods(problem, builder.machine), key=lambda method: method.cycles)
     rows = builder.read(source, model_order(source))
     result = builder.write(output, model_order(output))
@@ -75,22 +72,22 @@ def lower_convolution(
     if output.dtype == FLOAT32:
         _check(problem)
         order = image_order(op.channels_last, planar=False)
-        return _lower_floats(
-            builder, problem, source, fuse_followers(builder, output), order, source.shape[0]
-        )
+        followers = fuse_followers(builder, output, order[-1])
+        return _lower_floats(builder, problem, source, followers, order, source.shape[0])
     if _scales_channels(problem) and builder.has(source, image_order(op.channels_last, True)):
         return _lower_to_tables(builder, problem, source, output, op.channels_last)
     return _lower(builder, problem, source, output, op.channels_last)
 
 
 def _filter_of(builder: PlanBuilder, op: Weighted, source: Tensor, output: Tensor) -> Filter:
-    if op.requantization is None and not source.dtype == output.dtype == FLOAT32:
+    if not op.is_integer and not source.dtype == output.dtype == FLOAT32:
         raise Declined("its weights are float32, and its tensors are not")
     weights = op.weights if op.weights.ndim == 4 else op.weights[:, :, None, None]
     edges = unsigned_zero(source), replace(output, shape=())
-    own = Filter(weights, op.bias, op.requantization or _UNSCALED, *edges)
+    gains = np.float64(1 if op.scales is None else op.scales) * (source.scale or 1)
+    own = Filter(weights, op.bias, op.requantization or Requantization.float32(gains), *edges)
     # Another size may bring an operation with other pads. Keeping this one keeps its arrays' ids.
-    key = id(op.weights), id(op.bias), op.requantization, *edges
+    key = id(op.weights), id(op.bias), op.requantization, source.scale, *edges
     return builder.machine.first(key, (op, own))[1]
 
 
@@ -135,24 +132,44 @@ def _lower_floats(
     images: int = 1,
 ) -> str:
     """Without an `order`, each tensor is dense in its own, and is taken as rows."""
-    machine, method = builder.machine, float_method(problem, builder.machine)
+    machine, own = builder.machine, problem.filter
 
     def held(get: Callable[..., View], tensor: Tensor, channels: int) -> tuple[View, int]:
         view = get(tensor, order or model_order(tensor), spaced=bool(order))
-        return view, (order and view.pixel_stride(order)) or 4 * channels
+        return view, (order and view.pixel_stride(order)) or view.item_bytes * channels
 
     image, stride = held(builder.read, source, problem.channels)
+    totals = None
+    if problem.item_bytes < image.item_bytes:
+        rows = replace(image, shape=(problem.pixels, problem.channels), strides=(stride, 4))
+        image, totals = as_tokens(builder, rows), machine.packed(_pack_totals, own)
+        stride = image.strides[0]
     added = followers.residual
     residual, residual_stride = held(builder.read, added, problem.outputs) if added else (image, 0)
     result, output_stride = held(builder.write, followers.output, problem.outputs)
-    bias = machine.packed(pack_bias, problem.filter)
-    kernel = method.build(followers.epilogue(bias, output_stride, residual_stride), stride)
+    strides = output_stride, residual_stride, 0 if totals is None else stride
+    epilogue = followers.epilogue(machine.packed(pack_bias, own), strides, totals)
+    if problem.item_bytes == 1:
+        methods = (*dense_methods(problem, machine), *winograd_methods(problem, machine))
+        cheapest = min(methods, key=lambda method: method.cycles)
+        name = f"{cheapest.name} {'to floats' if totals is None else 'by token'}"
+        kernel = cheapest.build((stride, 1))
+        kernel.finish_with(epilogue)
+    else:
+        name, build = float_method(problem, machine)
+        kernel = build(epilogue, stride)
     for index in range(images):
         *inputs, target = (
             view.sliced(0, index, 1) if images > 1 else view for view in (image, residual, result)
         )
         builder.emit(kernel, inputs, [target], in_place=inputs[1] if added else False)
-    return f"{method.name} ({machine.name})"
+    return f"{name} ({machine.name})"
+
+
+def _pack_totals(machine: Machine, own: Filter) -> Array:
+    packed = machine.allocate(len(own.weights) + machine.block_channels, np.float32)
+    packed[: len(own.weights)] = own.totals * own.requantization.gains
+    return packed
 
 
 def _scales_channels(problem: Problem) -> bool:

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tidl._core.exec.kernel import Kernel
-from tidl._core.kernels.isa import PackedRequantization
+from tidl._core.kernels.isa import PackedRequantization, VectorKernel
 from tidl.backends.acc.conv.byte_weights import terms_of
 from tidl.backends.acc.geometry import geometry
-from tidl.backends.acc.requantization import for_channels, pack_requantization
+from tidl.backends.acc.requantization import for_channels, for_epilogue, pack_requantization
 from tidl.backends.plan.machine import Machine
 from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops import Window
@@ -33,7 +32,7 @@ Pair = tuple[int, int]
 class Filter:
     """An operation's numbers, at any size. Weights are (outputs, group's inputs, height, width).
 
-    Float weights have a requantization by 1, which nothing reads.
+    Where the output is float, the requantization holds only what a step of the sums stands for.
     """
 
     weights: Array
@@ -76,6 +75,8 @@ class Filter:
 
     def packed_requantization(self, machine: Machine, int16: bool = False) -> PackedRequantization:
         start = ((0 if int16 else machine.isa.input_offset) - self.input_zero) * self.totals
+        if not self.output.is_byte:
+            return for_epilogue(self.requantization.multipliers, start)
         return pack_requantization(self.requantization, self.output, start, self.bias, self.bounds)
 
 
@@ -101,7 +102,7 @@ class Problem:
 
     @property
     def item_bytes(self) -> int:
-        return self.filter.output.dtype.itemsize
+        return 1 if self.filter.weights.dtype.kind == "i" else 4
 
     @property
     def is_depthwise(self) -> bool:
@@ -123,6 +124,6 @@ class Method:
     name: str
     cycles: float
     """An estimate, good only for comparing methods."""
-    build: Callable[[Pair], Kernel]
+    build: Callable[[Pair], VectorKernel]
     """Binds packed weights to the problem's size, given the input's and output's pixel strides."""
     planar: bool = False

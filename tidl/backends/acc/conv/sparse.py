@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from tidl._core.exec.kernel import Kernel
-from tidl._core.kernels.isa import PackedRequantization
+from tidl._core.kernels.isa import PackedRequantization, VectorKernel
 from tidl._core.kernels.sparse import SparseConvolution
 from tidl.backends.acc.conv.byte_weights import pair_taps, split_taps
 from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Filter, Method, Pair, Problem
@@ -130,7 +129,7 @@ def _pack(
     return own.packed_requantization(machine), chosen, factors, counts.astype(np.int32)
 
 
-def _build(problem: Problem, machine: Machine, cycles: float, _: Pair) -> Kernel:
+def _build(problem: Problem, machine: Machine, cycles: float, _: Pair) -> VectorKernel:
     isa, (height, width) = machine.isa, problem.output_size
     rows = _band_rows(problem, machine)
     copies, masks, tap_offsets, channel_bytes = _layout(problem, rows)

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
-from tidl._core.kernels.isa import PackedRequantization
+from tidl._core.kernels.isa import PackedRequantization, VectorKernel
 from tidl._core.kernels.winograd import WinogradConvolution
 from tidl.backends.acc.conv.problem import FAR_BYTES_PER_CYCLE, Filter, Method, Pair, Problem
 from tidl.backends.acc.geometry import ceil_div
@@ -79,13 +79,13 @@ def _pack(machine: Machine, own: Filter) -> tuple[PackedRequantization, Array]:
     return own.packed_requantization(machine, int16=True), packed
 
 
-def _build(problem: Problem, machine: Machine, cycles: float, strides: Pair) -> Kernel:
+def _build(problem: Problem, machine: Machine, cycles: float, strides: Pair) -> VectorKernel:
     return bind(problem, machine, machine.packed(_pack, problem.filter), cycles, strides)
 
 
 def bind(
     problem: Problem, machine: Machine, packed: tuple[Kernel, Array], cycles: float, strides: Pair
-) -> Kernel:
+) -> VectorKernel:
     corners = corners_of(problem)
     tiles, blocks = len(corners), ceil_div(problem.outputs, machine.block_channels)
     batches, chunks = ceil_div(tiles, _BATCH_TILES), 1

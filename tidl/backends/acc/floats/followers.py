@@ -7,26 +7,32 @@ from dataclasses import dataclass, replace
 
 from tidl._core.kernels.isa import PackedEpilogue
 from tidl.backends.acc.floats.functions import CLIP, IDENTITY, Activation, activation_of
+from tidl.backends.acc.pointwise import pack_scaling
 from tidl.backends.plan.builder import PlanBuilder
 from tidl.graph.network import Layer
-from tidl.graph.ops import Elementwise
+from tidl.graph.ops import ChannelScaling, Elementwise
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 
 @dataclass(frozen=True)
 class Followers:
-    """`output` is `clip(activation(x) + residual, *bounds)`."""
+    """`output` is `clip(activation(x) + residual, *bounds)`, or that as bytes."""
 
     output: Tensor
     activation: Activation = IDENTITY
     residual: Tensor | None = None
     bounds: tuple[float, float] = (-math.inf, math.inf)
+    to_bytes: Array | None = None
+    """A packed ChannelScaling."""
 
-    def epilogue(self, bias: Array | None, stride: int, residual_stride: int = 0) -> PackedEpilogue:
+    def epilogue(
+        self, bias: Array | None, strides: tuple[int, int, int], totals: Array | None = None
+    ) -> PackedEpilogue:
+        """The strides are the output's, the residual's and the tokens', or 0 without those."""
         activation, bounds = self.activation, self.bounds
         if activation[0] == CLIP and self.residual is None:
             activation, bounds = IDENTITY, activation[1:]
-        return PackedEpilogue(bias, activation, bounds, (stride, residual_stride))
+        return PackedEpilogue(bias, activation, bounds, strides, self.to_bytes, totals)
 
 
 def fuse_activation(builder: PlanBuilder, output: Tensor) -> Followers:
@@ -36,7 +42,18 @@ def fuse_activation(builder: PlanBuilder, output: Tensor) -> Followers:
     return Followers(output)
 
 
-def fuse_followers(builder: PlanBuilder, output: Tensor) -> Followers:
+def fuse_followers(builder: PlanBuilder, output: Tensor, axis: int | None) -> Followers:
+    """`axis` is that of the kernel's channels, if the output has one."""
+    found = _fuse_floats(builder, output)
+    layer = builder.only_reader(found.output)
+    if not (layer and isinstance(layer.op, ChannelScaling) and layer.op.axis == axis):
+        return found
+    stored = builder.fuse(layer)
+    scaling = builder.machine.packed(pack_scaling, layer.op, replace(stored, shape=()), True)
+    return replace(found, output=stored, to_bytes=scaling)
+
+
+def _fuse_floats(builder: PlanBuilder, output: Tensor) -> Followers:
     found = fuse_activation(builder, output)
     layer = _follower(builder, found.output)
     if not (layer and isinstance(layer.op, Elementwise) and layer.op.function == "add"):
