@@ -17,7 +17,7 @@ from tidl.graph.calibration import Calibration
 from tidl.graph.cost import layer_work
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_FRAME_WORK, MAX_NETWORK_BYTES, MAX_OPERANDS
-from tidl.graph.ops import Elementwise, Operation, Pointwise, Weighted
+from tidl.graph.ops import Cast, Elementwise, Operation, Pointwise, Weighted
 from tidl.graph.ops.base import Shapes, Tensors, output_shapes, require_shape
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.sizes.formula import Formula, Guard, OpenSide
@@ -265,6 +265,9 @@ def check_operation(op: Operation, inputs: Tensors, outputs: Tensors, shapes: Sh
     shapes = shapes or output_shapes(op, inputs, len(outputs))
     for output, shape in zip(outputs, shapes, strict=True):
         require_shape(output, shape)
+    for tensor in () if isinstance(op, Cast) else (*inputs, *outputs):
+        if tensor.dtype.itemsize == 2:
+            raise TidlError(f"tensor {tensor.name!r} is {tensor.dtype}, which only a cast takes")
     op.check(inputs, outputs)
     _freeze(op)
     work = layer_work(op, inputs, outputs)

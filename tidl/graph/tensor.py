@@ -18,7 +18,12 @@ Shape = tuple[int, ...]
 FLOAT32 = np.dtype(np.float32)
 INT8 = np.dtype(np.int8)
 UINT8 = np.dtype(np.uint8)
-ELEMENT_TYPES = (FLOAT32, INT8, UINT8, np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.bool_))
+INT16 = np.dtype(np.int16)
+INT32 = np.dtype(np.int32)
+EDGE_TYPES = (np.dtype(np.float16), INT16, np.dtype(np.uint16))
+"""Only casts read and write these."""
+ELEMENT_TYPES = (FLOAT32, INT8, UINT8, INT32, np.dtype(np.int64), np.dtype(np.bool_), *EDGE_TYPES)
+_LIMITS = {INT8: (-128, 127), INT16: (-32768, 32767)}
 _FLOAT32_RANGE = np.finfo(np.float32)
 
 
@@ -80,8 +85,8 @@ class Tensor:
             return f"has type {self.dtype}; use one of {', '.join(map(str, ELEMENT_TYPES))}"
         if self.scale is None:
             return "has a zero point but no scale" if self.zero_point else None
-        if not self.is_byte:
-            return f"is quantized to {self.dtype}; use int8 or uint8"
+        if not self.is_byte and self.dtype != INT16:
+            return f"is quantized to {self.dtype}; use int8, uint8 or int16"
         if not float(_FLOAT32_RANGE.tiny) <= self.scale <= float(_FLOAT32_RANGE.max):
             return f"has scale {self.scale}; it must be a positive, finite float32"
         if not self.limits[0] <= self.zero_point <= self.limits[1]:
@@ -106,8 +111,8 @@ class Tensor:
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The smallest and the largest stored value of a byte tensor."""
-        return (-128, 127) if self.dtype == INT8 else (0, 255)
+        """The smallest and the largest stored value of a byte tensor, or of an int16 one."""
+        return _LIMITS.get(self.dtype, (0, 255))
 
     def every_value(self) -> Array:
         """A byte tensor's 256 stored values, rising: the order of a table's entries."""

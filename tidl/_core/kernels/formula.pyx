@@ -3,8 +3,10 @@
 Each operation works on a run of values, so that its dispatch costs little.
 """
 
-from libc.math cimport NAN, copysign, floor, fmod, frexp, ldexp, rint, sqrt
-from libc.stdint cimport INT32_MIN, INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
+from libc.math cimport INFINITY, NAN, copysign, floor, fmod, frexp, ldexp, rint, sqrt
+from libc.stdint cimport (
+    INT32_MIN, INT64_MIN, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
+)
 from libc.string cimport memcpy
 
 from tidl._core.exec.kernel cimport Kernel, Scratch
@@ -29,8 +31,8 @@ cdef enum Code:
     ADD_WHOLE, SUBTRACT_WHOLE, MULTIPLY_WHOLE, DIVIDE_WHOLE, MAXIMUM_WHOLE, MINIMUM_WHOLE
     POWER_WHOLE, LESS_WHOLE, EQUAL_WHOLE, WRAP_WHOLE
     WHERE, TO_FLOAT32, TO_INT32, TO_INT64, FROM_WHOLE, FLOAT32_FROM_WHOLE
-    LOAD_BYTE, LOAD_FLOAT32, LOAD_INT32, LOAD_INT64
-    STORE_BYTE, STORE_FLOAT32, STORE_INT32, STORE_INT64
+    LOAD_BYTE, LOAD_FLOAT16, LOAD_FLOAT32, LOAD_INT16, LOAD_UINT16, LOAD_INT32, LOAD_INT64
+    STORE_BYTE, STORE_FLOAT16, STORE_FLOAT32, STORE_INT16, STORE_UINT16, STORE_INT32, STORE_INT64
 
 
 CODES = tuple("""
@@ -39,8 +41,8 @@ CODES = tuple("""
     add_whole subtract_whole multiply_whole divide_whole maximum_whole minimum_whole
     power_whole less_whole equal_whole wrap_whole
     where to_float32 to_int32 to_int64 from_whole float32_from_whole
-    load_byte load_float32 load_int32 load_int64
-    store_byte store_float32 store_int32 store_int64
+    load_byte load_float16 load_float32 load_int16 load_uint16 load_int32 load_int64
+    store_byte store_float16 store_float32 store_int16 store_uint16 store_int32 store_int64
 """.split())
 RUN_LENGTH = RUN
 
@@ -68,6 +70,23 @@ cdef inline double scaled(double value, int64_t exponent) noexcept nogil:
         return ldexp(value, <int>exponent)
     factor.bits = <uint64_t>(exponent + 1023) << 52
     return value * factor.real
+
+
+cdef inline double from_float16(uint16_t bits) noexcept nogil:
+    cdef int exponent = bits >> 10 & 31, fraction = bits & 1023
+    cdef double size = scaled(fraction + (1024 if exponent else 0), max(exponent, 1) - 25)
+    if exponent == 31:
+        size = NAN if fraction else INFINITY
+    return -size if bits >> 15 else size
+
+
+cdef inline uint16_t to_float16(Value value) noexcept nogil:
+    cdef int exponent = max(<int>(value.bits >> 52 & 2047) - 1023, -14)
+    cdef int sign = value.bits >> 48 & 0x8000
+    if exponent > 15:
+        return sign | 0x7C00 if value.real == value.real else 0x7E00
+    # A fraction that rounds up carries into the exponent, as far as infinity.
+    return sign | ((exponent + 14) << 10) + <int>rint(scaled(abs(value.real), 10 - exponent))
 
 
 cdef void apply(int code, Value* out, Value* a, Value* b, Value* c, int count) noexcept nogil:
@@ -195,6 +214,7 @@ cdef inline void load_stepping(
 ) noexcept nogil:
     cdef float real
     cdef int32_t whole
+    cdef uint16_t half
     cdef int i
     if code == LOAD_BYTE:
         for i in range(count):
@@ -203,6 +223,14 @@ cdef inline void load_stepping(
         for i in range(count):
             memcpy(&real, source + i * step, 4)
             out[i].real = real
+    elif code == LOAD_FLOAT16:
+        for i in range(count):
+            memcpy(&half, source + i * step, 2)
+            out[i].real = from_float16(half)
+    elif code == LOAD_INT16 or code == LOAD_UINT16:
+        for i in range(count):
+            memcpy(&half, source + i * step, 2)
+            out[i].whole = <int64_t><int16_t>half if code == LOAD_INT16 else <int64_t>half
     elif code == LOAD_INT32:
         for i in range(count):
             memcpy(&whole, source + i * step, 4)
@@ -227,6 +255,7 @@ cdef inline void store(
 ) noexcept nogil:
     cdef float real
     cdef int32_t whole
+    cdef uint16_t half
     cdef int i
     if code == STORE_BYTE:
         for i in range(count):
@@ -237,6 +266,10 @@ cdef inline void store(
             real = <float>values[i].real
             real = real if real == real else NAN
             memcpy(target + i * step, &real, 4)
+    elif code == STORE_FLOAT16 or code == STORE_INT16 or code == STORE_UINT16:
+        for i in range(count):
+            half = to_float16(values[i]) if code == STORE_FLOAT16 else <uint16_t>values[i].bits
+            memcpy(target + i * step, &half, 2)
     elif code == STORE_INT32:
         for i in range(count):
             whole = <int32_t>values[i].whole
