@@ -23,6 +23,7 @@ from PIL import Image
 import tidl
 from bench.models import DATA, PHOTO, cpu_options
 from bench.zoo import ZOO, about, read_photo
+from tests.tflite_models import for_litert
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array
 
@@ -75,7 +76,7 @@ def run_peer(path: Path, frame: Array, is_plain: bool) -> list[Array]:
     if path.suffix == ".onnx":
         return list(run_onnxruntime(path, frame, is_plain).values())
     kernels = OpResolverType.BUILTIN_REF if is_plain else OpResolverType.AUTO
-    interpreter = Interpreter(str(path), experimental_op_resolver_type=kernels)
+    interpreter = Interpreter(model_content=for_litert(path), experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
     interpreter.set_tensor(interpreter.get_input_details()[0]["index"], frame)
     interpreter.invoke()
@@ -153,12 +154,7 @@ def frame_for(path: Path, network: Network) -> Array:
 
 
 def check_model(path: Path) -> str:
-    try:
-        network = tidl.load(path)
-    except tidl.TidlError as error:
-        if path.parent == ZOO:
-            raise
-        return f"not loaded: {' '.join(str(error).split()[1:]):.100}"
+    network = tidl.load(path)
     frame, results = frame_for(path, network), {}
     for name, threads in product(tidl.instruction_sets(), (1, 3)):
         options = cpu_options(InstructionSet=name)
@@ -169,10 +165,7 @@ def check_model(path: Path) -> str:
     bits = {key: [output.tobytes() for output in found] for key, found in results.items()}
     differing = [key for key in bits if bits[key] != next(iter(bits.values()))]
     assert not differing, f"other bits on {differing}"
-    try:
-        standard = Standard.of(path, network, frame)
-    except ValueError as error:
-        return f"the same bits; the peer refuses the file: {error!s:.60}"
+    standard = Standard.of(path, network, frame)
     verdict = f"the same bits; {standard.check(outputs):.1f} dB, of {standard.least_db:.1f} needed"
     if path.suffix == ".onnx" and (count := check_each_byte_tensor(path, network, frame)):
         verdict += f"; {count} byte tensors within a step"

@@ -55,7 +55,9 @@ class Model:
     def tensor(self, shape=(), dtype=None, scale=None, zero_point=None, axis=0, name=None):
         """The recorded shape of an operator's output may be left out, since readers infer it."""
         table = schema.TensorT()
-        if dtype is None and not self.is_float:
+        if dtype is None and self.dtype == np.int16:
+            scale, zero_point = scale or self.rng.uniform(1e-4, 3e-4), 0
+        elif dtype is None and not self.is_float:
             scale = self.rng.uniform(0.02, 0.08) if scale is None else scale
             if zero_point is None:
                 zero_point = int(self.rng.integers(90, 166)) + int(np.iinfo(self.dtype).min)
@@ -98,7 +100,7 @@ class Model:
             return self.rng.normal(0, 2, shape).astype(dtype)
         if dtype.kind == "b":
             return self.rng.random(shape) < 0.5
-        low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.itemsize == 1 else (-9, 9)
+        low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.itemsize <= 2 else (-9, 9)
         return self.rng.integers(low, high, shape, dtype, endpoint=True)
 
     def operand(self, *shape):
@@ -134,11 +136,12 @@ class Model:
         if self.is_float:
             weights = self.random(shape) * np.float32(spread / 2)
             return self.constant(weights), self.constant(self.random(channels))
-        signed = self.dtype == np.int8
+        signed, is_wide = self.dtype.kind == "i", self.dtype == np.int16
         scales = self.rng.uniform(0.5, 1, channels if per_channel and signed else 1) * spread / 64
-        stored = np.maximum(self.random(shape), -127 if signed else 0)
+        stored = np.maximum(self.random(shape, np.int8 if is_wide else None), -127 if signed else 0)
         weights = self.constant(stored, scale=scales, zero_point=0 if signed else 121, axis=axis)
         bias = self.rng.integers(-2000, 2000, channels, np.int32)
+        bias = bias.astype(np.int64) * 256 if is_wide else bias
         return weights, self.constant(bias, scale=scales * source.scale)
 
     def conv(self, source, depth, channels, kernel=(3, 3), depthwise=False, output=None, **given):
@@ -157,6 +160,8 @@ class Model:
         return self.add("RESHAPE", [source, self.integers(shape)], self.like(source))
 
     def probabilities(self, shape=()):
+        if self.dtype == np.int16:
+            return self.tensor(shape, scale=1 / 32768)
         lowest = 0 if self.is_float else int(np.iinfo(self.dtype).min)
         return self.tensor(shape, scale=1 / 256, zero_point=lowest)
 
@@ -198,6 +203,15 @@ def pack(root, every_field=False):
 
 def unpack(content):
     return schema.ModelT.InitFromPackedBuf(bytearray(content))
+
+
+def for_litert(path):
+    """Old files give a bias the channel axis of its weights, which LiteRT now refuses."""
+    root = unpack(path.read_bytes())
+    for tensor in root.subgraphs[0].tensors:
+        if tensor.quantization and np.size(tensor.shape) == 1:
+            tensor.quantization.quantizedDimension = 0
+    return pack(root)
 
 
 class Reference:

@@ -4,23 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tidl.formats.empty import Empty, around_empties, tensor_or_empty
 from tidl.graph.board import Board
 from tidl.graph.errors import require
 from tidl.graph.limits import MAX_LAYERS
 from tidl.graph.network import Layer, Network, check_operation, unused_name
-from tidl.graph.ops import Elementwise, Operation, Pointwise, Reshape, Transpose
+from tidl.graph.ops import Cast, Elementwise, Operation, Pointwise, Reshape, Transpose
 from tidl.graph.ops.base import Shapes, Tensors, output_shapes
 from tidl.graph.passes.constants import ConstantFolder
+from tidl.graph.passes.edges import cast_edges
 from tidl.graph.passes.pipeline import simplify
 from tidl.graph.sizes.elements import elements_of, follow, is_list, recipe_of
 from tidl.graph.sizes.formula import Formula, form, mapped
 from tidl.graph.sizes.inference import traced_shapes
 from tidl.graph.sizes.tracing import Trace, same, settled, value_of
-from tidl.graph.tensor import FLOAT32, Array, Encoding, Tensor
+from tidl.graph.tensor import FLOAT32, INT32, Array, Encoding, Tensor
+
+NO_RECURRENCE = (
+    "tidl runs no recurrent layers, and keeps no state between frames; "
+    "unroll them, and make any state an input and an output"
+)
 
 
 class Builder(ConstantFolder):
@@ -34,6 +42,8 @@ class Builder(ConstantFolder):
         """The file's names for tensors, and those that were made up since."""
         self.tensors: dict[str, Tensor] = {}
         self.layers: list[Layer] = []
+        self.edges: dict[str, Encoding] = {}
+        """What the caller sees of the inputs and outputs that are carried in a wider type."""
 
     def fresh_name(self, wanted: str) -> str:
         return unused_name(wanted, self.names)
@@ -64,6 +74,8 @@ class Builder(ConstantFolder):
         if recipe and all(map(is_list, bounds)):
             (start,), (limit,), (step,) = map(self.sides, bounds)
             length = -((start - limit) // step)
+        if not len(value):
+            return self.define(Empty(name, (int(length),), value.dtype), value)
         return self.define(Tensor(name, (length,), value.dtype), value, recipe)
 
     def sides(self, tensor: Tensor) -> list[int]:
@@ -92,6 +104,8 @@ class Builder(ConstantFolder):
         plain, sources = settled(op) if is_traced else op, list(map(self._settle, inputs))
         shapes = output_shapes(plain, sources, len(outputs))
         traced = self._traced_shapes(op, inputs, shapes) if is_traced else shapes
+        if any(0 in shape for shape in (*shapes, *(x.shape for x in sources))):
+            return around_empties(self, name, op, inputs, outputs, traced)
         shaped = zip(outputs, traced, strict=True)
         results = [Tensor(output, shape, *encoding) for (output, encoding), shape in shaped]
         targets = list(map(self._settle, results))
@@ -140,8 +154,10 @@ class Builder(ConstantFolder):
     ) -> Network:
         trace, tensors = self.trace, {name: self._settle(x) for name, x in self.tensors.items()}
         graph = (tensors, tuple(self.layers), tuple(inputs), tuple(outputs), self.constants)
+        for name in graph[3]:
+            require(0 not in tensors[name].shape, f"output {name!r} is empty at this size")
         network = Network(*graph, board=board, recipes=self.recipes, guards=trace.guards)
-        return simplify(network, exact).within_limits()
+        return cast_edges(simplify(network, exact), self.edges).within_limits()
 
 
 class Scope:
@@ -165,10 +181,11 @@ class Scope:
         self, value: ArrayLike, name: str = "", scale: float | None = None, zero_point: int = 0
     ) -> Tensor:
         array = np.asarray(value)
-        array = array.astype(FLOAT32, copy=False) if array.dtype.kind == "f" else array
+        array = array.astype(carrier(array.dtype), copy=False)
         if not name or name in self.builder.tensors:
             name = self.builder.fresh_name(name or f"{self.name}/constant")
-        return self.builder.define(Tensor(name, array.shape, array.dtype, scale, zero_point), array)
+        tensor = tensor_or_empty(name, array.shape, Encoding(array.dtype, scale, zero_point))
+        return self.builder.define(tensor, array)
 
     def reshape(self, tensor: Tensor, shape: Iterable[int]) -> Tensor:
         shape = tuple(shape)
@@ -176,6 +193,9 @@ class Scope:
 
     def transpose(self, tensor: Tensor, order: Iterable[int]) -> Tensor:
         return self.emit(Transpose(tuple(order)), [tensor])
+
+    def cast(self, tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
+        return tensor if tensor.dtype == dtype else self.emit(Cast(), [tensor], Encoding(dtype))
 
     def apply(self, function: str, tensor: Tensor, *parameters: float) -> Tensor:
         return self.emit(Pointwise(function, parameters), [tensor])
@@ -185,6 +205,11 @@ class Scope:
     ) -> Tensor:
         tensors = [x if isinstance(x, Tensor) else self.literal(x) for x in operands]
         return self.emit(Elementwise(function), tensors, encoding)
+
+
+def carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that layers hold a file's type in."""
+    return FLOAT32 if dtype.kind == "f" else INT32 if dtype.itemsize == 2 else dtype
 
 
 def role(op: Operation) -> str:

@@ -91,7 +91,9 @@ def verdict(case, folder):
         if result.dtype.kind != "f":
             agrees = np.array_equal(result, expected)
         else:
-            agrees = np.allclose(result, expected, case.rtol, max(case.atol, 1e-6), equal_nan=True)
+            # The expected values of float16 are rounded after every node, and tidl's only once.
+            share = max(case.rtol, 2 * float(np.finfo(result.dtype).eps))
+            agrees = np.allclose(result, expected, share, max(case.atol, 1e-6), equal_nan=True)
         if not agrees:
             return "wrong"
     return "passes"

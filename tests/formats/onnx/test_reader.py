@@ -25,7 +25,7 @@ def test_one_error_names_everything_in_the_way(tmp_path):
     x = m.Resize(m.input([1, 2, 4, 4]), "", [1.0, 1, 2, 2], mode="lanczos", name="enlarge")
     x = m.Mystery(m.Relu(x, name="fine"), name="custom", domain="acme")
     x = m.conv(x, 2, 2, name="odd", flavour=3)
-    other = m.DynamicQuantizeLinear(m.input(None, name="z"), name="dynamic", outputs=3)
+    other = m.LSTM(m.input(None, name="z"), name="memory", outputs=3)
     lines = refusal(m.save(tmp_path, x, other[0])).splitlines()
     assert len(lines) == 7
     assert "model.onnx" in lines[0]
@@ -36,7 +36,7 @@ def test_one_error_names_everything_in_the_way(tmp_path):
             ("'enlarge' (Resize)", "'lanczos'", "'linear'"),
             ("'custom' (acme.Mystery)", "udl_shapes={'Mystery'"),
             ("'odd' (Conv)", "'flavour'"),
-            ("'dynamic'", "tidl.quantize"),
+            ("'memory'", "no recurrent layers"),
             ("outputs=",),
         ],
         strict=True,
@@ -65,7 +65,7 @@ def test_every_operator_refuses_an_attribute_that_it_does_not_know(tmp_path):
         (lambda m, x: m.conv(x, 2, 2, strides=[0, 1]), "start at 1"),
         (lambda m, x: m.conv(x, 2, 2, kernel_shape=[5, 5]), "kernel_shape"),
         (lambda m, x: m.conv(x, 3, 2), "needs weights"),
-        (lambda m, x: m.conv(x, 2, 2, auto_pad="SAME_UPPER", pads=[1] * 4), "both pads"),
+        (lambda m, x: m.conv(x, 2, 2, auto_pad="SAME_UPPER", pads=[2] * 4), "both pads"),
         (lambda m, x: m.Conv(x, x), "'x' to be a constant"),
         (lambda m, x: m.MaxPool(x), "kernel_shape is missing"),
         (lambda m, x: m.Relu(x, x), "1 inputs at most"),
@@ -74,7 +74,10 @@ def test_every_operator_refuses_an_attribute_that_it_does_not_know(tmp_path):
         (lambda m, x: m.Gather(x, [2], axis=1), "leave an axis"),
         (lambda m, x: m.Add(x, np.ones(3)), "do not broadcast"),
         (lambda m, x: m.quantize(x, 0), "positive"),
-        (lambda m, x: m.quantize(x, 1, 0, np.int16), "int8 or uint8"),
+        (lambda m, x: m.quantize(x, 1, 0, np.int32), "8 or 16 bits"),
+        (lambda m, x: m.Slice(x, [0], [0]), "is empty"),
+        (lambda m, x: m.Pad(x, [0, 0, 0, -5, 0, 0, 0, 3]), "take 5 off an axis of 4"),
+        (lambda m, x: m.ReduceMean(m.Slice(x, [0], [0])), "no result for an empty input"),
         (lambda m, x: m.Add(x, m.ConstantOfShape([2**20, 2**20])), "limit"),
         (lambda m, x: m.Add(x, m.Range(0, 2**60, 1)), "limit"),
         (lambda m, x: m.Add(x, "nowhere"), "'nowhere'"),

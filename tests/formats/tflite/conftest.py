@@ -22,9 +22,13 @@ def run_everywhere(monkeypatch):
             with tidl.Session(network, threads=1, **options) as session:
                 return [session.run(tuple(frame)) for frame in frames]
 
-        expected, fastest = results(backends=("CpuRef",)), results()
+        expected, fastest = results(backends=("CpuRef",)), results(backends=("CpuAcc",))
         for got, wanted in zip(chain(*fastest), chain(*expected), strict=True):
-            assert_like_reference(got, wanted)
+            if got.dtype == np.int16:
+                # They were computed in float, so a rounding may fall the other way.
+                np.testing.assert_allclose(got * 1.0, wanted * 1.0, rtol=0, atol=1)
+            else:
+                assert_like_reference(got, wanted)
         for instruction_set in tidl.instruction_sets()[1:]:
             monkeypatch.setenv("TIDL_INSTRUCTION_SET", instruction_set)
             np.testing.assert_equal(results(), fastest, instruction_set)
@@ -38,7 +42,7 @@ def run_everywhere(monkeypatch):
 def agree(load, run_everywhere):
     """Checks a model's outputs against LiteRT's, and gives its network."""
 
-    def check(model, *frames, steps=0):
+    def check(model, *frames, steps=0, share=1e-5):
         frames = frames or (model.frame(), model.frame())
         network, reference = load(model), Reference(model.content())
         for frame, outputs in zip(frames, run_everywhere(network, *frames), strict=True):
@@ -46,7 +50,7 @@ def agree(load, run_everywhere):
                 assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
                 if ours.dtype.kind == "f":
                     span = np.abs(theirs[np.isfinite(theirs)]).max()
-                    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5 * span)
+                    np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * span)
                 else:
                     np.testing.assert_allclose(ours * 1.0, theirs * 1.0, rtol=0, atol=steps)
         return network

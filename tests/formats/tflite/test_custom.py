@@ -10,12 +10,20 @@ import tidl
 from tests.tflite_models import Model, Reference
 
 
+def on_xnnpack(model, frame):
+    """Only LiteRT's default kernels have MediaPipe's operators."""
+    peer = Interpreter(model_content=model.content())
+    peer.allocate_tensors()
+    peer.set_tensor(peer.get_input_details()[0]["index"], frame)
+    peer.invoke()
+    return peer.get_tensor(peer.get_output_details()[0]["index"])
+
+
 @pytest.mark.parametrize(
     ("padding", "kernel", "strides", "size"),
     [(1, (2, 2), (2, 2), (10, 12)), (1, (3, 4), (1, 2), (5, 12)), (2, (3, 2), (2, 2), (11, 12))],
 )
 def test_mediapipes_transposed_convolution(load, padding, kernel, strides, size):
-    """Of LiteRT's kernels, only the default delegate's run it."""
     model = Model(np.float32)
     constants = [model.constant(model.random(shape)) for shape in ((2, *kernel, 3), (2,))]
     inputs, blob = (
@@ -25,13 +33,40 @@ def test_mediapipes_transposed_convolution(load, padding, kernel, strides, size)
     model.finish(
         model.add("Convolution2DTransposeBias", inputs, model.tensor((1, *size, 2)), blob=blob)
     )
-    (frame,), peer = model.frame(), Interpreter(model_content=model.content())
-    peer.allocate_tensors()
-    peer.set_tensor(peer.get_input_details()[0]["index"], frame)
-    peer.invoke()
+    (frame,) = model.frame()
     with tidl.Session(load(model), backends=["CpuAcc"]) as session:
-        expected = peer.get_tensor(peer.get_output_details()[0]["index"])
+        expected = on_xnnpack(model, frame)
         np.testing.assert_allclose(session.run(frame)[0], expected, atol=1e-4, strict=True)
+
+
+def pooled_and_unpooled(shape, window, padding):
+    model, (down, across) = Model(np.float32), window
+    blob = struct.pack("<10i", padding, across, down, across, down, *[0] * 5)
+    small = (shape[0], -(-shape[1] // down), -(-shape[2] // across), shape[3])
+    pooled = [model.tensor(small), model.tensor(small)]
+    values, indices = model.add("MaxPoolingWithArgmax2D", [model.input(*shape)], pooled, blob=blob)
+    values = model.add("NEG", [values], model.tensor(small))
+    large = model.tensor((shape[0], small[1] * down, small[2] * across, shape[3]))
+    model.add("MaxUnpooling2D", [values, indices], large, blob=struct.pack("<i", 2) + blob[4:])
+    return model, pooled
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "padding"),
+    [((2, 4, 6, 3), (2, 2), 2), ((1, 6, 4, 5), (3, 2), 1), ((1, 5, 8, 2), (2, 3), 1)],
+)
+def test_mediapipes_pooling_and_unpooling(load, run_everywhere, shape, window, padding):
+    model, _ = pooled_and_unpooled(shape, window, padding)
+    (frame,) = model.frame()
+    (result,) = run_everywhere(load(model), [frame])[0]
+    np.testing.assert_array_equal(result, on_xnnpack(model, frame), strict=True)
+
+
+def test_mediapipes_indices_count_rows_first(load, run_everywhere):
+    model, pooled = pooled_and_unpooled((1, 2, 4, 1), (2, 2), 2)
+    frame = np.float32([[1, 5, 0, 0], [2, 5, 7, 0]]).reshape(1, 2, 4, 1)
+    values, indices = run_everywhere(load(model.finish(*pooled)), [frame])[0]
+    assert (values.ravel().tolist(), indices.astype(int).ravel().tolist()) == ([5, 7], [1, 2])
 
 
 def detection(dtype=np.float32, columns=5, **settings):

@@ -199,7 +199,7 @@ def test_dynamic_range_weights_are_read_as_floats(load, run_everywhere, axis):
     np.testing.assert_allclose(ours, hybrid, atol=0.01 * np.ptp(exact))
 
 
-def sparse_dense(block, dtype):
+def sparse_dense(block, dtype, densify=True):
     model = Model(np.float32)
     present = model.random((6, 8 // block), np.bool_)
     sparse = model.constant(model.random(present.sum() * block, dtype))
@@ -214,7 +214,7 @@ def sparse_dense(block, dtype):
     table.sparsity.dimMetadata = levels[: 1 + block]
     table.sparsity.traversalOrder = list(range(1 + block))
     table.sparsity.blockMap = [1] * (block - 1)
-    weights = model.add("DENSIFY", [sparse], model.tensor((6, 8), dtype))
+    weights = model.add("DENSIFY", [sparse], model.tensor((6, 8), dtype)) if densify else sparse
     if dtype == np.float16:
         weights = model.add("DEQUANTIZE", [weights], model.tensor((6, 8)))
     model.add("FULLY_CONNECTED", [model.input(3, 8), weights], table=options("FullyConnected"))
@@ -225,3 +225,8 @@ def sparse_dense(block, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_sparse_weights(agree, block, dtype):
     agree(sparse_dense(block, dtype))
+
+
+@pytest.mark.parametrize("block", [1, 2])
+def test_a_dense_layer_reads_sparse_weights_itself(agree, block):
+    agree(sparse_dense(block, np.float32, densify=False))

@@ -6,11 +6,12 @@ import pytest
 
 import tidl
 from tests.backends.layers import assert_like_reference
-from tests.tflite_models import Reference, pack, unpack
+from tests.tflite_models import Reference, for_litert
 from tidl.graph.evaluate import walk
 
 MODELS = [
     "ad01_autoencoder_int8",
+    "blazeface_float",
     "deeplabv3_mnv2_dm05_uint8",
     "kws_dscnn_int8",
     "mobilenet_v2_224_int8",
@@ -20,18 +21,8 @@ MODELS = [
     "resnet8_cifar10_float",
     "resnet8_cifar10_int8",
     "vww_96_int8",
+    pytest.param("yolo11n_int8", marks=pytest.mark.slow),
 ]
-
-
-def reference_for(path):
-    content = path.read_bytes()
-    if path.stem == "person_detect_int8":
-        root = unpack(content)
-        for tensor in root.subgraphs[0].tensors:
-            if len(tensor.shape) == 1 and tensor.quantization:
-                tensor.quantization.quantizedDimension = 0
-        content = pack(root)
-    return Reference(content)
 
 
 def frame_for(tensor, photo):
@@ -54,7 +45,7 @@ def assert_agrees(ours, theirs, steps, name):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_layer_gives_the_reference_bytes(data, name, monkeypatch):
     path = data / "models" / f"{name}.tflite"
-    network, reference = tidl.load(path), reference_for(path)
+    network, reference = tidl.load(path), Reference(for_litert(path))
     frame = frame_for(network.inputs[0], data / "photos" / "jockey.jpg")
     reference.run([frame])
 

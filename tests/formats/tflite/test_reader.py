@@ -99,14 +99,15 @@ def test_one_error_names_everything_and_a_cut_avoids_it(load):
     x = model.conv(
         x, 2, 2, output=model.tensor((1, 4, 4, 2), name="odd"), fusedActivationFunction=5
     )
-    x = model.add("QUANTIZE", [x], model.tensor((1, 4, 4, 2), np.int16, 0.1, name="wide"))
+    x = model.add("QUANTIZE", [x], model.tensor((1, 4, 4, 2), np.uint32, 0.1, name="wide"))
     model.add("CUMSUM", [model.add("RELU", [x])], model.tensor(name="last"))
     with pytest.raises(tidl.TidlError) as refusal:
         load(model)
     lines = str(refusal.value).splitlines()
     starts = ["LSTM 'memory'", "CONV_2D 'odd'", "QUANTIZE 'wide'", "CUMSUM 'last'"]
     assert [line.strip().partition(":")[0] for line in lines[1:-1]] == starts
-    assert "model.tflite" in lines[0] and "INT16" in lines[3] and "outputs=" in lines[-1]
+    assert "model.tflite" in lines[0] and "UINT32" in lines[3] and "outputs=" in lines[-1]
+    assert "no recurrent layers" in lines[1]
     assert load(model, outputs=["features"]).output_names == ("features",)
 
 
@@ -128,13 +129,14 @@ def changed(model, number, **fields):
         (dense(options("FullyConnected", weightsFormat=1)), "options {'WeightsFormat': 1}"),
         (dense(options("FullyConnected", quantSpec=[1])), "a newer option"),
         (dense(options("FullyConnected", quantizedBiasType=7)), "bias type"),
-        (dense(options("Softmax", beta=2)), "options {'Beta'"),
+        (dense(options("Softmax", beta=2)), "{'Beta of SoftmaxOptions'"),
         (dense(scale=[1, 2, 3], axis=1), "each channel of axis 0"),
+        (dense(scale=[1, 2, 3], zero_point=5), "have a zero point"),
         (dense(scale=np.nan), "not finite"),
-        (changed(dense(), 0, buffer=0), "must be a constant"),
+        (changed(dense(), 0, buffer=0), "before it is computed"),
         (changed(dense(), 0, shape=[3, 4]), "has 9 bytes"),
         (changed(dense(), 0, externalBuffer=1), "another file"),
-        (changed(dense(), 1, isVariable=True), "keeps state"),
+        (changed(dense(), 1, isVariable=True), "keeps no state"),
         (changed(dense(), 1, quantization=None), "no scale"),
     ],
 )

@@ -34,32 +34,48 @@ def _inline(
 ) -> list[Node]:
     """The body's nodes with names of their own, then one Identity for each output."""
     require(len(outer.outputs) <= len(body.outputs), f"has only {len(body.outputs)} outputs")
+    body = _renamed(body, outer.name, names, arguments, taken)
     nodes = [
         *(Node(n, "Constant", "", (), (n,), {"value": v}) for n, v in body.initializers.items()),
         *body.nodes,
     ]
-    nodes = nodes_needed(nodes, body.outputs)
-    for name in filter(None, (name for node in nodes for name in node.outputs)):
-        names[name] = unused_name(f"{outer.name}/{name}", taken)
     inlined = [
-        replace(_substitute(node, names, arguments), name=f"{outer.name}/{node.name}")
-        for node in nodes
+        replace(node, name=f"{outer.name}/{node.name}")
+        for node in nodes_needed(nodes, body.outputs)
     ]
     return inlined + [
-        Node(outer.name, "Identity", "", (names.get(inner, inner),), (name,), {})
+        Node(outer.name, "Identity", "", (inner,), (name,), {})
         for inner, name in zip(body.outputs, outer.outputs, strict=False)
     ]
 
 
-def _substitute(node: Node, names: Mapping[str, str], arguments: Mapping[str, Any]) -> Node:
-    attributes = {}
-    for key, value in node.attributes.items():
-        if isinstance(value, Reference):
-            value = arguments.get(value.attribute)
-        elif isinstance(value, Graph):
-            nodes = [_substitute(inner, names, arguments) for inner in value.nodes]
-            value = replace(value, nodes=nodes, outputs=[names.get(n, n) for n in value.outputs])
-        if value is not None:
-            attributes[key] = value
-    inputs, outputs = (tuple(names.get(n, n) for n in side) for side in (node.inputs, node.outputs))
-    return replace(node, inputs=inputs, outputs=outputs, attributes=attributes)
+def _renamed(
+    graph: Graph,
+    prefix: str,
+    outer: Mapping[str, str],
+    arguments: Mapping[str, Any],
+    taken: set[str],
+) -> Graph:
+    """Its own names become new ones, at every depth, so that none can hide a caller's."""
+    own = (*graph.initializers, *(name for node in graph.nodes for name in node.outputs))
+    fresh = {name: unused_name(f"{prefix}/{name}", taken) for name in filter(None, own)}
+    names = {**outer, **fresh}
+
+    def substitute(node: Node) -> Node:
+        attributes = {}
+        for key, value in node.attributes.items():
+            if isinstance(value, Reference):
+                value = arguments.get(value.attribute)
+            elif isinstance(value, Graph):
+                value = _renamed(value, prefix, names, arguments, taken)
+            if value is not None:
+                attributes[key] = value
+        inputs, outputs = (tuple(names.get(n, n) for n in x) for x in (node.inputs, node.outputs))
+        return replace(node, inputs=inputs, outputs=outputs, attributes=attributes)
+
+    return replace(
+        graph,
+        nodes=list(map(substitute, graph.nodes)),
+        outputs=[names.get(name, name) for name in graph.outputs],
+        initializers={names.get(name, name): x for name, x in graph.initializers.items()},
+    )

@@ -48,6 +48,7 @@ class Node:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
     """Numbers, strings, arrays, Graphs and tuples of those."""
+    overload: str = ""
 
     @property
     def reads(self) -> list[str]:
@@ -97,8 +98,8 @@ class Reference:
 class Model:
     graph: Graph
     opset: int
-    functions: Mapping[tuple[str, str], Function]
-    """By domain and operator."""
+    functions: Mapping[tuple[str, str, str], Function]
+    """By domain, operator and overload."""
 
 
 def nodes_needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:

@@ -9,10 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
+from tidl.formats.empty import NEUTRAL, nearest
 from tidl.formats.onnx.site import Site
 from tidl.graph.errors import TidlError
 from tidl.graph.ops import (
@@ -36,10 +34,7 @@ from tidl.graph.ops import (
 from tidl.graph.ops.base import Tensors
 from tidl.graph.shapes import with_side
 from tidl.graph.sizes.tracing import same
-from tidl.graph.tensor import BOOLEANS, FLOAT32, INDICES, Encoding, Shape, Tensor
-
-# What a padding element must be to leave a reduction unchanged.
-_NEUTRAL = {"maximum": -math.inf, "minimum": math.inf, "product": 1.0, "sum": 0.0}
+from tidl.graph.tensor import BOOLEANS, FLOATS, INDICES, Encoding, Shape, Tensor
 
 
 class PaddingSite(Site):
@@ -58,10 +53,7 @@ class PaddingSite(Site):
         mask = self._reading.masks.get(tensor.name)
         if mask is None:
             return tensor
-        dtype: np.dtype[Any] = tensor.dtype if tensor.scale is None else FLOAT32
-        if dtype.kind in "iu":
-            fill = min(max(fill, np.iinfo(dtype).min), np.iinfo(dtype).max)
-        blank = self.literal(np.array(fill > 0 if dtype.kind == "b" else fill, dtype))
+        blank = self.literal(nearest(fill, tensor.encoding if tensor.scale is None else FLOATS))
         return super().emit_several(Select(), [mask, tensor, blank], [tensor.encoding])[0]
 
     def emit_several(
@@ -93,8 +85,8 @@ class PaddingSite(Site):
             return op, [first, self.filled(rest[0], 0)]
         if isinstance(op, TopK | ArgMax):
             return op, [self.filled(first, math.inf if op.smallest else -math.inf)]
-        if isinstance(op, Reduce) and op.function in _NEUTRAL:
-            return op, [self.filled(first, _NEUTRAL[op.function])]
+        if isinstance(op, Reduce) and op.function in NEUTRAL:
+            return op, [self.filled(first, NEUTRAL[op.function])]
         if isinstance(op, NonMaxSuppression):
             floor = -math.inf if op.score_threshold is None else op.score_threshold
             return replace(op, score_threshold=floor), [first, self.filled(rest[0], -math.inf)]

@@ -23,8 +23,8 @@ from tidl.formats.onnx.model import (
 )
 from tidl.formats.onnx.schema import AttributeProto, ModelProto, TensorProto
 from tidl.graph.errors import TidlError, require
-from tidl.graph.limits import MAX_FILE_BYTES, MAX_NODES, MAX_RANK
-from tidl.graph.tensor import Array
+from tidl.graph.limits import MAX_FILE_BYTES, MAX_LOAD_BYTES, MAX_NODES, MAX_RANK
+from tidl.graph.tensor import Array, Shape
 
 OLDEST_OPSET = 7
 
@@ -45,7 +45,9 @@ def parse_model(source: Source) -> Model:
     except DecodeError:
         raise TidlError(f"{path} is not an ONNX model, or it is cut short or damaged") from None
     require(proto.HasField("graph"), f"{path} holds no ONNX graph; it may be cut short")
-    opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
+    # A model whose standard operators all lie in functions need state their opset only there.
+    importers = (*proto.functions, proto)
+    opsets = {_domain(x.domain): x.version for each in importers for x in each.opset_import}
     require(bool(opsets), f"{path} states no opset; it may be cut short")
     opset = opsets.get("", OLDEST_OPSET)
     require(
@@ -54,7 +56,10 @@ def parse_model(source: Source) -> Model:
         "or convert it with onnx.version_converter",
     )
     parser = _Parser(None if isinstance(source, bytes) else Path(source))
-    functions = {(_domain(f.domain), _text(f.name)): parser.function(f) for f in proto.functions}
+    functions = {
+        (_domain(f.domain), _text(f.name), _text(f.overload)): parser.function(f)
+        for f in proto.functions
+    }
     return Model(parser.graph(proto.graph, large), opset, functions)
 
 
@@ -90,10 +95,20 @@ def _declaration(proto: Any) -> Declaration:
     return Declaration(_type_name(number), ELEMENT_TYPES.get(number), shape)
 
 
+def _checked_size(what: str, shape: Shape) -> int:
+    require(
+        len(shape) <= MAX_RANK
+        and min(shape, default=0) >= 0
+        and math.prod(side or 1 for side in shape) <= MAX_FILE_BYTES,
+        f"{what} has the impossible shape {shape[: MAX_RANK + 1]}",
+    )
+    return math.prod(shape)
+
+
 class _Parser:
     def __init__(self, path: Path | None) -> None:
         self._path, self._blocks = path, Blocks()
-        self._external_bytes = 0
+        self._external_bytes = self._dense_bytes = 0
         self._node_count = 0
         self._node_names: set[str] = set()
 
@@ -104,7 +119,7 @@ class _Parser:
             for at, tensor in enumerate(proto.initializer)
         }
         for sparse in proto.sparse_initializer:
-            initializers[_text(sparse.values.name)] = Unreadable("is sparse; store it densely")
+            initializers[_text(sparse.values.name)] = self._densified(sparse)
         bare = [value for value in proto.output if not value.type.tensor_type.HasField("shape")]
         shaped = [value for value in proto.output if value.type.tensor_type.HasField("shape")]
         declared = (*bare, *proto.value_info, *shaped, *proto.input)
@@ -132,6 +147,7 @@ class _Parser:
                 _names(proto.input),
                 _names(proto.output),
                 self._attributes(proto.attribute),
+                _text(proto.overload),
             )
             for proto in protos
         ]
@@ -163,9 +179,11 @@ class _Parser:
                 return tuple(text.decode(errors="surrogateescape") for text in proto.strings)
             case AttributeProto.TENSOR:
                 return self._tensor(proto.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return self._densified(proto.sparse_tensor)
             case AttributeProto.GRAPH:
                 return self.graph(proto.g, {})
-        return Unreadable("holds something other than numbers, text or one dense tensor")
+        return Unreadable("holds something other than numbers, text or one tensor")
 
     def _tensor(self, proto: Any, raw: memoryview | None = None) -> Array | Unreadable:
         dtype, shape = ELEMENT_TYPES.get(proto.data_type), tuple(proto.dims)
@@ -173,13 +191,7 @@ class _Parser:
             kind = _type_name(proto.data_type)
             return Unreadable(f"is {kind}; export the model in float32, int8 or uint8")
         what = f"tensor {_text(proto.name)!r}"
-        require(
-            len(shape) <= MAX_RANK
-            and min(shape, default=0) >= 0
-            and math.prod(side or 1 for side in shape) <= MAX_FILE_BYTES,
-            f"{what} has the impossible shape {shape[: MAX_RANK + 1]}",
-        )
-        size = math.prod(shape) * dtype.itemsize
+        size = _checked_size(what, shape) * dtype.itemsize
         if proto.data_location == TensorProto.EXTERNAL:
             data = self._external(what, {_text(e.key): e.value for e in proto.external_data}, size)
         elif proto.HasField("raw_data"):
@@ -191,6 +203,31 @@ class _Parser:
         if dtype == np.bool_:
             return np.asarray(np.frombuffer(data, np.uint8).reshape(shape) != 0)
         return np.frombuffer(data, dtype).reshape(shape)
+
+    def _densified(self, proto: Any) -> Array | Unreadable:
+        """Its indices are places in the flat tensor, or rows of coordinates."""
+        values, shape = self._tensor(proto.values), tuple(proto.dims)
+        if isinstance(values, Unreadable):
+            return values
+        what = f"sparse tensor {_text(proto.values.name)!r}"
+        size = _checked_size(what, shape)
+        self._dense_bytes += size * values.itemsize
+        require(
+            self._dense_bytes <= MAX_LOAD_BYTES,
+            f"made dense, the sparse tensors pass the limit of {MAX_LOAD_BYTES:,} bytes",
+        )
+        dense = np.zeros(shape, values.dtype)
+        if values.size:
+            indices = np.asarray(self._tensor(proto.indices))
+            target = dense if indices.ndim == 2 else dense.reshape(size)
+            require(
+                indices.dtype.kind == "i"
+                and indices.shape in ((values.size,), (values.size, max(target.ndim, 1)))
+                and bool(np.all((indices >= 0) & (indices < (target.shape or 0)))),
+                f"{what} needs an index inside {shape} for each of its {values.size} values",
+            )
+            target[tuple(indices.reshape(values.size, -1).T)] = values.ravel()
+        return dense
 
     def _external(self, what: str, entries: dict[str, str], size: int) -> bytes | memoryview:
         location = _text(entries.get("location", ""))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from tidl.formats.arguments import (
     InputShapes,
@@ -13,7 +14,8 @@ from tidl.formats.arguments import (
     read_at_some_size,
     require_outputs,
 )
-from tidl.formats.builder import Builder
+from tidl.formats.builder import Builder, carrier
+from tidl.formats.empty import tensor_or_empty
 from tidl.formats.onnx.inlining import branch_nodes, call_nodes
 from tidl.formats.onnx.inputs import bind_symbols, input_tensor, unsized_axes
 from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, nodes_needed
@@ -26,7 +28,7 @@ from tidl.formats.onnx.values import Lost, QuantizedConstant, Skipped, Value
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_NESTING, MAX_NODES
 from tidl.graph.network import Network
-from tidl.graph.tensor import Tensor
+from tidl.graph.tensor import EDGE_TYPES, Encoding, Tensor
 
 _MOST_PROBLEMS = 200
 
@@ -83,6 +85,9 @@ class _Translation:
         stated, trace = graph.declarations[name], self._builder.trace
         try:
             tensor = input_tensor(name, stated, self._input_shapes, self._symbols, usual, trace)
+            if tensor.dtype in EDGE_TYPES:
+                self._builder.edges[name] = tensor.encoding
+                tensor = replace(tensor, dtype=carrier(tensor.dtype))
             self._values[name] = self._builder.tensors[name] = tensor
             for symbol, side in zip(stated.shape or (), tensor.shape, strict=False):
                 self._axes.setdefault(symbol if isinstance(symbol, str) else "", []).append(side)
@@ -116,10 +121,11 @@ class _Translation:
         """Add a node's layers, or return the nodes that stand for it."""
         node, taken = site.node, self._builder.names
         key, shape_function = (node.domain, node.operator), self._udl_shapes.get(node.operator)
+        function = self._model.functions.get((*key, node.overload))
         if shape_function is None and key in CONVERTERS:
             site.finish(CONVERTERS[key].convert(site))
-        elif shape_function is None and key in self._model.functions:
-            return call_nodes(node, self._model.functions[key], taken)
+        elif shape_function is None and function:
+            return call_nodes(node, function, taken)
         elif key == ("", "If"):
             return branch_nodes(node, bool(site.scalar(0)), taken)
         else:
@@ -140,7 +146,7 @@ class _Translation:
             shape = stated_shape(stated, self._axes)
             if stated and stated.dtype is not None and shape is not None:
                 with suppress(TidlError):
-                    self._values[name] = Tensor(name, shape, stated.dtype)
+                    self._values[name] = Tensor(name, shape, carrier(stated.dtype))
 
     def _add_output(self, name: str, is_declared: bool) -> None:
         value = self._values.get(name, Unreadable("is not computed by any node"))
@@ -151,13 +157,18 @@ class _Translation:
                 return
             if not isinstance(value, Tensor):
                 array = value.real() if isinstance(value, QuantizedConstant) else value
+                array = array.astype(carrier(array.dtype), copy=False)
                 self._builder.constants[name] = array
-                self._builder.tensors[name] = value = Tensor(name, array.shape, array.dtype)
+                value = tensor_or_empty(name, array.shape, Encoding(array.dtype))
+                self._builder.tensors[name] = value
             stated = self._model.graph.declarations[name].dtype if is_declared else None
+            if stated is None or stated == value.dtype:
+                return
             require(
-                stated is None or stated == value.dtype,
+                stated in EDGE_TYPES and carrier(stated) == value.dtype,
                 f"it is declared as {stated}, but tidl computes it as {value.dtype}",
             )
+            self._builder.edges[name] = Encoding(stated)
         except TidlError as error:
             self._problems.append(f"output {name!r}: {error}")
 

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tidl.formats.builder import Builder, Scope, role
+import numpy as np
+
+from tidl.formats.builder import Builder, Scope, carrier, role
 from tidl.formats.onnx.model import Node, Unreadable
 from tidl.formats.onnx.values import Constant, Lost, QuantizedConstant, Skipped, Value
 from tidl.graph.errors import TidlError, require
 from tidl.graph.network import Layer, unused_name
 from tidl.graph.ops import Pointwise, Reshape, Transpose
-from tidl.graph.passes.copies import is_conversion
+from tidl.graph.passes.copies import is_conversion, rewired
 from tidl.graph.tensor import FLOAT32, FLOATS, Array, Encoding, Tensor
 
 Result = Tensor | Array | QuantizedConstant
@@ -31,6 +33,8 @@ class Reading:
     """For each tensor that derives from a padded list, which of its elements are real."""
     dequantized: dict[str, Tensor] = field(default_factory=dict)
     """The bytes of each dequantized constant that follows the size."""
+    wholes: dict[str, Tensor] = field(default_factory=dict)
+    """The floats of each tensor of integers that was computed in floats."""
 
 
 class Site(Scope):
@@ -122,6 +126,17 @@ class Site(Scope):
         require(tensor.dtype == FLOAT32, f"needs floats, but {tensor.name!r} is {tensor.dtype}")
         return tensor
 
+    def as_floats(self, position: int) -> Tensor:
+        """An input of any type, as float32."""
+        tensor = self.tensor(position)
+        return self._reading.wholes.get(self.node.inputs[position]) or self.cast(tensor, FLOAT32)
+
+    def as_integers(self, floats: Tensor, dtype: np.dtype[Any], position: int = 0) -> Tensor:
+        """One of the node's results. Nodes that want it in floats again pass the cast by."""
+        if floats.name not in self.builder.constants:
+            self._reading.wholes[self.node.outputs[position]] = floats
+        return self.cast(self.apply("round", floats), carrier(dtype))
+
     def dequantize(self, tensor: Tensor) -> Tensor:
         """Never folded here, so that a layer which moves to bytes finds a constant's own."""
         return self.emit_several(Pointwise("identity"), [tensor], [FLOATS], may_fold=False)[0]
@@ -168,10 +183,7 @@ class Site(Scope):
         for at, layer in enumerate(layers, self._start):
             wanted = self.name if layer is main else f"{self.name}/{role(layer.op)}"
             name = unused_name(wanted, self._reading.layer_names)
-            inputs, outputs = (
-                tuple(names.get(n, n) for n in x) for x in (layer.inputs, layer.outputs)
-            )
-            builder.layers[at] = Layer(name, layer.op, inputs, outputs)
+            builder.layers[at] = rewired(Layer(name, layer.op, layer.inputs, layer.outputs), names)
 
     def _published(self, name: str, result: Tensor) -> Tensor:
         """The tensor that is to bear the name of one of the node's outputs."""

@@ -9,19 +9,14 @@ from typing import Any
 import numpy as np
 
 from tidl.formats.arguments import ShapeFunction, ask_for_shapes
+from tidl.formats.builder import NO_RECURRENCE, carrier
 from tidl.formats.onnx.model import Declaration, Graph, Node
 from tidl.formats.onnx.site import Site
 from tidl.graph.errors import TidlError, require
 from tidl.graph.ops import UserDefined
 from tidl.graph.tensor import FLOATS, Encoding, Shape, Tensor
 
-_DYNAMIC_QUANTIZATION = (
-    "ConvInteger",
-    "DynamicQuantizeLinear",
-    "DynamicQuantizeMatMul",
-    "MatMulInteger",
-    "MatMulIntegerToFloat",
-)
+_RECURRENT = ("AttnLSTM", "DynamicQuantizeLSTM", "GRU", "LSTM", "RNN")
 
 
 def user_layer(
@@ -35,11 +30,7 @@ def user_layer(
         not any(isinstance(value, Graph) for value in node.attributes.values()),
         "tidl runs no control flow; export the model with it unrolled",
     )
-    require(
-        shape_function is not None or node.operator not in _DYNAMIC_QUANTIZATION,
-        "belongs to dynamic quantization, whose scales change with every frame; "
-        "load the float model and use tidl.quantize",
-    )
+    require(shape_function is not None or node.operator not in _RECURRENT, NO_RECURRENCE)
     blob = _blob(node)
     names = node.outputs
     declared = [declarations.get(name) for name in names]
@@ -54,7 +45,9 @@ def user_layer(
     inputs = [site.tensor(at) for at in range(len(node.inputs)) if site.has(at)]
     if shape_function is not None:
         shapes = ask_for_shapes(shape_function, inputs, blob, len(names))
-    encodings = [FLOATS if x is None or x.dtype is None else Encoding(x.dtype) for x in declared]
+    encodings = [
+        FLOATS if x is None or x.dtype is None else Encoding(carrier(x.dtype)) for x in declared
+    ]
     return site.emit_several(UserDefined(node.operator, blob, shapes), inputs, encodings)
 
 

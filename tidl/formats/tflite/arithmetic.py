@@ -125,9 +125,9 @@ def leaky_relu_table(source: Tensor, output: Tensor, alpha: float) -> Array:
 
 
 def function_table(op: Pointwise, source: Tensor, output: Tensor) -> Array:
-    """The function in float32, times the reciprocal of the output's scale."""
+    """The function in float32, times the reciprocal of the output's scale. NaN is the least."""
     real = op.tabulate(source, Tensor(output.name, (), np.dtype(np.float32)))
-    steps = np.nan_to_num(real * (np.float32(1) / scale32(output)))
+    steps = np.nan_to_num(real * (np.float32(1) / scale32(output)), nan=-np.inf)
     return _stored(round_half_away(np.clip(steps, -512, 512)), output)
 
 

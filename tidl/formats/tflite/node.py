@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
 from typing import Any
 
 from tidl.formats.arguments import ShapeFunctions
-from tidl.formats.builder import Builder, Scope
+from tidl.formats.builder import Builder, Scope, carrier
+from tidl.formats.empty import tensor_or_empty
 from tidl.formats.tflite.arithmetic import Bounds, clamping, fused_bounds
 from tidl.formats.tflite.schema import ModelRecord, OperatorRecord, TensorRecord
+from tidl.formats.tflite.sparsity import densified
 from tidl.graph.errors import require
 from tidl.graph.limits import MAX_OPERANDS
 from tidl.graph.network import Layer
 from tidl.graph.ops import Operation
 from tidl.graph.ops.base import Tensors
-from tidl.graph.tensor import INT8, UINT8, Array, Tensor
+from tidl.graph.tensor import EDGE_TYPES, FLOATS, INT8, INT16, UINT8, Array, Encoding, Tensor
 
 
 class Reading:
@@ -41,18 +42,41 @@ class Reading:
         if record.name in self.builder.tensors:
             return self.builder.tensors[record.name]
         require(record.name in self.stored, f"reads {record.name!r} before it is computed")
-        return self.builder.define(describe(record, record.shape), self.stored[record.name].value())
+        value, encoding = self.value(record.name), carried_encoding(record)
+        tensor = tensor_or_empty(record.name, record.shape, encoding)
+        self.builder.reserve(0 if value.dtype == tensor.dtype else tensor.nbytes)
+        return self.builder.define(tensor, value.astype(tensor.dtype, copy=False))
+
+    def dense(self, name: str) -> TensorRecord:
+        record = self.stored[name]
+        if record.sparsity is not None:
+            require(all(side > 0 for side in record.shape), f"{record.shape} is not a shape")
+            self.builder.reserve(record.dtype.itemsize * math.prod(record.shape))
+            self.stored[name] = densified(record)
+        return self.stored[name]
+
+    def value(self, name: str) -> Array:
+        record = self.dense(name)
+        return record.stored(record.shape)
 
 
-def describe(record: TensorRecord, shape: Sequence[int]) -> Tensor:
+def stated_encoding(record: TensorRecord) -> Encoding:
     # Converters leave scales on float tensors, and zero scales on plain bytes.
-    if record.dtype not in (INT8, UINT8) or not record.scales[:2].any():
-        return Tensor(record.name, tuple(shape), record.dtype)
+    if record.dtype not in (INT8, UINT8, INT16) or not record.scales[:2].any():
+        return Encoding(record.dtype)
     require(
         len(record.scales) == len(record.zero_points) == 1,
         f"tensor {record.name!r} needs one scale and one zero point; only weights may have more",
     )
-    return Tensor(record.name, tuple(shape), record.dtype, record.scales[0], record.zero_points[0])
+    return Encoding(record.dtype, float(record.scales[0]), int(record.zero_points[0]))
+
+
+def carried_encoding(record: TensorRecord) -> Encoding:
+    """The steps of a quantized int16 tensor are carried in float32."""
+    stated = stated_encoding(record)
+    if stated.dtype not in EDGE_TYPES:
+        return stated
+    return FLOATS if stated.scale else Encoding(carrier(stated.dtype))
 
 
 class Node(Scope):
@@ -69,9 +93,14 @@ class Node(Scope):
         return self.operator.options.get(name, default)
 
     def accept(self, *names: str) -> None:
-        """Pass over options that only repeat the tensors, or concern types that we refuse."""
+        """Pass over options that LiteRT does not read, or that change only its rounding."""
         for name in names:
             self.option(name)
+
+    def repeats(self, name: str, value: int) -> None:
+        """An option that says again what the operands do, and so must agree with them."""
+        stated = self.option(name, value)
+        require(stated == value, f"its option {name} is {stated}, but its operands say {value}")
 
     def has_input(self, position: int) -> bool:
         return position < len(self.operator.inputs) and self.operator.inputs[position] >= 0
@@ -110,7 +139,7 @@ class Node(Scope):
         record = self.record(position)
         require(self.is_constant(position), f"input {record.name!r} must be a constant")
         folded = self.builder.constants.get(record.name)
-        return self.reading.stored[record.name].value() if folded is None else folded
+        return self.reading.value(record.name) if folded is None else folded
 
     def integers(self, position: int, count: int | None = None) -> list[int]:
         """They are traced, where they follow the size."""
@@ -128,9 +157,13 @@ class Node(Scope):
         values = self.integers(position, 2 * count)
         return [values[2 * at : 2 * at + 2] for at in range(count)]
 
+    def output_record(self, position: int = 0) -> TensorRecord:
+        return self.reading.records[self.operator.outputs[position]]
+
     def output(self, position: int = 0) -> Tensor:
         """An output's name and encoding. It has no shape yet."""
-        return describe(self.reading.records[self.operator.outputs[position]], ())
+        record = self.output_record(position)
+        return Tensor(record.name, (), *carried_encoding(record))
 
     def finish(self, op: Operation, inputs: Tensors, *outputs: Tensor, name: str = "") -> None:
         """Add the layer that gives these outputs, or else all the operator's."""
@@ -151,8 +184,7 @@ class Node(Scope):
         self.finish(activation, linear, name=name)
 
     def finish_constant(self, value: Array) -> None:
-        output = replace(self.output(), shape=value.shape)
-        self.builder.reserve(output.nbytes)
+        output = tensor_or_empty(self.name, value.shape, self.output().encoding)
         self.builder.define(output, value.astype(output.dtype, copy=False))
 
     def fused_bounds(self) -> Bounds:

@@ -14,13 +14,18 @@ from tidl.formats.arguments import (
     read_at_some_size,
     require_outputs,
 )
-from tidl.formats.tflite.node import Node, Reading, describe
+from tidl.formats.builder import NO_RECURRENCE
+from tidl.formats.tflite.node import Node, Reading, carried_encoding, stated_encoding
 from tidl.formats.tflite.operators import CONVERTERS
 from tidl.formats.tflite.schema import ModelRecord, OperatorRecord, TensorRecord, parse_model
+from tidl.formats.tflite.steps import StepsNode, has_steps
 from tidl.graph.errors import TidlError, require
 from tidl.graph.network import Network
+from tidl.graph.tensor import EDGE_TYPES, Tensor
 
 _NAMES_PER_PROBLEM = 5
+# The last words of their names.
+_STATEFUL = ("LSTM", "RNN", "SVDF", "VAR_HANDLE", "VARIABLE")
 
 
 def read_tflite(
@@ -64,6 +69,9 @@ def _read(
         _convert(reading, operator, problems)
     problems.raise_any()
     names = [reading.tensor(model.tensors[number]).name for number in wanted]
+    for record in (*inputs, *(model.tensors[number] for number in wanted)):
+        if record.dtype in EDGE_TYPES:
+            reading.builder.edges[record.name] = stated_encoding(record)
     return reading.builder.network([record.name for record in inputs], names, exact=True)
 
 
@@ -89,14 +97,15 @@ def _define_input(
     reading.resized |= tuple(shape) != record.shape
     for axis in record.open_axes:
         shape[axis] = reading.builder.trace.axis(f"axis_{axis}", shape[axis])
-    reading.builder.define(describe(record, shape))
+    reading.builder.define(Tensor(record.name, tuple(shape), *carried_encoding(record)))
 
 
 def _convert(reading: Reading, operator: OperatorRecord, problems: _Problems) -> None:
-    node = Node(reading, operator)
+    node = (StepsNode if has_steps(reading, operator) else Node)(reading, operator)
     results = [reading.records[number] for number in operator.outputs]
     reading.builder.trace.place = f"{operator.custom_type or operator.kind} {node.name!r}"
     try:
+        require(not operator.kind.endswith(_STATEFUL), NO_RECURRENCE)
         require(operator.kind in CONVERTERS, "tidl does not have this operator")
         if any(reading.records[at].name in problems.lost for at in operator.inputs if at >= 0):
             problems.lost.update(record.name for record in results)
@@ -127,7 +136,9 @@ class _Problems:
             # With its recorded shape, the operators further on can be checked too.
             if not reading.resized and not any(record.open_axes):
                 with suppress(TidlError):
-                    reading.builder.define(describe(record, record.shape))
+                    reading.builder.define(
+                        Tensor(record.name, record.shape, *carried_encoding(record))
+                    )
             if record.name not in reading.builder.tensors:
                 self.lost.add(record.name)
 

@@ -12,6 +12,7 @@ import flatbuffers
 import numpy as np
 from flatbuffers.number_types import Int32Flags
 
+from tidl.formats.builder import NO_RECURRENCE
 from tidl.formats.tflite.generated import generated, module_of
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_NODES, MAX_OPERANDS, MAX_RANK, MAX_TENSOR_ELEMENTS, MAX_TENSORS
@@ -26,7 +27,13 @@ def _names(enumeration: type) -> dict[int, str]:
 _OPERATOR_NAMES = _names(generated("BuiltinOperator"))
 _OPTION_TABLES = _names(generated("BuiltinOptions"))
 _TYPE_NAMES = _names(generated("TensorType"))
-_NUMPY_TYPES = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
+_NUMPY_TYPES = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT16", "UINT16", "INT32", "INT64", "BOOL")
+# Options tables that are not named after their operator.
+_SHARED_TABLES = {
+    "L2NormOptions": ("L2_NORMALIZATION",),
+    "Pool2DOptions": ("AVERAGE_POOL_2D", "MAX_POOL_2D"),
+    "ReducerOptions": ("MEAN", "REDUCE_", "SUM"),
+}
 _CODE_SLOT = 10
 _LONGEST_NAME = 2048
 _MOST_NEWER_FIELDS = 16
@@ -39,7 +46,7 @@ class TensorRecord:
     name: str
     shape: Shape
     open_axes: tuple[int, ...]
-    type_name: str
+    type_number: int
     scales: Array
     zero_points: Array
     channel_axis: int
@@ -52,21 +59,17 @@ class TensorRecord:
     @property
     def dtype(self) -> np.dtype[Any]:
         require(not self.obstacle, f"tensor {self.name!r} {self.obstacle}")
-        return np.dtype(self.type_name.lower())
+        return np.dtype(_TYPE_NAMES[self.type_number].lower())
 
     @property
     def is_constant(self) -> bool:
-        return self.data.size > 0 or self.shape == (0,)
-
-    def value(self) -> Array:
-        require(self.sparsity is None, f"tensor {self.name!r} is sparse; only DENSIFY reads those")
-        return self.stored(self.shape)
+        return self.data.size > 0 or 0 in self.shape or self.sparsity is not None
 
     def stored(self, shape: Shape) -> Array:
         count = math.prod(shape)
         require(
-            all(0 <= side <= MAX_TENSOR_ELEMENTS for side in (*shape, count))
-            and (count > 0 or len(shape) == 1)
+            min(shape, default=0) >= 0
+            and math.prod(side or 1 for side in shape) <= MAX_TENSOR_ELEMENTS
             and count * self.dtype.itemsize == self.data.size,
             f"constant {self.name!r} has {self.data.size} bytes, not {self.dtype} {shape}",
         )
@@ -176,9 +179,9 @@ class _Parser:
         quantization = table.Quantization() or _empty(generated("QuantizationParameters"))
         obstacle = ""
         if type_name not in _NUMPY_TYPES:
-            obstacle = f"has type {type_name}; convert the model to int8, uint8 or float32"
+            obstacle = f"has type {type_name}; convert the model to 8 or 16 bits, or to float32"
         elif table.IsVariable():
-            obstacle = "keeps state between frames; make the state an input and an output"
+            obstacle = f"is a variable: {NO_RECURRENCE}"
         elif quantization.DetailsType():
             obstacle = "has block-wise or custom quantization; use per-tensor or per-channel"
         elif _has_newer_fields(table):
@@ -187,7 +190,7 @@ class _Parser:
             name,
             tuple(shape.tolist()),
             tuple(axis for axis, side in enumerate(signature.tolist()[: len(shape)]) if side < 0),
-            type_name,
+            table.Type(),
             _array(quantization.ScaleAsNumpy()),
             _array(quantization.ZeroPointAsNumpy()),
             quantization.QuantizedDimension(),
@@ -206,11 +209,12 @@ class _Parser:
         if table.LargeCustomOptionsOffset() > 1:
             blob = self._span(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize())
         self._copy(blob.size)
+        kind = _OPERATOR_NAMES.get(number, f"operator {number}")
         return OperatorRecord(
-            _OPERATOR_NAMES.get(number, f"operator {number}"),
+            kind,
             self._operands(table.InputsAsNumpy(), -1, count),
             self._operands(table.OutputsAsNumpy(), 0, count),
-            _options(table),
+            _options(table, kind),
             self._text(code.CustomCode()),
             blob.tobytes(),
         )
@@ -263,7 +267,7 @@ def _defaults(kind: type) -> dict[str, Any]:
     return {name: _option(_empty(kind), name) for name in names if hasattr(kind, name)}
 
 
-def _options(operator: Any) -> dict[str, Any]:
+def _options(operator: Any, operator_kind: str) -> dict[str, Any]:
     union, number = operator.BuiltinOptions(), operator.BuiltinOptionsType()
     if union is None or number == 0:
         return {}
@@ -275,4 +279,8 @@ def _options(operator: Any) -> dict[str, Any]:
     defaults = _defaults(kind)
     values = {name: _option(table, name) for name in defaults}
     changed = {name: value for name, value in values.items() if value != defaults[name]}
+    # LiteRT passes over another operator's table, so no converter may find its fields.
+    is_own = kind.__name__.upper() == f"{operator_kind.replace('_', '')}OPTIONS"
+    if not (is_own or operator_kind.startswith(_SHARED_TABLES.get(kind.__name__, ()))):
+        changed = {f"{name} of {kind.__name__}": value for name, value in changed.items()}
     return changed | ({"a newer option": True} if _has_newer_fields(table) else {})

@@ -35,6 +35,10 @@ class Resize(Operation):
 
     def samples(self, source: Tensor) -> tuple[Samples, Samples]:
         height, width = image_shape(source, self.channels_last)[2:]
+        # onnxruntime leaves an image alone if both sides stay the same, whatever the factors.
+        is_scaled = bool(self.rows.factor or self.columns.factor)
+        if is_scaled and (self.rows.count(height), self.columns.count(width)) == (height, width):
+            return Samples.nearest(np.arange(height)), Samples.nearest(np.arange(width))
         return self.rows.samples(height), self.columns.samples(width)
 
     def is_nearest(self, source: Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -53,14 +53,17 @@ def drop_copies(network: Network) -> Network:
                 continue
         layers.append(layer)
     names.update({copy: names.get(original, original) for copy, original in originals.items()})
-    return network.rebuilt(
-        replace(layer, inputs=_renamed(layer.inputs, names), outputs=_renamed(layer.outputs, names))
-        for layer in layers
+    return network.rebuilt(rewired(layer, names) for layer in layers)
+
+
+def rewired(layer: Layer, names: Mapping[str, str]) -> Layer:
+    """The layer with other names for some of its tensors."""
+    inputs, outputs = (
+        tuple(names.get(x, x) for x in side) for side in (layer.inputs, layer.outputs)
     )
-
-
-def _renamed(names: Iterable[str], new: Mapping[str, str]) -> tuple[str, ...]:
-    return tuple(new.get(name, name) for name in names)
+    if (inputs, outputs) == (layer.inputs, layer.outputs):
+        return layer
+    return replace(layer, inputs=inputs, outputs=outputs)
 
 
 def _is_copy(network: Network, layer: Layer) -> bool:

@@ -64,7 +64,7 @@ def fold_pointwise_into_tables(network: Network) -> Network:
             (output,) = network.outputs_of(layer)
             traces[output.name] = trace
             is_plain = isinstance(layer.op, Pointwise | Reshape) and layer.inputs == (trace.root,)
-            if output.scale is not None and not is_plain:
+            if output.is_byte and output.scale is not None and not is_plain:
                 formula = _formula(network, trace) if len(trace.layers) <= _LONGEST_FORMULA else ()
                 op = Pointwise(trace.label or "identity", table=trace.values, formula=formula)
                 layer = Layer(layer.name, op, (trace.root,), layer.outputs, layer.index)

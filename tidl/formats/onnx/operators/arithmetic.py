@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tidl.formats.builder import carrier
 from tidl.formats.onnx.model import ELEMENT_TYPES
 from tidl.formats.onnx.registry import ANY_NUMBER, MICROSOFT, Flag, operator
 from tidl.formats.onnx.site import Result, Site
 from tidl.formats.onnx.values import QuantizedConstant
 from tidl.graph.errors import require
-from tidl.graph.ops import Cast, Select
-from tidl.graph.tensor import BOOLEANS, FLOAT32, Encoding, Tensor
+from tidl.graph.ops import Broadcast, Select
+from tidl.graph.tensor import BOOLEANS, FLOAT32, Tensor
 from tidl.graph.tensor import ELEMENT_TYPES as TENSOR_TYPES
 
 _UNARY = {
@@ -159,16 +160,20 @@ def _identity(site: Site) -> Result:
 
 
 @operator("Dropout", inputs=3)
-def _dropout(site: Site, *, ratio: float = 0.5, seed: int = 0) -> Result:
+def _dropout(site: Site, *, ratio: float = 0.5, seed: int = 0) -> list[Result]:
     """The ratio and the seed matter only in training."""
     require(not (site.has(2) and site.scalar(2)), "is in training mode; export for inference")
-    return site.value(0)
+    if site.opset < 12 or not any(site.node.outputs[1:]):
+        return [site.value(0)]
+    return [site.value(0), site.emit(Broadcast(site.value(0).shape), [site.literal(True)])]
 
 
 @operator("Cast")
 def _cast(site: Site, *, to: int, saturate: Flag = 1, round_mode: str = "up") -> Result:
     """The last two attributes concern only 8-bit floats, which are refused."""
-    require(to in ELEMENT_TYPES, f"casts to type {to}; tidl has float32, integers and bool")
+    require(
+        to in ELEMENT_TYPES, f"casts to type {to}; tidl has float32, float16, integers and bool"
+    )
     return _converted(site, ELEMENT_TYPES[to])
 
 
@@ -182,9 +187,10 @@ def _converted(site: Site, dtype: np.dtype[Any]) -> Result:
     value = site.value(0)
     if isinstance(value, QuantizedConstant) and dtype == FLOAT32:
         return value
-    is_rare = dtype.kind != "f" and dtype not in TENSOR_TYPES
+    is_rare = carrier(dtype) not in TENSOR_TYPES
     if not isinstance(value, Tensor) or (is_rare and site.follows_size(0)):
         site.builder.reserve(math.prod(value.shape) * dtype.itemsize)
         return site.constant(0).astype(dtype, copy=False)
-    dtype = FLOAT32 if dtype.kind == "f" else dtype
-    return value if dtype == value.dtype else site.emit(Cast(), [value], Encoding(dtype))
+    if dtype.kind == "f" and dtype != np.float16:
+        return value if value.dtype == FLOAT32 else site.as_floats(0)
+    return site.cast(site.cast(value, dtype), carrier(dtype))

@@ -18,6 +18,7 @@ from tidl.graph.tensor import INDICES, Array, Shape, Tensor
 def _constant(
     site: Site,
     *,
+    sparse_value: Array | None = None,
     value: Array | None = None,
     value_float: float | None = None,
     value_floats: Floats | None = None,
@@ -25,8 +26,9 @@ def _constant(
     value_ints: Integers | None = None,
 ) -> Array:
     require(len(site.node.attributes) == 1, "needs exactly one value")
-    if value is not None:
-        return value
+    for tensor in (value, sparse_value):
+        if tensor is not None:
+            return tensor
     if value_float is not None or value_floats is not None:
         return np.array(value_floats if value_float is None else value_float, np.float32)
     return np.array(value_ints if value_int is None else value_int, np.int64)

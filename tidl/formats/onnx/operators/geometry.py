@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Literal
 
 from tidl.formats.onnx.registry import Integers
@@ -11,7 +12,7 @@ from tidl.graph.ops import Window
 from tidl.graph.ops.window import Pair
 from tidl.graph.tensor import Shape, Tensor
 
-AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
 def spatial_rank(shape: Shape) -> int:
@@ -54,9 +55,13 @@ def window_of(
 
 
 def with_auto_pads(window: Window, auto_pad: AutoPad, image: Tensor) -> Window:
-    if auto_pad == "NOTSET":
+    if auto_pad in ("NOTSET", ""):
         return window
-    require(not any(window.pads), f"has both pads and auto_pad={auto_pad}; keep one")
-    if auto_pad == "VALID":
-        return window
-    return window.with_same_pads(image.shape[2:], auto_pad == "SAME_UPPER")
+    padded = replace(window, pads=(0, 0, 0, 0))
+    if auto_pad != "VALID":
+        padded = padded.with_same_pads(image.shape[2:], auto_pad == "SAME_UPPER")
+    require(
+        not any(window.pads) or window.pads == padded.pads,
+        f"has both pads and auto_pad={auto_pad}, which differ; keep one",
+    )
+    return padded

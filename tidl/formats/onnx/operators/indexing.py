@@ -23,7 +23,7 @@ def _gather(site: Site, *, axis: int = 0) -> Tensor:
     source = site.stored(0)
     axis = axis_of(axis, len(source.shape))
     indices = _indices(site)
-    if not site.is_constant(1):
+    if not site.is_constant(1) or not site.constant(1).size:
         return site.emit(Gather(axis), [source, indices])
     positions = site.constant(1).ravel().astype(np.int64)
     require_indices(positions, source.shape[axis])
@@ -91,6 +91,8 @@ def _scatter_elements(site: Site, *, axis: int = 0, reduction: Literal["none"] =
 
 def _scattered(site: Site, source: Tensor, positions: list[Array], updates: Tensor) -> Tensor:
     """Gathers from the old values and the new, which go to `positions` along the leading axes."""
+    if not positions[0].size:
+        return source
     for along, side in zip(positions, source.shape, strict=False):
         require_indices(along, side)
     depth = len(positions)

@@ -38,10 +38,14 @@ def _conv(
     pads: Integers = (),
     strides: Integers = (),
 ) -> Tensor:
-    weights, bias = site.frozen(1), site.frozen(2) if site.has(2) else None
+    weights, is_computed = site.frozen(1), site.has(2) and not site.is_constant(2)
+    bias = site.frozen(2) if site.has(2) and not is_computed else None
     rank = kernel_rank(weights, kernel_shape)
     window = window_of(rank, weights.shape[2:], strides, dilations, pads)
-    return convolve(site, site.floats(0), weights, bias, window, auto_pad, group)
+    result = convolve(site, site.floats(0), weights, bias, window, auto_pad, group)
+    if not is_computed:
+        return result
+    return site.combine("add", result, site.reshape(site.floats(2), (result.shape[1], *[1] * rank)))
 
 
 def convolve(
@@ -86,7 +90,7 @@ def _conv_transpose(
     rank, source = kernel_rank(weights, kernel_shape), site.floats(0)
     require(len(source.shape) == rank + 2, f"{source.shape} does not fit its weights")
     require(group > 0 and weights.shape[0] % group == 0, f"{group} groups do not fit its weights")
-    require(auto_pad == "NOTSET" or not any(pads), f"has both pads and auto_pad={auto_pad}")
+    require(auto_pad in ("NOTSET", "") or not any(pads), f"has both pads and auto_pad={auto_pad}")
     image = as_image(site, source)
     window = window_of(rank, weights.shape[2:], strides, dilations, pads)
     extra = pair(output_padding, rank, "output_padding", 0)
@@ -145,7 +149,7 @@ def dense(
 def multiply(site: Site, left: Tensor, right: Result) -> Tensor:
     """NumPy's matmul."""
     if not isinstance(right, Tensor):
-        if len(right.shape) == 2:
+        if len(right.shape) == 2 and all(right.shape):
             return dense(site, left, right, None)
         right = site.literal(right.real() if isinstance(right, QuantizedConstant) else right)
     require(bool(left.shape and right.shape) and right.dtype == FLOAT32, "needs float matrices")

@@ -5,12 +5,14 @@ Each of the latter is read as dequantize, compute, quantize, which the passes fu
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 
 from tidl.formats.onnx.model import ELEMENT_TYPES
 from tidl.formats.onnx.operators.geometry import AutoPad, spatial_rank, window_of
+from tidl.formats.onnx.operators.integers import dequantize_in_floats, quantize_in_floats
 from tidl.formats.onnx.operators.linear import convolve, dense, kernel_rank, multiply
 from tidl.formats.onnx.operators.pooling import average
 from tidl.formats.onnx.operators.reduction import reduce, softmax
@@ -23,8 +25,8 @@ from tidl.graph.ops import Pointwise, Select
 from tidl.graph.shapes import axis_of
 from tidl.graph.tensor import FLOAT32, FLOATS, UINT8, Array, Encoding, Shape, Tensor
 
-# Unset, or float32.
-FloatType = Literal[0, 1]
+# Unset, float32 or float16.
+FloatType = Literal[0, 1, 10]
 
 
 @operator("QuantizeLinear", inputs=3)
@@ -33,13 +35,15 @@ def _quantize_linear(
     site: Site,
     *,
     axis: int = 1,
-    block_size: Literal[0] = 0,
+    block_size: int = 0,
     output_dtype: Literal[0, 2, 3, 4, 5] = 0,
     precision: FloatType = 0,
     saturate: Flag = 1,
 ) -> Result:
     """`saturate` concerns only 8-bit floats, which are refused."""
-    dtype = ELEMENT_TYPES.get(output_dtype, UINT8)
+    dtype = _type_at(site, 2) if site.has(2) else ELEMENT_TYPES.get(output_dtype, UINT8)
+    if block_size or not _has_plain_scales(site, dtype):
+        return quantize_in_floats(site, dtype, axis, block_size)
     if not site.is_constant(0):
         return _quantized(site, site.tensor(0), 1, dtype)
     real = site.constant(0).astype(np.float32, copy=False)
@@ -52,11 +56,22 @@ def _quantize_linear(
 @operator("DequantizeLinear", inputs=3)
 @operator("DequantizeLinear", inputs=3, domain=MICROSOFT)
 def _dequantize_linear(
-    site: Site, *, axis: int = 1, block_size: Literal[0] = 0, output_dtype: FloatType = 0
+    site: Site, *, axis: int = 1, block_size: int = 0, output_dtype: FloatType = 0
 ) -> Result:
+    if block_size or not _has_plain_scales(site, _type_at(site, 0)):
+        return dequantize_in_floats(site, axis, block_size)
     if site.follows_size(0):
         return site.dequantize_constant(_scaled(site, 0))
     return _constant(site, 0, axis) if site.is_constant(0) else _dequantized(site, 0)
+
+
+def _has_plain_scales(site: Site, dtype: np.dtype[Any]) -> bool:
+    """Whether a constant or a byte tensor can hold them."""
+    given = list(filter(site.has, (1, 2)))
+    if not all(map(site.is_constant, given)):
+        return False
+    is_uniform = all(math.prod(site.value(at).shape) == 1 for at in given)
+    return site.is_constant(0) or (is_uniform and dtype.itemsize == 1)
 
 
 def _per_axis(
@@ -161,11 +176,23 @@ def _q_linear_mat_mul(site: Site) -> Tensor:
 
 @operator("QGemm", inputs=9, domain=MICROSOFT)
 def _q_gemm(site: Site, *, alpha: float = 1.0, transA: Flag = 0, transB: Flag = 0) -> Tensor:
-    left, weights = _dequantized(site, 0), _constant(site, 3, 0 if transB else 1)
-    require(len(left.shape) == len(weights.shape) == 2, "needs two matrices")
+    left = _dequantized(site, 0)
+    right = _constant(site, 3, 1 - transB) if site.is_constant(3) else _dequantized(site, 3)
+    require(len(left.shape) == len(right.shape) == 2, "needs two matrices")
     left = site.transpose(left, (1, 0)) if transA else left
-    weights = weights.transpose((1, 0)) if transB else weights
-    real = dense(site, left, weights, _bias(site, 6, weights, alpha), alpha)
+    if transB:
+        right = (
+            site.transpose(right, (1, 0)) if isinstance(right, Tensor) else right.transpose((1, 0))
+        )
+    has_row = not site.has(6) or (site.is_constant(6) and math.prod(site.value(6).shape[:-1]) == 1)
+    if isinstance(right, QuantizedConstant) and has_row:
+        real = dense(site, left, right, _bias(site, 6, right, alpha), alpha)
+    else:
+        real = multiply(site, left, right)
+        if site.has(6):
+            steps = site.scalar(1) * site.constant(4).ravel()
+            real = site.combine("add", real, site.combine("multiply", site.as_floats(6), steps))
+        real = real if alpha == 1 else site.combine("multiply", real, alpha)
     return _quantized(site, real, 7, _type_at(site, 0)) if site.has(7) else real
 
 

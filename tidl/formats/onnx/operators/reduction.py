@@ -32,9 +32,9 @@ _REDUCTIONS = {
 def reduce(
     site: Site, function: str, source: Tensor, axes: Iterable[int], keep_axes: int = 1
 ) -> Tensor:
-    axes = tuple(sorted(axis_of(axis, len(source.shape)) for axis in axes))
+    axes = tuple(sorted({axis_of(axis, len(source.shape)) for axis in axes}))
     is_pooling = (function, axes, len(source.shape)) == ("maximum", (2, 3), 4)
-    fits = all(value_of(side) <= MAX_WINDOW_SIDE for side in source.shape[2:])
+    fits = all(0 < value_of(side) <= MAX_WINDOW_SIDE for side in source.shape[2:])
     if is_pooling and source.dtype != np.bool_ and fits:
         # As a pool, it has a kernel on bytes.
         pooled = site.emit(MaxPool(Window((source.shape[2], source.shape[3]))), [source])

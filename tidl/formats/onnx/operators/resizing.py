@@ -76,6 +76,11 @@ def _resize(
         axis: Sampling(way, coordinate_transformation_mode, *target)
         for axis, target in zip(chosen, targets, strict=True)
     }
+    if mode == "cubic" or antialias:
+        # As in `Resize.samples`, but antialiasing leaves alone each axis that keeps its size.
+        idle = [axis for axis, rule in rules.items() if _is_idle(rule, source.shape[axis])]
+        for axis in idle if antialias or len(idle) == len(rules) else ():
+            rules[axis] = rules[axis] if rules[axis].factor is None else Sampling(way)
     if mode == "nearest" or (mode == "linear" and not (antialias and may_shrink)):
         return _resample(site, source, rules)
     cubic = cubic_coeff_a if mode == "cubic" else None
@@ -115,6 +120,12 @@ def _targets(site: Site, sides: Sequence[int], policy: Policy) -> list[tuple[Any
 def _keeps(rule: Sampling, side: int) -> bool:
     """Whether it leaves an axis alone at every size."""
     return rule.factor in (None, 1) and same([resampled(rule, side)], [side])
+
+
+def _is_idle(rule: Sampling, side: int) -> bool:
+    """Whether an axis keeps its size. If only a rounded factor does that, it leaves a guard."""
+    size = resampled(rule, side)
+    return value_of(size) == value_of(side) and (rule.factor in (None, 1) or size == side)
 
 
 def _moves(rule: Sampling, side: int) -> bool:

@@ -19,6 +19,8 @@ from tidl.graph.sizes.inference import broadcast, sliced, traced_reshape
 from tidl.graph.sizes.tracing import larger, same, value_of
 from tidl.graph.tensor import Tensor
 
+_LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
+
 
 def _reshaped(site: Site, shape: Iterable[int]) -> Result:
     """Constants are reshaped as they are, so weights stay integers and empty lists pass."""
@@ -112,7 +114,7 @@ def _split(
 @operator("Slice", inputs=5)
 def _slice(
     site: Site, *, axes: Integers = (), ends: Integers = (), starts: Integers = ()
-) -> Result:
+) -> Tensor:
     shape = site.value(0).shape
     if site.has(1):
         starts, ends = site.integers(1), site.integers(2)
@@ -123,14 +125,11 @@ def _slice(
     for axis, start, end, step in zip(
         _distinct(axes, len(shape)), starts, ends, steps, strict=True
     ):
+        # onnxruntime takes the largest integer for "to the end", in either direction.
+        stop = None if value_of(end) in _LARGEST_INTEGERS else end
         # Unlike Python, ONNX starts a backward slice at 0 if it would start before that.
-        cuts[axis] = (larger(start, -shape[axis]) if step < 0 else start, end, step)
-    op = Slice(tuple(cuts))
-    sides = sliced(shape, op)
-    if not all(side > 0 for side in sides):
-        dtype = site.stored(0).dtype if 0 not in shape else site.constant(0).dtype
-        return np.zeros([side if side > 0 else 0 for side in sides], dtype)
-    return _cut(site, site.stored(0), op)
+        cuts[axis] = (larger(start, -shape[axis]) if step < 0 else start, stop, step)
+    return _cut(site, site.stored(0), Slice(tuple(cuts)))
 
 
 def _cut(site: Site, source: Tensor, op: Slice) -> Tensor:
@@ -153,6 +152,9 @@ def _pad(
     borders = [(0, 0)] * rank
     for at, axis in enumerate(axes):
         borders[axis] = (counts[at], counts[len(axes) + at])
+    for side, (x, y) in zip(source.shape, borders, strict=True):
+        cropped = (-x if x < 0 else 0) + (-y if y < 0 else 0)
+        require(not cropped or cropped <= side, f"its pads take {cropped} off an axis of {side}")
     kept = tuple((-x if x < 0 else 0, y if y < 0 else None, 1) for x, y in borders)
     source = _cut(site, source, Slice(kept))
     borders = [(0 if x < 0 else x, 0 if y < 0 else y) for x, y in borders]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import string
 from collections.abc import Sequence
 from typing import Literal
 
@@ -13,7 +14,7 @@ from tidl.formats.onnx.operators.indexing import positions_along
 from tidl.formats.onnx.operators.reduction import reduce
 from tidl.formats.onnx.registry import Flag, operator
 from tidl.formats.onnx.site import Site
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import require
 from tidl.graph.ops import MatrixProduct, Select, Softmax
 from tidl.graph.shapes import axis_of
 from tidl.graph.tensor import BOOLEANS, FLOATS, Tensor
@@ -104,15 +105,12 @@ def _triangle(site: Site, shape: Sequence[int], upper: bool, diagonal: int) -> T
 
 @operator("Einsum", inputs=2)
 def _einsum(site: Site, *, equation: str) -> Tensor:
-    match = re.fullmatch(r"([a-zA-Z]*(?:,[a-zA-Z]*)?)->([a-zA-Z]*)", equation.replace(" ", ""))
-    if not match:
-        raise TidlError(f"its equation {equation!r} must name every axis, and the output's")
-    terms, wanted = match[1].split(","), match[2]
     operands = list(map(site.floats, range(len(site.node.inputs))))
+    *terms, wanted = _letters(equation, [len(x.shape) for x in operands])
     require(
         [len(x.shape) for x in operands] == list(map(len, terms))
         and all(len(set(term)) == len(term) for term in (*terms, wanted))
-        and set(wanted) <= set(match[1]),
+        and set(wanted) <= set("".join(terms)),
         f"its equation {equation!r} repeats an axis, or does not fit its inputs",
     )
     for at, term in enumerate(terms):
@@ -124,6 +122,22 @@ def _einsum(site: Site, *, equation: str) -> Tensor:
     if len(terms) == 2:
         result, letters = _contract(site, operands, terms, wanted)
     return site.transpose(result, map(letters.index, wanted))
+
+
+def _letters(equation: str, ranks: Sequence[int]) -> list[str]:
+    """For each input and then the output. Digits stand for the axes of an ellipsis."""
+    sides, arrow, wanted = equation.replace(" ", "").partition("->")
+    terms = sides.split(",")
+    require(
+        len(terms) == len(ranks)
+        and all(re.fullmatch(r"[a-zA-Z]*(\.\.\.[a-zA-Z]*)?", x) for x in (*terms, wanted)),
+        f"its equation {equation!r} does not fit {len(ranks)} inputs",
+    )
+    if not arrow:
+        wanted = "..." + "".join(sorted(x for x in sides if x.isalpha() and sides.count(x) == 1))
+    counts = [rank - len(x) + 3 if "..." in x else 0 for x, rank in zip(terms, ranks, strict=True)]
+    pairs = zip((*terms, wanted), (*counts, max(counts)), strict=True)
+    return [term.replace("...", string.digits[:count][::-1]) for term, count in pairs]
 
 
 def _contract(

@@ -1,4 +1,4 @@
-"""Custom operators: two stock ones, and everything else as a user-defined layer."""
+"""Custom operators: the stock ones, and everything else as a user-defined layer."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from flatbuffers import flexbuffers
 
 from tidl.formats.arguments import ask_for_shapes
 from tidl.formats.tflite.node import Node
-from tidl.formats.tflite.operators.constants import real_constant
+from tidl.formats.tflite.operators import mediapipe
 from tidl.graph.errors import TidlError, require
-from tidl.graph.ops import Convolution, UserDefined, Window
+from tidl.graph.ops import UserDefined
 from tidl.graph.ops.postprocess import DetectionPostProcess
 from tidl.graph.tensor import Shape, Tensor
 
@@ -21,7 +21,6 @@ _THRESHOLDS = ("nms_score_threshold", "nms_iou_threshold")
 _COUNTS = ("num_classes", "max_detections", "max_classes_per_detection")
 _DEFAULTS = {"detections_per_class": 100, "use_regular_nms": False}
 _LARGEST_OPTIONS = 4096
-_PADDING_AND_STRIDES, _SAME, _VALID = struct.Struct("<3i"), 1, 2
 
 
 def _detection_options(blob: bytes) -> dict[str, Any]:
@@ -61,31 +60,6 @@ def _detection(node: Node) -> None:
     node.finish(op, node.inputs())
 
 
-def _transposed_with_bias(node: Node) -> None:
-    """MediaPipe's. Its options are the C struct of a padding and two strides."""
-    blob, source = node.operator.custom_options, node.input(0, rank=4)
-    require(len(blob) >= _PADDING_AND_STRIDES.size, "its options are damaged")
-    padding, across, down = _PADDING_AND_STRIDES.unpack_from(blob)
-    require(padding in (_SAME, _VALID), f"padding {padding} is neither SAME nor VALID")
-    require(not any(blob[_PADDING_AND_STRIDES.size :]), "it has options that tidl does not know")
-    weights = real_constant(node, 1)
-    require(weights.ndim == 4, f"weights need 4 axes, not {weights.shape}")
-    window = Window((weights.shape[1], weights.shape[2]), (down, across))
-    window.check((1, 1, 1, 1))
-    if padding == _SAME:
-        totals = [side - step for side, step in zip(window.kernel, window.strides, strict=True)]
-        require(min(totals) >= 0, f"its strides {window.strides} pass its kernel {window.kernel}")
-        window = window.with_total_pads(totals)
-    op = Convolution(
-        weights=weights.transpose(0, 3, 1, 2),
-        bias=real_constant(node, 2).reshape(-1),
-        window=window,
-        channels_last=True,
-        transposed=True,
-    )
-    node.finish(op, [source])
-
-
 def _user_shapes(node: Node, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
     kind, count = node.operator.custom_type, len(node.operator.outputs)
     function = node.reading.udl_shapes.get(kind)
@@ -99,14 +73,14 @@ def _user_shapes(node: Node, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
     return ask_for_shapes(function, inputs, node.operator.custom_options, count)
 
 
-_STOCK = {
-    "Convolution2DTransposeBias": _transposed_with_bias,
-    "TFLite_Detection_PostProcess": _detection,
-}
+_STOCK = {"TFLite_Detection_PostProcess": _detection, **mediapipe.CONVERTERS}
 
 
 def _custom(node: Node) -> None:
-    if node.operator.custom_type in _STOCK:
+    if (
+        node.operator.custom_type in _STOCK
+        and node.operator.custom_type not in node.reading.udl_shapes
+    ):
         _STOCK[node.operator.custom_type](node)
         return
     inputs = [node.input(at) for at in range(len(node.operator.inputs)) if node.has_input(at)]

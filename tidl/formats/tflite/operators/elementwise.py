@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl.formats.builder import carrier
 from tidl.formats.tflite import arithmetic
 from tidl.formats.tflite.arithmetic import Bounds, scale64
-from tidl.formats.tflite.node import Node
+from tidl.formats.tflite.node import Node, stated_encoding
 from tidl.graph.errors import require
-from tidl.graph.ops import Cast, Elementwise, Pointwise, Select
+from tidl.graph.ops import Cast, Elementwise, Pointwise, Reshape, Select
 from tidl.graph.passes.integer_rules import integer_rule, twice_rounded
-from tidl.graph.tensor import Tensor
+from tidl.graph.tensor import BOOLEANS, EDGE_TYPES, INT16, Encoding, Tensor
 
 _UNARY = {
     "ABS": Pointwise("abs"),
@@ -59,6 +60,7 @@ _BINARY = {
     "SQUARED_DIFFERENCE": "squared_difference",
     "SUB": "subtract",
 }
+_BLIND_TO_SCALES = ("FLOOR_DIV", "FLOOR_MOD", "NEG")
 _TABLE_BYTES = 256 * 256
 
 
@@ -90,7 +92,16 @@ def _tabulated(op: Pointwise, source: Tensor, output: Tensor) -> Pointwise:
     return op.with_table(table, output)
 
 
+def _require_no_scales(node: Node) -> None:
+    is_scaled = stated_encoding(node.record(0)).scale is not None
+    require(
+        not (is_scaled and node.kind in _BLIND_TO_SCALES),
+        "its input has a scale, which LiteRT would pass over; dequantize it first",
+    )
+
+
 def _unary(node: Node) -> None:
+    _require_no_scales(node)
     _pointwise(node, _UNARY[node.kind])
 
 
@@ -103,18 +114,30 @@ def _gelu(node: Node) -> None:
 
 
 def _quantize(node: Node) -> None:
-    step = scale64(node.output())
-    from_bytes = node.input().scale is not None
-    _pointwise(node, Pointwise("identity") if from_bytes else Pointwise("round_away", (step,)))
+    is_rounded = node.input().scale is not None or node.output_record().dtype == INT16
+    require(node.output_record().scales.size > 0, "its output has no scale")
+    op = Pointwise("identity") if is_rounded else Pointwise("round_away", (scale64(node.output()),))
+    _pointwise(node, op)
 
 
 def _cast(node: Node) -> None:
     node.accept("InDataType", "OutDataType")
-    node.finish(Cast(), [node.input()])
+    source, dtype = node.input(), node.output_record().dtype
+    if node.record(0).dtype.kind == "f" and dtype.kind in "iu":
+        # Floats saturate, and NaN becomes the largest integer.
+        limits, encoding = np.iinfo(dtype), Encoding(carrier(dtype))
+        fits = node.combine("less", source, float(limits.max), encoding=BOOLEANS)
+        whole = node.emit(Pointwise("clip", (float(limits.min), np.inf)), [source], encoding)
+        largest = node.literal(np.array(limits.max, dtype))
+        source = node.emit(Select(), [fits, whole, largest], encoding)
+    elif dtype in EDGE_TYPES:
+        source = node.cast(source, dtype)
+    node.finish(Cast(), [source])
 
 
 def _binary(node: Node) -> None:
     node.accept("PotScaleInt16")
+    _require_no_scales(node)
     inputs, output, bounds = [node.input(0), node.input(1)], node.output(), node.fused_bounds()
     op = Elementwise(_BINARY[node.kind])
     exact = None if output.scale is None else _on_bytes(op, inputs, output, bounds)
@@ -167,6 +190,11 @@ def _select(node: Node) -> None:
     if node.kind == "SELECT" and len(inputs[0].shape) == 1 < rank:
         # The first version lines a vector up with the leading axis.
         inputs[0] = node.reshape(inputs[0], inputs[0].shape + (1,) * (rank - 1))
+    # LiteRT chooses between stored values, whatever their scales.
+    encoding = node.output().encoding
+    inputs[1:] = [
+        x if x.encoding == encoding else node.emit(Reshape(), [x], encoding) for x in inputs[1:]
+    ]
     node.finish(Select(), inputs)
 
 

@@ -37,8 +37,10 @@ def _resize(node: Node) -> None:
     style = (blends, corners, bool(node.option("HalfPixelCenters")))
     require(style in _CONVENTIONS, "align_corners and half_pixel_centers exclude each other")
     mode = "linear" if blends else "round" if corners else "floor"
-    # LiteRT places the samples of an int8 blend in fixed point, and all others in float32.
-    stepping = Stepping.FIXED if blends and source.dtype == INT8 else Stepping.MULTIPLIED
+    # LiteRT places the samples of a signed blend in fixed point, and all others in float32.
+    stepping = (
+        Stepping.FIXED if blends and node.record(0).dtype.kind == "i" else Stepping.MULTIPLIED
+    )
     rows, columns = (
         Sampling(mode, _CONVENTIONS[style], size, stepping=stepping) for size in node.integers(1, 2)
     )

@@ -20,16 +20,21 @@ from tidl.graph.ops import (
 )
 from tidl.graph.shapes import axis_of, with_side
 from tidl.graph.sizes.inference import sliced
-from tidl.graph.sizes.tracing import same
-from tidl.graph.tensor import Shape, Tensor
+from tidl.graph.sizes.tracing import larger, same, smaller
+from tidl.graph.tensor import INT32, Shape, Tensor
 
 _MIRRORS = {0: "reflect", 1: "symmetric"}
 
 
 def _reshape(node: Node) -> None:
     source, shape = node.input(), node.option("NewShape", [])
-    if node.has_input(1) and node.first_value(1).ndim == 1:
+    # LiteRT prefers the option to any input but a vector of int32.
+    is_vector = node.has_input(1) and len(node.input(1).shape) == 1
+    if is_vector and (node.record(1).dtype == INT32 or not shape):
         shape = node.integers(1)
+    elif shape == [0]:
+        # As old converters spell a scalar's shape.
+        shape = []
     node.finish(Reshape(tuple(shape)), [source])
 
 
@@ -38,7 +43,7 @@ def _squeeze(node: Node) -> None:
     axes = [axis_of(axis, len(source.shape)) for axis in node.option("SqueezeDims", [])]
     sides = enumerate(source.shape)
     node.finish(
-        Reshape(tuple(n for at, n in sides if (at not in axes if axes else n > 1))), [source]
+        Reshape(tuple(n for at, n in sides if (at not in axes if axes else n != 1))), [source]
     )
 
 
@@ -67,7 +72,7 @@ def _concatenation(node: Node) -> None:
 
 
 def _pack(node: Node) -> None:
-    node.accept("ValuesCount")
+    node.repeats("ValuesCount", len(node.operator.inputs))
     shape = node.input().shape
     require(all(piece.shape == shape for piece in node.inputs()), "the inputs differ in shape")
     axis = axis_of(node.option("Axis"), len(shape) + 1)
@@ -75,8 +80,8 @@ def _pack(node: Node) -> None:
 
 
 def _unpack(node: Node) -> None:
-    node.accept("Num")
     source, count = node.input(), len(node.operator.outputs)
+    node.repeats("Num", count)
     axis = axis_of(node.option("Axis"), len(source.shape))
     require(source.shape[axis] == count, f"axis {axis} of {source.shape} is not {count} long")
     for position, output in enumerate(map(node.output, range(count))):
@@ -85,8 +90,8 @@ def _unpack(node: Node) -> None:
 
 
 def _split(node: Node) -> None:
-    node.accept("NumSplits")
     count, even = len(node.operator.outputs), node.kind == "SPLIT"
+    node.repeats("NumSplits", count)
     source = node.input(1 if even else 0)
     axis = axis_of(node.integers(0 if even else 2, 1)[0], len(source.shape))
     sizes = [source.shape[axis] // count] * count if even else node.integers(1, count)
@@ -101,9 +106,17 @@ def _slice(node: Node) -> None:
     cuts = []
     for side, start, size in zip(source.shape, starts, sizes, strict=True):
         end = side if size == -1 else start + size
-        require(0 <= start < end <= side, f"the slice {start}:{end} leaves an axis of {side}")
+        require(0 <= start <= end <= side, f"the slice {start}:{end} leaves an axis of {side}")
         cuts.append((start, None if size == -1 else end, 1))
     node.finish(Slice(tuple(cuts)), [source])
+
+
+def _position(start: int | None, step: int, side: int) -> int:
+    """Where a slice begins, once its start is masked, wrapped and clamped."""
+    low, high = (0, side) if step > 0 else (-1, side - 1)
+    if start is None:
+        return low if step > 0 else high
+    return larger(start + side, low) if start < 0 else smaller(start, high)
 
 
 def _strided_cuts(node: Node, shape: Shape) -> tuple[Slice, Shape]:
@@ -111,8 +124,8 @@ def _strided_cuts(node: Node, shape: Shape) -> tuple[Slice, Shape]:
     starts = node.integers(1)
     ends, steps = node.integers(2, len(starts)), node.integers(3, len(starts))
     require(0 not in steps, "a stride is 0")
-    if node.option("Offset"):
-        ends = [start + length for start, length in zip(starts, ends, strict=True)]
+    for mask in ("NewAxisMask", "ShrinkAxisMask"):
+        require(not node.option(mask) >> len(starts), f"its {mask} passes its {len(starts)} bounds")
     open_start, open_end, ellipsis, new_axis, shrink = (
         [bool(node.option(f"{name}Mask") >> at & 1) for at in range(len(starts))]
         for name in ("Begin", "End", "Ellipsis", "NewAxis", "ShrinkAxis")
@@ -131,17 +144,20 @@ def _strided_cuts(node: Node, shape: Shape) -> tuple[Slice, Shape]:
         elif shrink[at]:
             size = shape[len(cuts)]
             start = 0 if open_start[at] else start
+            require(step > 0, f"its ShrinkAxisMask takes an index, but with the stride {step}")
             require(-size <= start < size, f"index {start} leaves an axis of {size}")
             cuts.append((start, start + 1 or None, 1))
         else:
-            cut = (None if open_start[at] else start, None if open_end[at] else end, step)
+            first = None if open_start[at] else start
+            end = end + _position(first, step, shape[len(cuts)]) if node.option("Offset") else end
+            cut = (first, None if open_end[at] else end, step)
             sides += sliced(shape[len(cuts) :], Slice((cut,)))[:1]
             cuts.append(cut)
     return Slice(tuple(cuts)), (*sides, *shape[len(cuts) :])
 
 
 def _strided_slice(node: Node) -> None:
-    node.accept("BeginMask", "EndMask", "EllipsisMask", "NewAxisMask", "ShrinkAxisMask")
+    node.accept("BeginMask", "EndMask", "EllipsisMask", "NewAxisMask", "ShrinkAxisMask", "Offset")
     source = node.input()
     op, shape = _strided_cuts(node, source.shape)
     if same(sliced(source.shape, op), shape):
@@ -164,8 +180,8 @@ def _pad(node: Node) -> None:
         require(node.option("Mode") in _MIRRORS, "the mode is neither REFLECT nor SYMMETRIC")
         op = Pad(pads, _MIRRORS[node.option("Mode")])
     elif node.has_input(2):
-        value = node.constant(2)
-        require((value.size, value.dtype) == (1, source.dtype), f"pads with one {source.dtype}")
+        value, dtype = node.constant(2), node.record(0).dtype
+        require((value.size, node.record(2).dtype) == (1, dtype), f"pads with one {dtype}")
         op = Pad(pads, value=value.item())
     else:
         op = Pad(pads, value=node.output().zero_point)

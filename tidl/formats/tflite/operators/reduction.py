@@ -38,7 +38,7 @@ def _reduce(node: Node) -> None:
 
 
 def _argmax(node: Node) -> None:
-    node.accept("OutputType")
+    node.repeats("OutputType", node.output_record().type_number)
     source = node.input()
     axis = axis_of(node.integers(1, 1)[0], len(source.shape))
     node.finish(ArgMax(axis, smallest=node.kind == "ARG_MIN"), [source])
