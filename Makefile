@@ -14,7 +14,7 @@ PLANNER_TESTS := $(wildcard tests/backends/acc/test_kernels*.py) tests/backends/
 THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
 
-.PHONY: demo test build lint format zoo bench bench-zoo accuracy fuzz soak dist clean
+.PHONY: demo test build lint format zoo bench bench-zoo bench-growth accuracy fuzz soak dist clean
 .PHONY: test-slow test-memory test-threads test-arm test-dist test-models
 
 demo: $(VENV)/demo.stamp
@@ -51,6 +51,9 @@ zoo: $(ZOO_VENV)/zoo.stamp
 bench-zoo: override BENCH += --part zoo
 bench bench-zoo: build $(VENV)/bench.stamp
 	$(BIN)/pytest bench -q --benchmark-columns=median,min,rounds --benchmark-sort=name $(BENCH)
+
+bench-growth: build
+	$(BIN)/python -m bench.growth
 
 accuracy: build
 	$(BIN)/python -m bench.accuracy
