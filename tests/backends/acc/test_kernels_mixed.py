@@ -59,13 +59,14 @@ def test_winograd_of_bytes_ends_in_floats(seed):
     assert_close(graph.network(finished(graph, x, 1)[0]), rng)
 
 
-@pytest.mark.parametrize("seed", seeds(8))
-def test_float_convolutions_end_in_bytes(seed):
-    rng, graph = start(seed)
-    channels = pick(rng, (5, 32, 70))
-    groups = channels if seed % 2 else 1
-    x = graph.convolve(graph.input(1, channels, 13, 12), channels, SAME_3X3, groups)
-    x, _ = with_followers(graph, x)
+@pytest.mark.parametrize("has_followers", [False, True])
+@pytest.mark.parametrize("channels", [5, 32, 70])
+@pytest.mark.parametrize(("side", "is_depthwise"), [(1, False), (3, False), (3, True)])
+def test_float_convolutions_end_in_bytes(side, is_depthwise, channels, has_followers):
+    rng, graph = start(channels)
+    window, groups = ops.Window((side, side)), channels if is_depthwise else 1
+    x = graph.convolve(graph.input(1, channels, 13, 12), channels, window, groups)
+    x = with_followers(graph, x)[0] if has_followers else x
     assert assert_close(graph.network(scaled(graph, x, 1, some_bytes(rng))), rng)[-1] == "fused"
 
 
@@ -79,6 +80,15 @@ def test_dense_layers_quantize_each_token(seed):
     network = graph.network(finished(graph, x, 2)[0])
     frames = [frame, *(graph.noise(*other.shape) for other in graph.inputs[1:])]
     assert assert_close(network, rng, frames)[0].endswith("by token")
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_pointwise_convolutions_take_pixels_as_tokens(channels_last):
+    rng, graph = start(channels_last)
+    x = graph.convolve(graph.input(2, 20, 5, 20), 33, channels_last=channels_last)
+    with_integer_weights(graph)
+    x, _ = finished(graph, x, 3 if channels_last else 1)
+    assert assert_close(graph.network(x), rng)[0].endswith("by token")
 
 
 def test_tokens_of_any_size_keep_eight_bits_and_faults_stay_in_their_row():
@@ -108,7 +118,7 @@ def test_channels_are_scaled_to_bytes_and_back(seed):
 
 def test_integer_weights_without_a_scale_for_their_input_are_refused():
     _, graph = start(0)
-    x = graph.convolve(graph.input(1, 3, 4, 4), 2)
+    x = graph.convolve(graph.input(1, 3, 4, 4), 2, SAME_3X3)
     with_integer_weights(graph)
     with pytest.raises(TidlError, match="an input of scaled bytes, not float32"):
         graph.network(x)

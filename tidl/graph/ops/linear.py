@@ -31,7 +31,7 @@ class Weighted(Operation):
     With a requantization, `acc = sum((x - zero_point) * weight) + bias`, where the weights are int8
     or int16, less their own zero point. Without one, the bias and the result are float32, and so
     are the weights, unless they are integers with `scales`. Those read scaled bytes; or floats, in
-    a dense layer, which makes each row bytes with a range of its own, as `token_bytes` does.
+    a layer that `is_by_rows`, which gives each row a range of its own, as `token_bytes` does.
     """
 
     weights: Array
@@ -46,6 +46,11 @@ class Weighted(Operation):
     @property
     def channel_axis(self) -> int:
         return -1
+
+    @property
+    def is_by_rows(self) -> bool:
+        """Whether each output pixel or row comes from the whole of one input's, and no other."""
+        return True
 
     @property
     def is_integer(self) -> bool:
@@ -76,7 +81,7 @@ class Weighted(Operation):
                 "integer weights need a requantization, or else float32 scales, bias and output",
             )
             require(
-                source.scale is not None or (source.dtype == FLOAT32 and isinstance(self, Dense)),
+                source.scale is not None or (source.dtype == FLOAT32 and self.is_by_rows),
                 f"integer weights need an input of scaled bytes, not {source.dtype}",
             )
             return
@@ -92,7 +97,8 @@ class Weighted(Operation):
 
     def _real_sums(self, value: Array, source: Tensor) -> Array:
         if self.is_integer and not source.is_byte:
-            stored, steps, least = token_bytes(value.reshape(-1, self.weights.shape[1]))
+            rows = value.reshape(-1, self.weights.shape[1]) if self.weights.ndim == 2 else value
+            stored, steps, least = token_bytes(rows, self.channel_axis)
             real = stored * steps.astype(np.float64) + least
         else:
             real = real_values([value], [source])[0].astype(np.float64, copy=False)
@@ -141,6 +147,10 @@ class Convolution(Weighted):
     @property
     def channel_axis(self) -> int:
         return -1 if self.channels_last else 1
+
+    @property
+    def is_by_rows(self) -> bool:
+        return self.window == Window((1, 1)) and self.groups == 1 and not self.transposed
 
     def output_size(self, height: int, width: int) -> Pair:
         if self.transposed:
@@ -268,10 +278,10 @@ class MatrixProduct(Operation):
         return [outputs[0].quantize(left @ right)]
 
 
-def token_bytes(rows: Array) -> tuple[Array, Array, Array]:
+def token_bytes(rows: Array, axis: int) -> tuple[Array, Array, Array]:
     """Each float32 row as bytes q, which stand for `q * step + least`; its step; and its least."""
-    least = rows.min(-1, keepdims=True)
-    steps = (rows.max(-1, keepdims=True) - least) / np.float32(255)
+    least = rows.min(axis, keepdims=True)
+    steps = (rows.max(axis, keepdims=True) - least) / np.float32(255)
     return np.rint(np.nan_to_num((rows - least) * (1 / steps))).clip(0, 255), steps, least
 
 

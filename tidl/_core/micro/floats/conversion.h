@@ -65,15 +65,23 @@ MICROKERNEL void dequantize_channels(const Rows *rows, const ChannelScaling *sca
 INLINE Token token_of(const uint8_t *source, ptrdiff_t length) {
     const Floats first = (Floats)broadcast(source);
     Floats low = first, high = first, poison = {0};
-    for (ptrdiff_t at = 0; at < length; at += VECTOR_BYTES) {
-        Floats x = load_within(source + at, length - at);
-        if (length - at < VECTOR_BYTES) x = choose_floats(first_lanes(length - at), x, first);
+    ptrdiff_t at = 0;
+    /* Two at a time, since each comparison must wait for the last. */
+    for (; at + 2 * VECTOR_BYTES <= length; at += 2 * VECTOR_BYTES) {
+        const Floats x = load_floats(source + at), y = load_floats(source + at + VECTOR_BYTES);
+        low = smaller(smaller(x, y), low), high = larger(larger(x, y), high);
+        poison = (Floats)((Ints)poison | (Ints)(x - x) | (Ints)(y - y));
+    }
+    for (; at < length; at += VECTOR_BYTES) {
+        const Floats some = load_within(source + at, length - at);
+        const Floats x = choose_floats(first_lanes(length - at), some, first);
         low = smaller(x, low), high = larger(x, high);
         poison = (Floats)((Ints)poison | (Ints)(x - x));
     }
     const float lowest = 0 - largest_lane(-low);
-    const float faults = largest_lane((Floats)((Ints)poison & 0x7F800000));
-    return (Token){(largest_lane(high) + 0 - lowest) / 255 + faults * 0, lowest};
+    high = choose_floats(poison == poison, high, splat_float(INFINITY));
+    const float span = largest_lane(high) + 0 - lowest;
+    return (Token){span / 255 + (span - span), lowest};
 }
 
 MICROKERNEL void quantize_tokens(const Rows *rows) {

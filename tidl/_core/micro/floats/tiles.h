@@ -62,7 +62,7 @@ INLINE void float_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, i
                 store(at + v * VECTOR_BYTES, (Ints)sums[pixel][v]);
         }
     } else if (pixels == BLOCK_PIXELS(vectors) && by->activation.function == FLOAT_IDENTITY &&
-               block->channels == vectors * LANES) {
+               block->channels == vectors * LANES && !by->to_bytes.gains) {
         const ptrdiff_t stride = by->output_stride;
         const float low = by->low, high = by->high;
         if (by->residual_stride)

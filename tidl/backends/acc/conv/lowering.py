@@ -66,6 +66,9 @@ def lower_convolution(
 ) -> str:
     (source,), (output,) = inputs, outputs
     sizes = [image_shape(tensor, op.channels_last)[2:] for tensor in (source, output)]
+    images = source.shape[0]
+    if op.is_integer and not source.is_byte:
+        images, sizes = 1, [(source.size // op.weights.shape[1], 1)] * 2
     problem = Problem(_filter_of(builder, op, source, output), op.window, op.groups, *sizes)
     if op.transposed:
         return _lower_transposed(builder, problem, source, output, op.channels_last)
@@ -73,7 +76,7 @@ def lower_convolution(
         _check(problem)
         order = image_order(op.channels_last, planar=False)
         followers = fuse_followers(builder, output, order[-1])
-        return _lower_floats(builder, problem, source, followers, order, source.shape[0])
+        return _lower_floats(builder, problem, source, followers, order, images)
     if _scales_channels(problem) and builder.has(source, image_order(op.channels_last, True)):
         return _lower_to_tables(builder, problem, source, output, op.channels_last)
     return _lower(builder, problem, source, output, op.channels_last)
