@@ -34,6 +34,35 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path, failure, raise
     assert list(tmp_path.iterdir()) == [target]
 
 
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_file_keeps_its_mode_and_its_owner(tmp_path, mode):
+    target = tmp_path / "a.txt"
+    target.write_text("old")
+    target.chmod(mode)
+    owner = (12, 34) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(target, *owner)
+    with atomic_write(target) as temporary:
+        temporary.write_text("new")
+        assert temporary.stat().st_mode & 0o077 == 0
+    found = target.stat()
+    assert (found.st_mode & 0o777, found.st_uid, found.st_gid) == (mode, *owner)
+
+
+def test_a_new_file_has_the_usual_mode(tmp_path):
+    (tmp_path / "usual").touch()
+    with atomic_write(tmp_path / "new"):
+        pass
+    assert (tmp_path / "new").stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+def test_a_file_keeps_its_other_names(tmp_path):
+    (tmp_path / "first").write_text("the old")
+    (tmp_path / "second").hardlink_to(tmp_path / "first")
+    with atomic_write(tmp_path / "second") as temporary:
+        temporary.write_text("new")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["new", "new"]
+
+
 def test_a_link_is_written_through(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "real")
     with atomic_write(tmp_path / "link") as temporary:
