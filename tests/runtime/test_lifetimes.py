@@ -149,17 +149,51 @@ def test_exit_with_frames_in_flight():
         frames = random_frames(rotations(), 50)
 
         def forever():
-            try:
-                while list(native.stream(frames)):
-                    native.run(frames[0])
-            except tidl.TidlError:
-                pass
+            while list(native.stream(frames)):
+                native.run(frames[0])
 
         threading.Thread(target=forever, daemon=True).start()
         for pipeline in pipelines:
             start(pipeline, filled(1))
     """
     assert run_script(script).split() == ["idle"] * 5
+
+
+def test_daemon_threads_end_quietly():
+    script = """
+        import atexit, itertools
+        # Registered first, so it runs last, and the threads meet what exit has closed.
+        atexit.register(time.sleep, 0.2)
+
+        class Fragile(tidl.IUDL):
+            def setup(self, cookie, in_dims, out_dims):
+                self.is_open = True
+                return True
+            def execute(self, cookie, inputs, outputs):
+                time.sleep(0.02)
+                return self.is_open
+            def close(self, cookie):
+                self.is_open = False
+
+        native, frame = tidl.Session(rotations(), devices=2), random_frames(rotations(), 1)[0]
+        python = tidl.Session(chain("f"), udl=registry_of(f=Fragile))
+        pipeline = with_buffers(tidl.ExecutionObjectPipeline(python_stages(abs, abs)))
+
+        def forever(call):
+            while True:
+                call()
+
+        for call in (
+            lambda: native.run(frame),
+            lambda: list(native.stream([frame] * 4)),
+            lambda: all(native.stream(itertools.repeat(frame))),
+            lambda: python.run(filled(1)),
+            lambda: process(pipeline, filled(1)),
+        ):
+            threading.Thread(target=forever, args=[call], daemon=True).start()
+        time.sleep(0.1)
+    """
+    assert run_script(script) == ""
 
 
 @pytest.mark.parametrize("child", [pytest.param("runs", marks=unsanitized), "drops", "exits"])
@@ -245,6 +279,47 @@ def test_failed_allocations_are_errors_and_leave_nothing_behind():
         print(len(list(tidl.Session(small, devices=1).stream(frames))))
     """
     assert run_script(script).split() == ["True", "True", "True", "3"]
+
+
+@unsanitized
+def test_every_call_reports_refused_memory(tmp_path):
+    script = """
+        import resource
+        import cv2
+        from tests.onnx_models import Model
+
+        m = Model()
+        weights = np.zeros((1024, 12_000), np.float32)
+        onnx_file = m.proto(m.MatMul(m.input([1, 1024]), weights)).SerializeToString()
+        heavy = tidl.load(onnx_file)
+        tidl.save(heavy, "heavy.tidl")
+        saved, m = Path("heavy.tidl").read_bytes(), Model()
+        wide = tidl.load(m.proto(m.conv(m.input([1, 3, 1000, 1000]), 3, 16)).SerializeToString())
+        frame, photo = np.zeros((1, 3, 1000, 1000), np.float32), np.zeros((4000, 4000, 3), np.uint8)
+        cv2.imwrite("photo.jpg", photo)
+        fast, slow = (tidl.Session(wide, 1, 1, backends=[x]) for x in ("CpuAcc", "CpuRef"))
+        results, recipe = np.empty(wide.outputs[0].shape, np.float32), tidl.Preprocessing()
+        calls = [
+            (tidl.load, onnx_file),
+            (tidl.load, saved),
+            (tidl.save, heavy, "again.tidl"),
+            (tidl.Session, heavy),
+            (fast.run, frame),
+            (lambda: slow.run(frame, out=results),),
+            (lambda: list(fast.stream([frame])),),
+            (tidl.benchmark, wide),
+            (tidl.inspect, heavy),
+            (tidl.preprocess, "photo.jpg", wide, recipe),
+        ]
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20), resource.RLIM_INFINITY))
+        for function, *arguments in calls:
+            try:
+                function(*arguments)
+            except tidl.TidlError as error:
+                print("not enough memory" in str(error))
+    """
+    assert run_script(script, cwd=tmp_path).split() == ["True"] * 10
 
 
 def test_a_full_disk_leaves_the_old_files(tmp_path):

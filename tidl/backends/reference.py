@@ -10,6 +10,7 @@ from tidl._core.exec.kernel import Kernel, PythonKernel
 from tidl.backends.plan.builder import PlanBuilder
 from tidl.backends.plan.steps import UserBinder
 from tidl.backends.plan.views import View, model_order
+from tidl.graph.errors import allocating
 from tidl.graph.evaluate import compute_layer
 from tidl.graph.network import Layer
 from tidl.graph.ops.base import Arrays
@@ -50,6 +51,7 @@ def emit_numpy(
             arena_arrays(arena, targets, outputs),
         )
 
+        @allocating("a layer on CpuRef")
         def run() -> None:
             for result, value in zip(results, compute(values), strict=True):
                 result[...] = value

@@ -12,7 +12,7 @@ import typer
 import tidl
 from tidl.cli.flags import flag, with_groups_spread
 from tidl.cli.terminal import report
-from tidl.graph.errors import TidlError, TidlWarning
+from tidl.graph.errors import TidlError, TidlWarning, allocating
 from tidl.vision.extras import optional_imports
 
 # Each module has a function `command`, and is imported only when it is asked for.
@@ -49,7 +49,7 @@ def reporting_problems(action: Callable[[], object]) -> int:
         warnings.simplefilter("always", TidlWarning)
         warnings.showwarning = show_once
         try:
-            with optional_imports():
+            with optional_imports(), allocating("this command"):
                 action()
         except (TidlError, OSError) as error:
             report("error", error)

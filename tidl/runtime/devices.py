@@ -5,21 +5,19 @@ from __future__ import annotations
 import atexit
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
 from tidl._core.exec.device import Devices, on_device_thread
 from tidl._core.exec.device_job import release_finished_jobs
 from tidl.backends.udl.binding import BoundWorkspace
-from tidl.graph.errors import TidlError
+from tidl.graph.errors import TidlError, allocating
 
 
-@contextmanager
-def allocating(what: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError as error:
-        raise TidlError(f"there is not enough memory for {what}: {error}") from error
+def refusal(problem: str) -> BaseException:
+    """Exit closes sessions under the daemon threads that use them. Those end without a word."""
+    is_doomed = threading.current_thread().daemon and not threading.main_thread().is_alive()
+    return SystemExit() if is_doomed else TidlError(problem)
 
 
 class DevicePool:
@@ -34,7 +32,7 @@ class DevicePool:
                 bound = bind()
                 layers.callback(bound.close)
                 self.workspaces.append(bound.workspace)
-            self.devices = Devices(self.workspaces, contexts, name, TidlError)
+            self.devices = Devices(self.workspaces, contexts, name, refusal)
             self._finalizer = weakref.finalize(self, _shut_down, self.devices, layers.pop_all())
 
     def close(self) -> None:

@@ -17,11 +17,11 @@ from tidl.backends.plan.program import Program
 from tidl.backends.settings import CPU_ACC, Settings
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.backends.udl.interface import UDLBundle
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import allocating
 from tidl.graph.network import Network
 from tidl.graph.sizes.resizing import Resizer
 from tidl.graph.tensor import Array, Shape, Tensor
-from tidl.runtime.devices import DevicePool, allocating
+from tidl.runtime.devices import DevicePool, refusal
 from tidl.runtime.frames import contiguous_inputs, fillable_outputs, open_inputs
 from tidl.runtime.outputs import outputs_named
 
@@ -61,7 +61,7 @@ class Plan:
         )
         self._bind = partial(_bind_beside_others, program, udl, device_threads)
         self._pools: list[DevicePool] = []
-        self.runner = Runner(self.ports, BoundWorkspace(program, udl), self._bind, TidlError)
+        self.runner = Runner(self.ports, BoundWorkspace(program, udl), self._bind, refusal)
         self._finalizer = weakref.finalize(self, self.runner.close)
 
     def pool(self, devices: int) -> DevicePool:
@@ -149,7 +149,8 @@ class Plans:
 
 
 def require_open(plan: Plan) -> None:
-    require(not plan.runner.closed, "the session is closed, and takes no more frames")
+    if plan.runner.closed:
+        raise refusal("the session is closed, and takes no more frames")
 
 
 def _inputs_of_its_size(tensors: Sequence[Tensor], frame: object) -> tuple[Array, ...]:

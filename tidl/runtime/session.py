@@ -12,7 +12,7 @@ from tidl.backends.plan.placement import Placement
 from tidl.backends.settings import MAX_THREADS
 from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers
-from tidl.graph.errors import require
+from tidl.graph.errors import out_of_memory, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array
 from tidl.runtime.cores import share_cores
@@ -78,12 +78,15 @@ class Session:
         any size on the network's open axes.
         """
         try:
-            outputs: Outputs = self._runner.run(frame, out)
-            return outputs
-        except OtherSize as other:
-            arrays = other.arrays
-        plan = self._plans.fitting(arrays)
-        return cast(Outputs, plan.runner.run(arrays, out))
+            try:
+                outputs: Outputs = self._runner.run(frame, out)
+                return outputs
+            except OtherSize as other:
+                arrays = other.arrays
+            return cast(Outputs, self._plans.fitting(arrays).runner.run(arrays, out))
+        # `allocating` would cost a call several times what all the rest does.
+        except MemoryError as error:
+            raise out_of_memory("a frame", error) from error
 
     def stream(self, frames: Iterable[Frame]) -> Generator[Outputs, None, None]:
         """Yield each frame's outputs in order, while later frames run on all the devices.

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 
 from tidl._core.exec.device_arrays import ArraysJob
 from tidl._core.platform import clock
-from tidl.runtime.devices import allocating
+from tidl.graph.errors import out_of_memory
 from tidl.runtime.outputs import Outputs
 from tidl.runtime.plans import OtherSize, Plan, Plans
 
@@ -33,8 +33,7 @@ def stream_through(
     def start(frame: object) -> ArraysJob:
         if not idle:
             frame = plan.mend_inputs(frame)
-            with allocating("a frame in flight"):
-                idle.append(ArraysJob(plan.pool(device_count).devices, plan.ports))
+            idle.append(ArraysJob(plan.pool(device_count).devices, plan.ports))
         idle[-1].start(frame)
         return idle.pop()
 
@@ -60,6 +59,8 @@ def stream_through(
                     flown_by.append(plan)
                 except StopIteration:
                     has_more = False
+                except MemoryError as error:
+                    has_more, problem = False, out_of_memory("a frame in flight", error)
                 except Exception as error:
                     # The frames before it are owed their results first.
                     has_more, problem = False, error

@@ -12,8 +12,7 @@ from tidl.backends.plan.placement import Placement
 from tidl.backends.plan.program import Program
 from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers
-from tidl.graph.errors import require
-from tidl.runtime.devices import allocating
+from tidl.graph.errors import allocating, require
 from tidl.ti import tracing
 from tidl.ti.configuration import Configuration, configured_network
 from tidl.ti.execution_object import ExecutionObject

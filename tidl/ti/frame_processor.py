@@ -10,8 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tidl._core.exec.buffer import Buffer
 from tidl._core.exec.device_bytes import BytesJob
 from tidl._core.platform import clock
-from tidl.graph.errors import TidlError, require
-from tidl.runtime.devices import allocating
+from tidl.graph.errors import TidlError, allocating, require
 from tidl.ti import timestamps, tracing
 from tidl.ti.buffers import ArgInfo
 from tidl.ti.layer_output import LayerDumps, LayerOutput, Values

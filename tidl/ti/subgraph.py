@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import TidlError, allocating, require
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array
 from tidl.ti.configuration import Configuration, configured_network
@@ -168,6 +168,7 @@ def free_subgraph(total: int, id: int) -> None:
             _runtime.total = None
 
 
+@allocating("this subgraph")
 def run_subgraph(
     total: int,
     id: int,

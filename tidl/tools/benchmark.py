@@ -14,7 +14,7 @@ from tidl.backends.options import BACKENDS, Backends, Options
 from tidl.backends.plan.program import Program
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.backends.udl.interface import UDLBundle
-from tidl.graph.errors import require
+from tidl.graph.errors import allocating, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array, Tensor
 from tidl.runtime.frames import Frame, contiguous_inputs
@@ -55,6 +55,7 @@ class Benchmark:
     layers: tuple[LayerTime, ...]
 
 
+@allocating("this benchmark")
 def benchmark(
     network: Network,
     frame: Frame | None = None,

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from tidl.backends.options import BACKENDS, Backends, Options, option_groups
 from tidl.backends.udl.interface import UDLBundle
-from tidl.graph.errors import require
+from tidl.graph.errors import allocating, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array
 from tidl.runtime.cores import usable_cores
@@ -42,6 +42,7 @@ class Evaluation:
     """Each sample's file. Arrays have none."""
 
 
+@allocating("this evaluation")
 def evaluate(
     network: Network,
     data: str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Dataset,

@@ -10,6 +10,7 @@ import numpy as np
 from tidl.backends.options import BACKENDS, Backends, Options, resolve_settings
 from tidl.backends.plan.program import Program
 from tidl.graph import ops
+from tidl.graph.errors import allocating
 from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Tensor
 from tidl.ti.groups import layer_groups, layer_indices
@@ -49,6 +50,7 @@ class Inspection:
     """The working memory of one device that runs the whole network."""
 
 
+@allocating("inspecting this network")
 def inspect(
     network: Network,
     *,

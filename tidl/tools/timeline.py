@@ -14,7 +14,7 @@ from tidl._core.platform import clock
 from tidl.backends.options import BACKENDS, Backends, Options, available, option_groups
 from tidl.backends.udl.interface import UDLBundle
 from tidl.formats.ti.timestamp_log import LoggedFrame, read_timestamp_log
-from tidl.graph.errors import require
+from tidl.graph.errors import allocating, require
 from tidl.graph.network import Network, require_network
 from tidl.runtime.cores import usable_cores
 from tidl.ti.configuration import Configuration
@@ -30,6 +30,7 @@ _CALLS = {"PFSA": "start", "PFW": "wait", "RAN": "hand-over"}
 _AMPLE_HEAP = 1 << 40
 
 
+@allocating("this timeline")
 def read_timeline(path: str | os.PathLike[str]) -> Timeline:
     """From the log of `enable_time_stamps`, written here or on a board."""
     logged = read_timestamp_log(path)
@@ -83,6 +84,7 @@ def _timeline(spans: Iterable[Span], ticks_per_us: int) -> Timeline:
     )
 
 
+@allocating("this timeline")
 def record_timeline(
     network: Network,
     frames: int = 16,

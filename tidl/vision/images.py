@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
 from tidl.formats.files import atomic_write
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import TidlError, allocating, require
 from tidl.graph.tensor import Array
 from tidl.vision.extras import optional_imports
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+_NO_MEMORY = -4
 
 
 def opencv() -> ModuleType:
@@ -22,12 +25,25 @@ def opencv() -> ModuleType:
     return cv2
 
 
+@contextmanager
+def allocating_images() -> Iterator[None]:
+    """OpenCV has an error of its own for refused memory."""
+    with allocating("this image"):
+        try:
+            yield
+        except Exception as error:
+            if getattr(error, "code", None) == _NO_MEMORY:
+                raise MemoryError from error
+            raise
+
+
 def read_image(path: str | os.PathLike[str]) -> Array:
     """A photo as 8-bit BGR, height by width by 3, turned upright by its EXIF tag."""
     cv2 = opencv()
     try:
-        encoded = np.frombuffer(Path(path).read_bytes(), np.uint8)
-        image: Array | None = cv2.imdecode(encoded, cv2.IMREAD_COLOR)
+        with allocating_images():
+            encoded = np.frombuffer(Path(path).read_bytes(), np.uint8)
+            image: Array | None = cv2.imdecode(encoded, cv2.IMREAD_COLOR)
     except OSError as error:
         raise TidlError(f"cannot read {path}: {error.strerror}") from None
     except cv2.error:

@@ -12,7 +12,7 @@ from tidl.graph.errors import TidlError, require
 from tidl.graph.network import Network
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Tensor
-from tidl.vision.images import opencv, read_image
+from tidl.vision.images import allocating_images, opencv, read_image
 from tidl.vision.ti_preprocessing import TI_RECIPES, centre_start, ti_pixels
 
 MAX_IMAGE_CHANNELS = 3
@@ -38,6 +38,7 @@ class Region(NamedTuple):
     height: float
 
 
+@allocating_images()
 def preprocess(
     image: Array | str | os.PathLike[str], network: Network, recipe: Preprocessing | None = None
 ) -> Array:
@@ -77,7 +78,7 @@ def image_input(network: Network) -> ImageInput:
     )
     (tensor,) = network.inputs
     shape = tensor.shape[1:] if len(tensor.shape) == 4 and tensor.shape[0] == 1 else tensor.shape
-    if len(shape) == 3 and tensor.dtype in (FLOAT32, INT8, UINT8):
+    if len(shape) == 3 and (tensor.dtype.kind == "f" or tensor.is_byte or tensor.scale):
         first, last = (side <= MAX_IMAGE_CHANNELS for side in (shape[0], shape[2]))
         if first and (not last or network.board is not None):
             return ImageInput(tensor, shape[2], shape[1], shape[0], channels_first=True)
@@ -85,7 +86,7 @@ def image_input(network: Network) -> ImageInput:
             return ImageInput(tensor, shape[1], shape[0], shape[2], channels_first=False)
     raise TidlError(
         f"input {tensor.name!r} is {tensor.dtype} {tensor.shape}, not one image of 1 to "
-        f"{MAX_IMAGE_CHANNELS} float32 or byte channels; give it arrays"
+        f"{MAX_IMAGE_CHANNELS} float or quantized channels; give it arrays"
     )
 
 
@@ -200,4 +201,6 @@ def _stored_values(recipe: Preprocessing, target: ImageInput) -> Array:
     real = (np.arange(256.0).reshape(256, 1, 1) - recipe.mean) * recipe.scale
     if tensor.is_byte and tensor.scale is None:
         real = np.clip(np.rint(real), *tensor.limits)
-    return np.ascontiguousarray(np.broadcast_to(tensor.quantize(real), (256, 1, target.channels)))
+    table = np.broadcast_to(tensor.quantize(real), (256, 1, target.channels))
+    # OpenCV looks up no float16.
+    return np.ascontiguousarray(table, FLOAT32 if table.dtype.kind == "f" else None)

@@ -188,6 +188,13 @@ def test_a_float16_model_takes_other_sizes_and_is_quantized(tmp_path):
     assert_close(tidl.Session(quantized).run(frames[0]), expected, 0.03)
 
 
+def test_a_photo_fills_a_float16_input():
+    m = Model()
+    network = tidl.load(typed(m, m.Neg(m.input([1, 3, 8, 8], np.float16))).SerializeToString())
+    frame = tidl.preprocess(np.full((8, 8), 51, np.uint8), network, tidl.Preprocessing(scale=0.01))
+    np.testing.assert_array_equal(frame, np.full((1, 3, 8, 8), 0.51, np.float16), strict=True)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.int16, np.uint16])
 def test_every_value_of_sixteen_bits_is_read(dtype):
     m, values = Model(), np.arange(1 << 16, dtype=np.uint16).view(dtype)

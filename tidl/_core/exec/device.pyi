@@ -14,7 +14,11 @@ def on_device_thread() -> bool: ...
 
 class Devices:
     def __init__(
-        self, workspaces: Sequence[Workspace], contexts: int, name: str, refusal: type[Exception]
+        self,
+        workspaces: Sequence[Workspace],
+        contexts: int,
+        name: str,
+        refusal: Callable[[str], BaseException],
     ) -> None: ...
     @property
     def closed(self) -> bool: ...

@@ -29,7 +29,11 @@ class Ports:
 
 class Runner:
     def __init__(
-        self, ports: Ports, first: _Bound, spare: Callable[[], _Bound], refusal: type[Exception]
+        self,
+        ports: Ports,
+        first: _Bound,
+        spare: Callable[[], _Bound],
+        refusal: Callable[[str], BaseException],
     ) -> None: ...
     @property
     def closed(self) -> bool: ...

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tidl.backends.udl.rescaling import rescale_tensor
 from tidl.graph.board import BoardTensor
-from tidl.graph.errors import require, require_name
+from tidl.graph.errors import allocating, require, require_name
 from tidl.graph.network import Layer, Network, require_network, unused_name
 from tidl.graph.ops import ArgMax, Dense, Reduce, Reshape, Softmax, UserDefined
 from tidl.graph.tensor import INT8, UINT8, Shape, Tensor
@@ -16,6 +16,7 @@ from tidl.graph.tensor import INT8, UINT8, Shape, Tensor
 _RESHAPING = ArgMax | Dense | Reduce | Reshape | Softmax
 
 
+@allocating("editing this network")
 def replace_layer(network: Network, layer: str | int, type: str, *, blob: bytes = b"") -> Network:
     """Put a user-defined layer in another's place, with its name, tensors, types and scales.
 
@@ -39,6 +40,7 @@ def replace_layer(network: Network, layer: str | int, type: str, *, blob: bytes 
     )
 
 
+@allocating("editing this network")
 def insert_layer(
     network: Network,
     after: str | int,

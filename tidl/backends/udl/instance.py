@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Instance:
     def __init__(self, implementation: IUDL, context: UDLContext, cookie: Any) -> None:
         self.implementation, self.cookie = implementation, cookie
         self._title = _title(context)
-        self._closer: Callable[[], object] | None = None
+        self._closer: weakref.finalize[..., Instance] | None = None
 
     def setup(self, in_dims: Sequence[Shape], out_dims: Sequence[Shape]) -> None:
         result = self._call("setup", list(in_dims), list(out_dims))
@@ -34,6 +34,8 @@ class Instance:
         self._closer = weakref.finalize(
             self, _close, self.implementation, self.cookie, self._title, os.getpid()
         )
+        # A daemon thread may be running it at exit. Its workspace's owner knows, and closes it.
+        self._closer.atexit = False
 
     def execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Run the layer on float32 arrays, and refuse NaN."""

@@ -12,12 +12,14 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from tidl.formats.native.migrations import VERSION
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import TidlError, require, require_memory
 from tidl.graph.limits import MAX_DESCRIPTION_BYTES, MAX_FILE_BYTES
 from tidl.graph.tensor import Array
 
 _STAMP = "tidl"
 _DESCRIPTION = "network"
+# What safetensors holds at once, in its older releases.
+_SAVING_COPIES = 3
 _FLOAT_TYPES = {"float32", "float64"}
 
 
@@ -28,6 +30,7 @@ def pack(description: object, arrays: Mapping[str, Array]) -> bytes:
     entries[_DESCRIPTION] = np.frombuffer(text, np.uint8)
     # One key only: safetensors writes several in a random order.
     stamp = json.dumps({"version": VERSION, "sha256": _checksum(entries)})
+    require_memory(_SAVING_COPIES * sum(array.nbytes for array in entries.values()))
     content = safetensors.numpy.save(entries, {_STAMP: stamp})
     _require_size("header", int.from_bytes(content[:8], "little"), MAX_DESCRIPTION_BYTES)
     _require_size("content", len(content), MAX_FILE_BYTES)
@@ -39,6 +42,7 @@ def unpack(content: bytes) -> tuple[int, Any, dict[str, Array]]:
     require(content[8:9] == b"{", "it is not a .tidl file: the safetensors header is missing")
     size = int.from_bytes(content[:8], "little")
     _require_size("header", size, MAX_DESCRIPTION_BYTES)
+    require_memory(len(content))
     try:
         entries = safetensors.numpy.load(content)
     except (SafetensorError, LookupError, ValueError, OverflowError) as error:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tidl.formats.files import atomic_write
 from tidl.formats.native.schema import KINDS, RECORDS, analyse, item_types
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import TidlError, allocating, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.ops import Operation
 from tidl.graph.recipe import Preprocessing
@@ -23,6 +23,7 @@ from tidl.graph.sizes.formula import Formula, OpenSide, is_open, missing_parts
 from tidl.graph.tensor import Array
 
 
+@allocating("saving this network")
 def save(
     network: Network,
     path: str | os.PathLike[str],

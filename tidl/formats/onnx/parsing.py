@@ -22,7 +22,7 @@ from tidl.formats.onnx.model import (
     Unreadable,
 )
 from tidl.formats.onnx.schema import AttributeProto, ModelProto, TensorProto
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import TidlError, require, require_memory
 from tidl.graph.limits import MAX_FILE_BYTES, MAX_LOAD_BYTES, MAX_NODES, MAX_RANK
 from tidl.graph.tensor import Array, Shape
 
@@ -43,6 +43,8 @@ def parse_model(source: Source) -> Model:
     try:
         proto = ModelProto.FromString(content)
     except DecodeError:
+        # Protobuf raises this too when it runs out of memory.
+        require_memory(2 * len(content))
         raise TidlError(f"{path} is not an ONNX model, or it is cut short or damaged") from None
     require(proto.HasField("graph"), f"{path} holds no ONNX graph; it may be cut short")
     # A model whose standard operators all lie in functions need state their opset only there.
