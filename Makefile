@@ -14,7 +14,7 @@ PLANNER_TESTS := $(wildcard tests/backends/acc/test_kernels*.py) tests/backends/
 THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
 
-.PHONY: demo test build lint format zoo bench bench-zoo bench-growth accuracy fuzz soak dist clean
+.PHONY: demo test build lint format zoo bench bench-zoo bench-growth bench-sizes accuracy fuzz soak dist clean
 .PHONY: test-slow test-memory test-threads test-arm test-dist test-models
 
 demo: $(VENV)/demo.stamp
@@ -54,6 +54,9 @@ bench bench-zoo: build $(VENV)/bench.stamp
 
 bench-growth: build
 	$(BIN)/python -m bench.growth
+
+bench-sizes: build $(VENV)/bench.stamp
+	$(BIN)/python -m bench.sizes
 
 accuracy: build
 	$(BIN)/python -m bench.accuracy

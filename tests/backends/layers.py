@@ -89,12 +89,12 @@ def run_guarded(program, frames):
     """Run twice on one workspace, with outputs at odd addresses between guard bytes."""
     workspace = program.workspace()
     np.asarray(memoryview(workspace.arena))[:] = GUARD
-    rooms = [np.full(tensor.nbytes + 130, GUARD, np.uint8) for tensor in program.network.outputs]
+    rooms = [np.full(tensor.nbytes + 130, GUARD, np.uint8) for tensor in program.schedule.outputs]
     for _ in range(2):
         workspace.run([*frames, *(room[65:-65] for room in rooms)])
     for room in rooms:
         assert (room[:65] == GUARD).all() and (room[-65:] == GUARD).all()
-    pairs = zip(rooms, program.network.outputs, strict=True)
+    pairs = zip(rooms, program.schedule.outputs, strict=True)
     return [room[65:-65].copy().view(tensor.dtype).reshape(tensor.shape) for room, tensor in pairs]
 
 

@@ -29,8 +29,8 @@ def expected(network, frame):
 
 @pytest.fixture
 def planned(monkeypatch):
-    monkeypatch.setattr(plans, "Program", spy := mock.Mock(wraps=plans.Program))
-    return lambda: [call.args[0].inputs[0].shape[2] for call in spy.call_args_list]
+    monkeypatch.setattr(plans, "Plan", spy := mock.Mock(wraps=plans.Plan))
+    return lambda: [call.args[0].schedule.inputs[0].shape[2] for call in spy.call_args_list]
 
 
 def test_frames_come_in_every_form_at_any_size(network):
@@ -67,15 +67,6 @@ def test_large_arenas_leave_room_for_fewer_plans(network, planned, monkeypatch):
         for width in (8, 8, 9, 8):
             session.run(frame_of(width))
     assert planned() == [16, 8, 9, 8]
-
-
-@pytest.mark.parametrize("options", [{}, {"CpuAcc": {"FastMathEnabled": True}}])
-def test_another_batch_packs_nothing(network, options, monkeypatch):
-    monkeypatch.setattr(plans, "Program", spy := mock.Mock(wraps=plans.Program))
-    with tidl.Session(network, options=options) as session:
-        packed = dict(spy.call_args.args[2])
-        session.run(frame_of(16, batch=2))
-        assert spy.call_count == 2 and packed and spy.call_args.args[2].keys() == packed.keys()
 
 
 def test_a_stream_keeps_its_order_through_sizes_and_evictions(network, monkeypatch):

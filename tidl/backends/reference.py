@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from tidl.backends.plan.builder import PlanBuilder
 from tidl.backends.plan.steps import UserBinder
 from tidl.backends.plan.views import View, model_order
 from tidl.graph.errors import allocating
-from tidl.graph.evaluate import compute_layer
+from tidl.graph.evaluate import compute_between
 from tidl.graph.network import Layer
-from tidl.graph.ops.base import Arrays
+from tidl.graph.ops.base import Arrays, Tensors
 from tidl.graph.tensor import Array, Tensor
+
+Operands = tuple[Sequence[View], Tensors]
 
 
 def arena_array(arena: memoryview, view: View, tensor: Tensor) -> Array:
@@ -25,15 +28,19 @@ def arena_array(arena: memoryview, view: View, tensor: Tensor) -> Array:
 
 def lower_to_numpy(builder: PlanBuilder, layer: Layer) -> str:
     network = builder.network
-    computed = [t for t in network.inputs_of(layer) if t.name not in network.constants]
-
-    def compute(values: Arrays) -> Arrays:
-        known = {tensor.name: value for tensor, value in zip(computed, values, strict=True)}
-        operands = [known[n] if n in known else network.constants[n] for n in layer.inputs]
-        return compute_layer(network, layer, operands)
-
-    emit_numpy(builder, compute, computed, network.outputs_of(layer))
+    inputs, outputs = network.inputs_of(layer), network.outputs_of(layer)
+    constants = [network.constants.get(name) for name in layer.inputs]
+    computed = [tensor for tensor in inputs if tensor.name not in network.constants]
+    emit_numpy(builder, partial(_compute, layer, inputs, outputs, constants), computed, outputs)
     return "numpy"
+
+
+def _compute(
+    layer: Layer, inputs: Tensors, outputs: Tensors, constants: list[Array | None], values: Arrays
+) -> Arrays:
+    computed = iter(values)
+    operands = [next(computed) if value is None else value for value in constants]
+    return compute_between(layer, inputs, outputs, operands)
 
 
 def emit_numpy(
@@ -44,21 +51,26 @@ def emit_numpy(
 ) -> None:
     sources = [builder.read(tensor, model_order(tensor), flip=0) for tensor in inputs]
     targets = [builder.define(t, builder.temporary(t, model_order(t), flip=0)) for t in outputs]
+    builder.emit(
+        partial(_numpy_kernel, compute, (sources, inputs), (targets, outputs)), sources, targets
+    )
 
-    def make(arena: memoryview, _: UserBinder | None) -> Kernel:
-        values, results = (
-            arena_arrays(arena, sources, inputs),
-            arena_arrays(arena, targets, outputs),
-        )
 
-        @allocating("a layer on CpuRef")
-        def run() -> None:
-            for result, value in zip(results, compute(values), strict=True):
-                result[...] = value
+def _numpy_kernel(
+    compute: Callable[[Arrays], Arrays],
+    read: Operands,
+    written: Operands,
+    arena: memoryview,
+    _: UserBinder | None,
+) -> Kernel:
+    values, results = arena_arrays(arena, *read), arena_arrays(arena, *written)
 
-        return PythonKernel(run)
+    @allocating("a layer on CpuRef")
+    def run() -> None:
+        for result, value in zip(results, compute(values), strict=True):
+            result[...] = value
 
-    builder.emit(make, sources, targets)
+    return PythonKernel(run)
 
 
 def arena_arrays(

@@ -8,17 +8,21 @@ import numpy as np
 
 from tidl.graph.errors import TidlError
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops.base import Arrays
+from tidl.graph.ops.base import Arrays, Tensors
 from tidl.graph.tensor import Array
 
 LayerFunction = Callable[[Arrays], Arrays]
 
 
 def compute_layer(network: Network, layer: Layer, values: Arrays) -> Arrays:
+    return compute_between(layer, network.inputs_of(layer), network.outputs_of(layer), values)
+
+
+def compute_between(layer: Layer, inputs: Tensors, outputs: Tensors, values: Arrays) -> Arrays:
     try:
         # Infinities and NaNs are values here, as they are in the models' own runtimes.
         with np.errstate(all="ignore"):
-            return layer.op.compute(values, network.inputs_of(layer), network.outputs_of(layer))
+            return layer.op.compute(values, inputs, outputs)
     except TidlError as error:
         raise TidlError(f"layer {layer.name!r} ({layer.kind}): {error}") from error
 

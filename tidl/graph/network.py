@@ -21,6 +21,7 @@ from tidl.graph.ops import Cast, Elementwise, Operation, Pointwise, Weighted
 from tidl.graph.ops.base import Shapes, Tensors, output_shapes, require_shape
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.sizes.formula import Formula, Guard, OpenSide
+from tidl.graph.sizes.tape import per_size, recording
 from tidl.graph.tensor import Array, Tensor
 
 # Every pass makes a new network, mostly of the same operations on the same tensors.
@@ -77,13 +78,7 @@ class Network:
         require(bool(self.output_names), "the network has no outputs")
         self._check_wiring()
         for name, value in self.constants.items():
-            tensor = self.tensors[name]
-            if (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
-                raise TidlError(
-                    f"constant {name!r} is {value.dtype} {value.shape}, "
-                    f"but its tensor is {tensor.dtype} {tensor.shape}"
-                )
-            value.flags.writeable = False
+            _check_constant(value, self.tensors[name])
         for record in self.calibration.tensors if self.calibration else ():
             if record.minima.flags.writeable:
                 _freeze(record)
@@ -242,6 +237,16 @@ class Network:
         )
 
 
+@per_size
+def _check_constant(value: Array, tensor: Tensor) -> None:
+    if (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
+        raise TidlError(
+            f"constant {tensor.name!r} is {value.dtype} {value.shape}, "
+            f"but its tensor is {tensor.dtype} {tensor.shape}"
+        )
+    value.flags.writeable = False
+
+
 def require_network(given: object) -> None:
     """For public functions, which are often handed the model's path by mistake."""
     if not isinstance(given, Network):
@@ -253,12 +258,14 @@ def check_operation(op: Operation, inputs: Tensors, outputs: Tensors, shapes: Sh
 
     `shapes` spares a caller that has just inferred them a second inference.
     """
-    known = _CHECKED.get(op)
+    checked = tape.notes if (tape := recording.get()) else _CHECKED
+    known = checked.get(op)
     if known is not None and known[:2] == (inputs, outputs):
         return known[2]
+    known = known or _CHECKED.get(op)
     if known is not None and _is_resized(op, known, inputs, outputs):
         work = layer_work(op, inputs, outputs)
-        _CHECKED[op] = (list(inputs), list(outputs), work)
+        checked[op] = (list(inputs), list(outputs), work)
         return work
     count = max(len(inputs), len(outputs))
     require(count <= MAX_OPERANDS, f"it has {count:,} operands; the limit is {MAX_OPERANDS:,}")
@@ -271,7 +278,7 @@ def check_operation(op: Operation, inputs: Tensors, outputs: Tensors, shapes: Sh
     op.check(inputs, outputs)
     _freeze(op)
     work = layer_work(op, inputs, outputs)
-    _CHECKED[op] = (list(inputs), list(outputs), work)
+    checked[op] = (list(inputs), list(outputs), work)
     return work
 
 

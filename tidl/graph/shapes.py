@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-
-import numpy as np
+from functools import reduce
+from itertools import zip_longest
 
 from tidl.graph.errors import TidlError, require
+from tidl.graph.sizes.tape import is_one
+from tidl.graph.sizes.tracing import larger
 from tidl.graph.tensor import Array, Shape
 
 
@@ -24,10 +26,13 @@ def with_side(shape: Shape, axis: int, *sides: int) -> Shape:
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
     """What they all broadcast to."""
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise TidlError(f"shapes {shapes} do not broadcast together") from None
+    result = []
+    for along in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        sides = [side for side in along if not is_one(side)] or [1]
+        result.append(reduce(larger, sides))
+        if any(side not in (result[-1], 1) for side in sides):
+            raise TidlError(f"shapes {shapes} do not broadcast together")
+    return tuple(result[::-1])
 
 
 def reshaped(shape: Shape, wanted: Sequence[int] | None) -> Shape:
@@ -38,7 +43,7 @@ def reshaped(shape: Shape, wanted: Sequence[int] | None) -> Shape:
     if sides.count(-1) == 1 and all(sides):
         sides[sides.index(-1)] = size // -math.prod(sides)
     require(
-        min(sides, default=0) >= 0 and math.prod(sides) == size,
+        all(side >= 0 for side in sides) and math.prod(sides) == size,
         f"cannot reshape {shape} to {list(wanted)}; it may have been made for other input sizes",
     )
     return tuple(sides)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tidl.graph.errors import TidlError
 from tidl.graph.limits import MAX_RANK, MAX_TENSOR_ELEMENTS
+from tidl.graph.sizes.tape import Side
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -53,8 +54,8 @@ class Tensor:
     zero_point: int = 0
 
     def __post_init__(self) -> None:
-        # A side that depends on an open axis keeps its formula.
-        shape = [side if hasattr(side, "formula") else int(side) for side in self.shape]
+        # A side that depends on an open axis keeps its formula, or its place on a tape.
+        shape = [x if hasattr(x, "formula") or isinstance(x, Side) else int(x) for x in self.shape]
         object.__setattr__(self, "shape", tuple(shape))
         object.__setattr__(self, "dtype", np.dtype(self.dtype))
         object.__setattr__(self, "zero_point", int(self.zero_point))
@@ -73,11 +74,11 @@ class Tensor:
         return hash(self.name)
 
     def _problem(self) -> str | None:
-        # Every size is checked anew, so a traced side need leave no guard here.
+        # Every size is checked anew, so a reader's traced side need leave no guard here.
         sides = [getattr(side, "value", side) for side in self.shape]
         if len(self.shape) > MAX_RANK:
             return f"has {len(self.shape)} axes; the limit is {MAX_RANK}"
-        if min(sides, default=1) < 1:
+        if any(side < 1 for side in sides):
             return f"has shape {self.shape}; every side must be at least 1"
         if math.prod(sides) > MAX_TENSOR_ELEMENTS:
             return f"has shape {self.shape}; the limit is {MAX_TENSOR_ELEMENTS:,} elements"

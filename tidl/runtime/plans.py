@@ -6,20 +6,16 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from tidl._core.exec.device_arrays import Ports, Runner
-from tidl.backends.plan.dead_channels import settle_dead_channels
-from tidl.backends.plan.fast_math import use_cheapest_rounding
-from tidl.backends.plan.machine import WeightStore
 from tidl.backends.plan.program import Program
-from tidl.backends.settings import CPU_ACC, Settings
+from tidl.backends.plan.sizes import Programs
+from tidl.backends.settings import Settings
 from tidl.backends.udl.binding import BoundWorkspace
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.errors import allocating
 from tidl.graph.network import Network
-from tidl.graph.sizes.resizing import Resizer
 from tidl.graph.tensor import Array, Shape, Tensor
 from tidl.runtime.devices import DevicePool, refusal
 from tidl.runtime.frames import contiguous_inputs, fillable_outputs, open_inputs
@@ -29,9 +25,6 @@ MOST_PLANS = 16
 """Beside the first."""
 MOST_ARENA_BYTES = 1 << 29
 """One arena of each of those plans. The latest plan stays, however large."""
-# Other sizes may pack a layer for another kernel. Past this many times the first size's entries,
-# something is being packed for each size, and the store starts again.
-_MOST_STORE_GROWTH = 8
 # Each stream bounds its own frames, so the queue need not.
 _UNLIMITED_CONTEXTS = 1 << 30
 
@@ -46,17 +39,18 @@ class OtherSize(Exception):
 class Plan:
     """A network compiled at one size. It is closed once nothing holds it, so never in use."""
 
-    def __init__(
-        self, network: Network, program: Program, udl: UDLBundle | None, device_threads: int
-    ) -> None:
-        self.program = program
-        mend = _inputs_of_its_size if network.open_axes else contiguous_inputs
-        self.mend_inputs = partial(mend, network.inputs)
+    def __init__(self, program: Program, udl: UDLBundle | None, device_threads: int) -> None:
+        self.program, network, schedule = program, program.network, program.schedule
+        self.mend_inputs = (
+            partial(_inputs_of_its_size, network.inputs, schedule.inputs)
+            if network.open_axes
+            else partial(contiguous_inputs, network.inputs)
+        )
         self.ports = Ports(
-            network.inputs,
-            network.outputs,
+            schedule.inputs,
+            schedule.outputs,
             self.mend_inputs,
-            partial(fillable_outputs, network.outputs),
+            partial(fillable_outputs, schedule.outputs),
             outputs_named(network.output_names),
         )
         self._bind = partial(_bind_beside_others, program, udl, device_threads)
@@ -88,20 +82,12 @@ class Plans:
     def __init__(
         self, network: Network, settings: Settings, udl: UDLBundle | None, device_threads: int
     ) -> None:
-        # These make new operations, whose weights would be packed again if each plan applied them.
-        if network.open_axes and settings.fast_math:
-            network, settings = use_cheapest_rounding(network), replace(settings, fast_math=False)
-        if network.open_axes and settings.backends[0] == CPU_ACC:
-            network = settle_dead_channels(network)
-        self._network, self._settings = network, settings
         self._udl, self._device_threads = udl, device_threads
-        self._store: WeightStore = {}
-        self.first = self._plan(network)
-        if not network.open_axes:
-            self._store = {}
-        self._first_store = dict(self._store)
+        with allocating("this network"):
+            self._programs = Programs(network, settings) if network.open_axes else None
+            first = self._programs.first if self._programs else Program(network, settings)
+            self.first = Plan(first, udl, device_threads)
         self._first_shapes = tuple(tensor.shape for tensor in network.inputs)
-        self._resizer: Resizer | None = None
         self._recent: OrderedDict[tuple[Shape, ...], Plan] = OrderedDict()
         # Also those that were dropped, but that a frame or a stream still holds.
         self._living: list[weakref.ref[Plan]] = []
@@ -123,18 +109,10 @@ class Plans:
                 plan.close()
         self._recent.clear()
 
-    def _plan(self, network: Network) -> Plan:
-        with allocating("this network"):
-            program = Program(network, self._settings, self._store)
-            return Plan(network, program, self._udl, self._device_threads)
-
     def _add(self, shapes: tuple[Shape, ...]) -> Plan:
-        is_swollen = len(self._store) > _MOST_STORE_GROWTH * (len(self._first_store) + 1)
-        resizer = self._resizer
-        if resizer is None or is_swollen:
-            self._resizer = resizer = Resizer(self._network)
-            self._store = dict(self._first_store)
-        plan = self._plan(resizer.at(dict(zip(self._network.input_names, shapes, strict=True))))
+        assert self._programs
+        with allocating("this network"):
+            plan = Plan(self._programs.at(shapes), self._udl, self._device_threads)
         self._living.append(weakref.ref(plan, self._living.remove))
         if self.first.runner.closed:
             plan.close()
@@ -153,8 +131,10 @@ def require_open(plan: Plan) -> None:
         raise refusal("the session is closed, and takes no more frames")
 
 
-def _inputs_of_its_size(tensors: Sequence[Tensor], frame: object) -> tuple[Array, ...]:
-    arrays = open_inputs(tensors, frame)
+def _inputs_of_its_size(
+    declared: Sequence[Tensor], tensors: Sequence[Tensor], frame: object
+) -> tuple[Array, ...]:
+    arrays = open_inputs(declared, frame)
     if any(array.shape != tensor.shape for array, tensor in zip(arrays, tensors, strict=True)):
         raise OtherSize(arrays)
     return arrays

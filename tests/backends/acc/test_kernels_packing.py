@@ -65,7 +65,7 @@ def run_exactly(op, size, settings, store=None):
 
 def held_arrays(program):
     """What its kernels keep alive."""
-    lists = [each for step in program._steps for each in gc.get_referents(step.kernel)]
+    lists = [each for kernel, _ in program.schedule.steps for each in gc.get_referents(kernel)]
     held = [array for each in lists if isinstance(each, list) for array in each]
     return [array for array in held if isinstance(array, np.ndarray)]
 

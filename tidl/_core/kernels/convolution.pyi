@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -5,15 +6,17 @@ from numpy.typing import NDArray
 from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.isa import Geometry, InstructionSet, VectorKernel
 
+_Table = tuple[Kernel, NDArray[Any], NDArray[Any], NDArray[Any]]
+_PixelList = tuple[Sequence[int], Sequence[int], int, int, int, int]
+
 class BandedConvolution(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
         shape: Geometry,
-        finish: Kernel,
-        weights: NDArray[Any],
-        offsets: NDArray[Any],
-        passes: NDArray[Any],
+        table: _Table,
+        row_bytes: int,
+        pixel_lists: Sequence[_PixelList],
         band_rows: int,
         chunks: int,
         padded_width: int,
@@ -27,10 +30,9 @@ class DepthwiseConvolution(BandedConvolution):
         self,
         isa: InstructionSet,
         shape: Geometry,
-        finish: Kernel,
-        weights: NDArray[Any],
-        offsets: NDArray[Any],
-        passes: NDArray[Any],
+        table: _Table,
+        row_bytes: int,
+        pixel_lists: Sequence[_PixelList],
         band_rows: int,
         chunks: int,
         padded_width: int,

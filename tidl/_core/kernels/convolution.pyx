@@ -10,47 +10,90 @@ from libc.string cimport memcpy, memset
 from tidl._core.kernels.isa cimport (
     Geometry, InstructionSet, Span, VectorKernel, aim, share_of, taps_inside
 )
+from tidl._core.exec.buffer cimport Buffer
 from tidl._core.exec.kernel cimport Kernel, Scratch
 from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, ChannelBlock, FloatWindows, Rows
 
 
 cdef struct Pass:
-    # One block of channels over a band's pixels. The three lists are positions in `offsets`.
+    # One block of channels over a band's pixels. Its steps start at this position in `offsets`.
     int64_t weights, step_offsets, steps, vectors, channel, channels
-    int64_t input_offsets, output_offsets, pixels, last_band_pixels
+
+
+cdef struct Pixels:
+    # The two lists are positions in `offsets`.
+    Py_ssize_t input_offsets, output_offsets, count, last_band_count
+
+
+cdef enum:
+    MOST_PIXEL_LISTS = 2
+
+
+cdef int32_t* fill_grid(int32_t* offsets, rows, Py_ssize_t columns, Py_ssize_t step) except NULL:
+    cdef Py_ssize_t start, column
+    for start in rows:
+        for column in range(columns):
+            offsets[column] = start + column * step
+        offsets += columns
+    return offsets
 
 
 cdef class BandedConvolution(VectorKernel):
-    # A part is one band and one of `chunks` runs of passes.
+    # A part is one band and one of `chunks` runs of passes. Passes take the pixel lists in turn.
+    # `PassTable` and `PixelList` of backends/acc describe the arguments.
     cdef Geometry shape
     cdef const Pass* passes
     cdef const uint8_t* weights
     cdef const int32_t* offsets
-    cdef int pass_count, band_rows, bands, chunks
+    cdef Pixels pixels[MOST_PIXEL_LISTS]
+    cdef int pass_count, list_count, band_rows, bands, chunks
     cdef Py_ssize_t padded_width
     cdef bint int16
 
     def __init__(
-        self, InstructionSet isa, Geometry shape, Kernel finish, weights, offsets,
-        passes, int band_rows, int chunks, Py_ssize_t padded_width, bint int16,
+        self, InstructionSet isa, Geometry shape, table, Py_ssize_t row_bytes, pixel_lists,
+        int band_rows, int chunks, Py_ssize_t padded_width, bint int16,
     ):
+        finish, weights, places, passes = table
         self.shape, self.band_rows, self.chunks = shape, band_rows, chunks
         self.padded_width, self.int16 = padded_width, int16
         self.bands = (shape.output_height + band_rows - 1) // band_rows
         self.weights = <uint8_t*>self.hold(weights)
-        self.offsets = <int32_t*>self.hold(offsets)
         self.passes, self.pass_count = <Pass*>self.hold(passes), len(passes)
         self.use(isa, self.bands * chunks, finish)
+        self.list_offsets(places, row_bytes, pixel_lists)
+
+    cdef int list_offsets(self, places, Py_ssize_t row_bytes, pixel_lists) except -1:
+        self.list_count = len(pixel_lists)
+        if not 1 <= self.list_count <= MOST_PIXEL_LISTS:
+            raise ValueError(f"a convolution has 1 to {MOST_PIXEL_LISTS} lists of pixels")
+        cdef const int32_t* place = <int32_t*>self.hold(places)
+        cdef Py_ssize_t at, count, first, steps = len(places)
+        count = steps + sum([(len(x[0]) + len(x[1])) * x[2] for x in pixel_lists])
+        cdef int32_t* offsets = <int32_t*>self.hold(Buffer(count * sizeof(int32_t)))
+        for at in range(steps):
+            offsets[at] = place[2 * at] * row_bytes + place[2 * at + 1]
+        self.offsets = offsets
+        offsets += steps
+        for at in range(self.list_count):
+            inputs, outputs, columns, input_step, output_step, last_rows = pixel_lists[at]
+            count, first = len(inputs) * columns, offsets - self.offsets
+            self.pixels[at] = Pixels(first, first + count, count, last_rows * columns)
+            offsets = fill_grid(offsets, inputs, columns, input_step)
+            offsets = fill_grid(offsets, outputs, columns, output_step)
+        return 0
 
     cdef inline void describe(
-        self, ChannelBlock* block, const Pass* own, int band, uint8_t** operands
+        self, ChannelBlock* block, int index, int band, uint8_t** operands
     ) noexcept nogil:
+        cdef const Pass* own = &self.passes[index]
+        cdef const Pixels* pixels = &self.pixels[index & (self.list_count - 1)]
         cdef Py_ssize_t pixel = band * self.band_rows * self.shape.output_width
         block.weights = self.weights + own.weights
         block.step_offsets, block.steps = self.offsets + own.step_offsets, own.steps
-        block.input_offsets = self.offsets + own.input_offsets
-        block.output_offsets = self.offsets + own.output_offsets
-        block.pixels = own.last_band_pixels if band == self.bands - 1 else own.pixels
+        block.input_offsets = self.offsets + pixels.input_offsets
+        block.output_offsets = self.offsets + pixels.output_offsets
+        block.pixels = pixels.last_band_count if band == self.bands - 1 else pixels.count
         block.vectors, block.channel, block.channels = own.vectors, own.channel, own.channels
         aim(self, block, operands, pixel, self.shape.output_pixel_stride)
 
@@ -124,7 +167,7 @@ cdef class DenseConvolution(BandedConvolution):
         block.prefetches = True
         block.input = self.pack_band(operands[0], band, scratch)
         for index in range(passes.first, passes.end):
-            self.describe(&block, &self.passes[index], band, operands)
+            self.describe(&block, index, band, operands)
             if not self.requant:
                 self.isa.dense_floats(&block)
             elif self.int16:
@@ -207,7 +250,7 @@ cdef class DepthwiseConvolution(BandedConvolution):
         for slab in range(slabs.first, slabs.end):
             self.pack_slab(operands[0], band, slab, scratch)
             for index in range(slab * each, (slab + 1) * each):
-                self.describe(&block, &self.passes[index], band, operands)
+                self.describe(&block, index, band, operands)
                 if self.int16:
                     self.isa.depthwise_int16(&block)
                 else:

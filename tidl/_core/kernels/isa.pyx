@@ -2,13 +2,12 @@
 
 from libc.stdint cimport int32_t, int64_t
 
+from tidl._core.exec.buffer cimport Buffer
 from tidl._core.exec.kernel cimport Kernel
 from tidl._core.kernels.microkernels cimport (
     REQUANT_SCALAR, IsaDescriptor, ScalarChannel, tidl_instruction_sets
 )
 from tidl._core.platform cimport nanoseconds
-
-import numpy as np
 
 
 cdef dict usable_descriptors():
@@ -100,4 +99,8 @@ cdef class VectorKernel(Kernel):
         self.epilogue = &epilogue.epilogue
 
     cdef const int32_t* multiples(self, Py_ssize_t count, Py_ssize_t step) except NULL:
-        return <int32_t*>self.hold((np.arange(count) * step).astype(np.int32))
+        cdef int32_t* values = <int32_t*>self.hold(Buffer(count * sizeof(int32_t)))
+        cdef Py_ssize_t at
+        for at in range(count):
+            values[at] = at * step
+        return values

@@ -13,7 +13,10 @@ class SparseConvolution(VectorKernel):
         tiling: dict[str, int],
         copies: NDArray[Any],
         masks: NDArray[Any],
-        quads: NDArray[Any],
+        offsets: NDArray[Any],
+        taps: NDArray[Any],
+        factors: NDArray[Any],
         counts: NDArray[Any],
         starts: NDArray[Any],
+        quads: NDArray[Any],
     ) -> None: ...

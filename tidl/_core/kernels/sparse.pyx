@@ -5,11 +5,13 @@ each kernel column, already shifted, strided and padded, at the output's width. 
 a flat run of pixels, which is aligned whenever the width is.
 """
 
+from cpython.buffer cimport PyBUF_SIMPLE
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from tidl._core.kernels.isa cimport (
     Geometry, InstructionSet, PackedRequantization, Span, VectorKernel, share_of, taps_inside
 )
+from tidl._core.exec.buffer cimport address_of
 from tidl._core.exec.kernel cimport Scratch
 from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, PixelBlock, Quad, Rows
 
@@ -30,7 +32,10 @@ cdef struct Tiling:
 
 
 cdef class SparseConvolution(VectorKernel):
-    """`counts` and `starts` index quads by [group][block][output]. `masks` starts with zeros."""
+    """`counts` and `starts` index quads by [group][block][output]. `masks` starts with zeros.
+
+    It fills `quads` from int8 `factors`, and from the `offsets` that int32 `taps` choose.
+    """
 
     cdef Geometry shape
     cdef Tiling tiling
@@ -44,7 +49,7 @@ cdef class SparseConvolution(VectorKernel):
 
     def __init__(
         self, InstructionSet isa, Geometry shape, PackedRequantization requant, Tiling tiling,
-        copies, masks, quads, counts, starts,
+        copies, masks, offsets, taps, factors, counts, starts, quads,
     ):
         cdef int bands = (shape.output_height + tiling.band_rows - 1) // tiling.band_rows
         self.use(isa, bands * tiling.groups * tiling.chunks, requant)
@@ -52,6 +57,15 @@ cdef class SparseConvolution(VectorKernel):
         self.copies, self.copy_count = <Shifted*>self.hold(copies), len(copies)
         self.masks, self.quads = <uint8_t*>self.hold(masks), <Quad*>self.hold(quads)
         self.counts, self.starts = <int32_t*>self.hold(counts), <int32_t*>self.hold(starts)
+        cdef const int32_t* places = <int32_t*>address_of(offsets, PyBUF_SIMPLE)
+        cdef const int32_t* chosen = <int32_t*>self.hold(taps)
+        cdef const int32_t* weights = <int32_t*>self.hold(factors)
+        cdef int32_t* words = <int32_t*>self.quads
+        cdef Py_ssize_t quad, at
+        for quad in range(len(taps) // 4):
+            for at in range(4):
+                words[5 * quad + at] = places[chosen[4 * quad + at]]
+            words[5 * quad + 4] = weights[quad]
         self.group_inputs = shape.channels // tiling.groups
         self.packed_bytes = self.group_inputs * tiling.channel_bytes + MAX_VECTOR_BYTES
         self.scratch_bytes = self.packed_bytes + (

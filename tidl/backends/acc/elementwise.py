@@ -15,6 +15,7 @@ from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, View, model_order, unsigned_flip, unsigned_zero
 from tidl.graph.ops import Elementwise
 from tidl.graph.ops.base import Tensors
+from tidl.graph.sizes.tape import per_size, same_shape
 from tidl.graph.tensor import Array, Tensor
 
 _VECTOR_CYCLES, _SCALAR_CYCLES = 0.15, 1.0  # Estimates for a value, which only set the parts.
@@ -28,7 +29,9 @@ def lower_elementwise(
         raise Declined(f"its {op.function} gives int8 or uint8, not {output.dtype}")
     name, kernel = _kernel(builder.machine, op, inputs, output)
     whole = [
-        t for t in inputs if t.shape == output.shape and t.name not in builder.network.constants
+        t
+        for t in inputs
+        if same_shape(t.shape, output.shape) and t.name not in builder.network.constants
     ]
     order = builder.views(whole[0])[0].order if whole else model_order(output)
     operands = [_expanded(builder, tensor, output, order) for tensor in inputs]
@@ -37,7 +40,7 @@ def lower_elementwise(
 
 
 def _expanded(builder: PlanBuilder, tensor: Tensor, output: Tensor, order: Order) -> View:
-    if tensor.shape == output.shape:
+    if same_shape(tensor.shape, output.shape):
         return builder.read(tensor, order)
     expanded = builder.temporary(replace(tensor, shape=output.shape), order)
     builder.copy(builder.views(tensor)[0].broadcast(output.shape), expanded)
@@ -54,10 +57,11 @@ def _kernel(
         if op.function in ("add", "subtract") and max(abs(first), abs(second)) < 2**15:
             start, bound = -first * zeros[0] - second * zeros[1], 255 * (abs(first) + abs(second))
             requant = pack_requantization(op.requantization, output, start, 0, bound)
-            return f"add ({machine.name})", Pair(isa, requant, count, first, second, False, parts)
+            kernel = per_size(Pair)(isa, requant, count, first, second, False, parts)
+            return f"add ({machine.name})", kernel
         if op.function == "multiply" and op.gains == (1, 1):
             requant = pack_requantization(op.requantization, output, 0, 0, 255 * 255)
-            kernel = Pair(isa, requant, count, zeros[0], zeros[1], True, parts)
+            kernel = per_size(Pair)(isa, requant, count, zeros[0], zeros[1], True, parts)
             return f"multiply ({machine.name})", kernel
 
     scalar_parts = machine.parts(count * _SCALAR_CYCLES, count)
@@ -71,12 +75,12 @@ def _kernel(
             )
         held = np.ascontiguousarray(table.view(np.uint8) ^ np.uint8(unsigned_flip(output)))
         if fit := _as_sum(op, held, inputs, output):
-            return f"add ({machine.name})", FittedSum(isa, fit._asdict(), count, parts)
-        return "table of pairs", PairTable(isa, held, count, scalar_parts)
+            return f"add ({machine.name})", per_size(FittedSum)(isa, fit._asdict(), count, parts)
+        return "table of pairs", per_size(PairTable)(isa, held, count, scalar_parts)
     if op.requantization is None:
         raise Declined(f"its {op.function} of {len(inputs)} inputs has no integer rule")
     terms = (np.arange(256) - np.array(zeros)[:, None]) * np.array(op.gains, np.int64)[:, None]
-    return "fold", Fold(
+    return "fold", per_size(Fold)(
         isa,
         scalar_requantization(op.requantization, output),
         op.function,

@@ -12,6 +12,7 @@ from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, View, unsigned_flip, unsigned_zero
 from tidl.graph.ops import ChannelScaling, Pointwise
 from tidl.graph.ops.base import Tensors
+from tidl.graph.sizes.tape import per_size
 from tidl.graph.tensor import FLOAT32, UINT8, Array, Tensor
 
 _CONVERSION_CYCLES = 0.3  # An estimate for a value, which only sets the number of parts.
@@ -94,7 +95,9 @@ def _convert_rows(
     sizes = source.size // depth, depth
     strides = source.pixel_stride(order) or 0, target.pixel_stride(order) or 0
     parts = machine.parts(source.size * _CONVERSION_CYCLES, sizes[0])
-    kernel = RowConversion(machine.isa, sizes, strides, scaling, target.item_bytes == 1, parts)
+    kernel = per_size(RowConversion)(
+        machine.isa, sizes, strides, scaling, target.item_bytes == 1, parts
+    )
     builder.emit(kernel, [source], [target])
 
 
@@ -112,7 +115,7 @@ def convert(builder: PlanBuilder, source: Tensor, output: Tensor, ties_away: boo
         held = builder.read(source, held.order)
     scaled = output if output.is_byte else source
     parts = machine.parts(source.size * _CONVERSION_CYCLES, source.size)
-    kernel = Conversion(
+    kernel = per_size(Conversion)(
         machine.isa,
         source.size,
         scaled.scale or 1.0,

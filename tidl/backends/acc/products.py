@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from operator import call
 
 import numpy as np
 
@@ -17,7 +20,9 @@ from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.views import Order, View, model_order, unsigned_flip, unsigned_zero
 from tidl.graph.ops import MatrixProduct, Transpose
 from tidl.graph.ops.base import Tensors
-from tidl.graph.tensor import FLOAT32, Tensor
+from tidl.graph.sizes.tape import per_size
+from tidl.graph.sizes.tracing import smaller
+from tidl.graph.tensor import FLOAT32, Array, Shape, Tensor
 
 _ROWS_AT_ONCE = 24  # As in _core/kernels/products.pyx.
 _CYCLES_PER_MAC = 1 / 32  # An estimate, which only sets the number of parts.
@@ -32,11 +37,13 @@ def lower_matrix_product(
         require_int32_sums(bound)
         # Every block of columns starts at the requantization's first channel.
         start = np.zeros(builder.machine.block_channels, np.int64)
-        finish = pack_requantization(op.requantization, output, start, 0, bound)
+        finish = per_size(pack_requantization)(
+            op.requantization, replace(output, shape=()), start, 0, bound
+        )
     elif any(tensor.dtype != FLOAT32 for tensor in (*inputs, output)):
         raise Declined("its product has no integer rule")
     _emit(builder, products.Product, finish, inputs, output, op.macs(inputs, outputs))
-    return f"{'' if finish else 'float '}matrix product ({builder.machine.name})"
+    return f"{'float ' if finish is None else ''}matrix product ({builder.machine.name})"
 
 
 def lower_attention(builder: PlanBuilder, op: Attention, inputs: Tensors, outputs: Tensors) -> str:
@@ -58,21 +65,27 @@ def _emit(
     sources = [builder.views(tensor)[0] for tensor in inputs]
     result = builder.write(output, _order_wanted(builder, output))
     strides = [view.broadcast((*batch, *view.shape[-2:])).strides for view in (*sources, result)]
-    places = np.indices(batch).reshape(len(batch), -1).T if batch else np.zeros((1, 0), np.int64)
-    starts = places @ np.array(strides, np.int64)[:, :-2].T
-    count, runs = len(starts), ceil_div(rows, _ROWS_AT_ONCE)
+    count, runs = math.prod(batch), ceil_div(rows, _ROWS_AT_ONCE)
     parts = machine.parts(macs * _CYCLES_PER_MAC, count * runs)
-    chunks = min(ceil_div(parts, count), runs)
-    kernel = make(
+    chunks = smaller(ceil_div(parts, count), runs)
+    kernel = per_size(call)(
+        make,
         machine.isa,
-        finish or Followers(output).epilogue(None, (result.strides[-2], 0, 0)),
+        Followers(output).epilogue(None, (result.strides[-2], 0, 0)) if finish is None else finish,
         *map(_matrix, inputs[:2], sources),
-        np.ascontiguousarray(starts),
+        _starts(batch, [each[:-2] for each in strides]),
         result.strides[-2],
         chunks,
-        chunks * min(parts, count),
+        chunks * smaller(parts, count),
     )
     builder.emit(kernel, sources, [result])
+
+
+@per_size
+def _starts(batch: list[int], strides: list[Shape]) -> Array:
+    """For each matrix of the batch, its offset in each operand."""
+    places = np.indices(batch).reshape(len(batch), -1).T if batch else np.zeros((1, 0), np.int64)
+    return np.ascontiguousarray(places @ np.array(strides, np.int64).T)
 
 
 def _matrix(tensor: Tensor, view: View) -> tuple[int, ...]:

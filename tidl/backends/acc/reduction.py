@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tidl._core.kernels.reduction import ArgMax, Softmax, Sum
 from tidl.backends.acc.requantization import pack_requantization, require_int32_sums
@@ -11,9 +12,12 @@ from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.views import Order, View, model_order, unsigned_zero
 from tidl.graph import ops
 from tidl.graph.ops.base import Tensors
+from tidl.graph.sizes.tape import at_first, per_size
+from tidl.graph.sizes.tracing import larger
 from tidl.graph.tensor import INT8, Tensor
 
 _VECTOR_CYCLES, _SOFTMAX_CYCLES = 0.05, 8  # Estimates for a value, which only set the parts.
+_LONG_RUN = 16
 
 
 def lower_reduce(builder: PlanBuilder, op: ops.Reduce, inputs: Tensors, outputs: Tensors) -> str:
@@ -22,12 +26,16 @@ def lower_reduce(builder: PlanBuilder, op: ops.Reduce, inputs: Tensors, outputs:
         raise Declined(f"its {op.function} has no integer rule")
     weight = op.count(source) * op.gain
     require_int32_sums(255 * weight)
-    requant = pack_requantization(
-        op.requantization, output, -unsigned_zero(source) * weight, 0, 255 * weight
+    requant = per_size(pack_requantization)(
+        op.requantization,
+        replace(output, shape=()),
+        -unsigned_zero(source) * weight,
+        0,
+        255 * weight,
     )
     held, sizes, result = reduced_views(builder, source, output, op.axes)
-    parts = machine.parts(source.size * _VECTOR_CYCLES, max(sizes[0], sizes[2] // 64))
-    builder.emit(Sum(machine.isa, sizes, parts, requant, gain=op.gain), [held], [result])
+    parts = machine.parts(source.size * _VECTOR_CYCLES, larger(sizes[0], sizes[2] // 64))
+    builder.emit(per_size(Sum)(machine.isa, sizes, parts, requant, gain=op.gain), [held], [result])
     return f"sum ({machine.name})"
 
 
@@ -36,8 +44,8 @@ def lower_argmax(builder: PlanBuilder, op: ops.ArgMax, inputs: Tensors, outputs:
     if op.smallest or op.last_on_ties or output.dtype == INT8:
         raise Declined("its argmax finds the first largest value, as uint8, int32 or int64")
     held, sizes, result = reduced_views(builder, source, output, (op.axis,))
-    parts = machine.parts(source.size * _VECTOR_CYCLES, max(sizes[0], sizes[2] // 64))
-    kernel = ArgMax(machine.isa, sizes, parts, index_bytes=output.dtype.itemsize)
+    parts = machine.parts(source.size * _VECTOR_CYCLES, larger(sizes[0], sizes[2] // 64))
+    kernel = per_size(ArgMax)(machine.isa, sizes, parts, index_bytes=output.dtype.itemsize)
     builder.emit(kernel, [held], [result])
     return f"argmax ({machine.name})"
 
@@ -48,11 +56,13 @@ def lower_softmax(builder: PlanBuilder, op: ops.Softmax, inputs: Tensors, output
         raise Declined("its softmax is between scaled bytes, and takes no logarithm")
     sizes, step = op.split(source), op.beta * (source.scale or 1)
     # Outside these bounds an estimate saves nothing, or its error is not known.
-    may_estimate = source.size > 64 and not op.round_down and 1e-5 < output.scale < 1 and step < 1e6
-    kernel = Softmax(
+    may_estimate = (
+        at_first(source.size) > 64 and not op.round_down and 1e-5 < output.scale < 1 and step < 1e6
+    )
+    kernel = per_size(Softmax)(
         machine.isa,
         sizes,
-        machine.parts(source.size * _SOFTMAX_CYCLES, max(sizes[0], sizes[2] // 64)),
+        machine.parts(source.size * _SOFTMAX_CYCLES, larger(sizes[0], sizes[2] // 64)),
         exponentials=op.exponentials(source),
         steps_per_unit=1 / output.scale,
         zero_point=unsigned_zero(output),
@@ -79,10 +89,15 @@ def reduced_views(
     def inner_at(cut: int) -> int:
         return math.prod(source.shape[axis] for axis in kept[cut:])
 
-    at_hand = (
-        c for c in range(len(kept)) if inner_at(c) >= 16 and builder.has(source, order_at(c))
-    )
-    cut = next(at_hand, 0)
+    def is_at_hand(cut: int) -> bool:
+        is_long = at_first(inner_at(cut)) >= min(_LONG_RUN, at_first(output.size))
+        # Without an inner run floats are added in another order, so the layout may not choose it.
+        return is_long and builder.has(source, order_at(cut)) and (not cut or inner_at(cut) > 1)
+
+    def needs_copy(cut: int) -> bool:
+        return not any(view.is_dense(order_at(cut)) for view in builder.views(source))
+
+    cut = min(filter(is_at_hand, range(len(kept))), key=needs_copy, default=0)
     count = math.prod(source.shape[axis] for axis in axes)
     sizes = (output.size // inner_at(cut), count, inner_at(cut))
     return builder.read(source, order_at(cut)), sizes, builder.write(output, model_order(output))

@@ -11,6 +11,7 @@ from tidl._core.kernels.isa import PackedRequantization
 from tidl.backends.plan.builder import Declined
 from tidl.backends.plan.views import unsigned_flip, unsigned_zero
 from tidl.graph.fixed_point import Requantization, Rounding
+from tidl.graph.sizes.tape import per_size
 from tidl.graph.tensor import Array, Tensor
 
 # The enums and ScalarChannel of micro/microkernels.h.
@@ -23,6 +24,7 @@ _SPARE_CHANNELS = 64
 _LARGEST_FLOAT_RESULT = 2**22 - 512
 
 
+@per_size
 def require_int32_sums(bounds: ArrayLike) -> None:
     if np.max(bounds) >= 2**31:
         raise Declined(f"its sums could reach {np.max(bounds):,}, past 32 bits")

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.resize import Bilinear, FloatBilinear
 from tidl.backends.acc.conv.lowering import image_order
 from tidl.backends.acc.movement import take
 from tidl.backends.plan.builder import PlanBuilder
+from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, unsigned_flip
-from tidl.graph.ops import ArgMax, Blending, Resize, Samples
+from tidl.graph.ops import ArgMax, Blending, Resize, Samples, Sampling
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.sampling import FRACTION_BITS
 from tidl.graph.ops.window import image_axes, image_shape
+from tidl.graph.sizes.tape import per_size, surely_equal
 from tidl.graph.tensor import Array, Tensor
 
 # Sample of _core/kernels/resize.pyx.
@@ -28,35 +33,50 @@ def lower_resize(builder: PlanBuilder, op: Resize, inputs: Tensors, outputs: Ten
     feeds_argmax = any(isinstance(r.op, ArgMax) for r in builder.network.consumers[output.name])
     planar = feeds_argmax or not builder.has(source, image_order(op.channels_last, planar=False))
     order = image_order(op.channels_last, planar)
-    rows, columns = op.samples(source)
-    down, across = image_axes(op.channels_last)[2:]
-    if op.is_nearest(source) and not (planar or source.is_byte):
-        sides = zip((rows, columns), (down, across), strict=True)
-        if all(_repeats_each(samples.first, source.shape[axis]) for samples, axis in sides):
-            return _lower_repeating(builder, source, output, order)
-    image = builder.read(source, order)
-    if op.is_nearest(source):
-        wider = take(builder, image, across, columns.first)
-        builder.define(output, take(builder, wider, down, rows.first))
-        return "gather"
     batch, channels, height, width = image_shape(source, op.channels_last)
-    kernel = (Bilinear if source.is_byte else FloatBilinear)(
-        machine.isa,
-        (batch * channels, height, width, 1) if planar else (batch, height, width, channels),
-        _packed(rows),
-        _packed(columns),
-        unsigned_flip(source),
-        source.is_byte
-        and op.blending is Blending.FLOAT32
-        and _bits(rows) + _bits(columns) >= _SPARE_BITS,
-        machine.parts(output.size * _CYCLES_PER_OUTPUT, len(rows.first)),
+    samples = per_size(Sampling.samples)
+    rows, columns = samples(op.rows, height), samples(op.columns, width)
+    down, across = image_axes(op.channels_last)[2:]
+    is_nearest = _is_nearest(rows) and _is_nearest(columns)
+    may_repeat = is_nearest and not (planar or source.is_byte)
+    if may_repeat and surely_equal(_strays(rows, height) + _strays(columns, width), 0):
+        return _lower_repeating(builder, source, output, order)
+    image = builder.read(source, order)
+    if is_nearest:
+        for axis, along in ((across, columns), (down, rows)):
+            image = take(builder, image, axis, _positions(along), output.shape[axis])
+        builder.define(output, image)
+        return "gather"
+    sizes = (batch * channels, height, width, 1) if planar else (batch, height, width, channels)
+    kernel = _bilinear(
+        machine,
+        sizes,
+        rows,
+        columns,
+        replace(source, shape=()),
+        op.blending,
+        machine.parts(output.size * _CYCLES_PER_OUTPUT, output.shape[down]),
     )
     builder.emit(kernel, [image], [builder.write(output, order)])
     return f"{'' if source.is_byte else 'float '}bilinear ({machine.name})"
 
 
-def _repeats_each(positions: Array, side: int) -> bool:
-    return bool(np.array_equal(positions, np.arange(side).repeat(len(positions) // side)))
+@per_size
+def _is_nearest(samples: Samples) -> bool:
+    return not samples.fractions.any()
+
+
+@per_size
+def _positions(samples: Samples) -> Array:
+    return samples.first
+
+
+@per_size
+def _strays(samples: Samples, side: int) -> int:
+    """How many positions are not those that repeating each pixel equally often gives."""
+    if len(samples.first) % side:
+        return len(samples.first)
+    return int(np.count_nonzero(np.arange(side) != samples.first.reshape(side, -1).T))
 
 
 def _lower_repeating(builder: PlanBuilder, source: Tensor, output: Tensor, order: Order) -> str:
@@ -69,6 +89,23 @@ def _lower_repeating(builder: PlanBuilder, source: Tensor, output: Tensor, order
     assert once and repeated
     builder.copy(once.broadcast(shape), repeated)
     return "copy"
+
+
+@per_size
+def _bilinear(
+    machine: Machine,
+    sizes: tuple[int, int, int, int],
+    rows: Samples,
+    columns: Samples,
+    source: Tensor,
+    blending: Blending,
+    parts: int,
+) -> Kernel:
+    may_round = source.is_byte and blending is Blending.FLOAT32
+    in_floats = may_round and _bits(rows) + _bits(columns) >= _SPARE_BITS
+    return (Bilinear if source.is_byte else FloatBilinear)(
+        machine.isa, sizes, _packed(rows), _packed(columns), unsigned_flip(source), in_floats, parts
+    )
 
 
 def _bits(samples: Samples) -> int:

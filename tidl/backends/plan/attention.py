@@ -11,7 +11,8 @@ from tidl.graph.ops import Elementwise, MatrixProduct, Operation, Select, Softma
 from tidl.graph.ops.base import Arrays, Shapes, Tensors, real_values
 from tidl.graph.passes.pruning import drop_unused_layers
 from tidl.graph.shapes import common_shape
-from tidl.graph.tensor import FLOAT32, Tensor
+from tidl.graph.sizes.tape import per_size, pinned
+from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,12 @@ def _uniform(network: Network, tensor: Tensor) -> float | None:
     """The one value that fills a constant."""
     if tensor.name not in network.constants:
         return None
-    values = tensor.dequantize(network.constants[tensor.name])
+    return pinned(_only_value(tensor, network.constants[tensor.name]))
+
+
+@per_size
+def _only_value(tensor: Tensor, stored: Array) -> float | None:
+    values = tensor.dequantize(stored)
     return float(values.flat[0]) if (values == values.flat[0]).all() else None
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.batch import Batch
 from tidl.backends.plan.copies import copy_kernel, is_transposing
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.steps import KernelMaker, Step
@@ -18,6 +19,7 @@ from tidl.backends.plan.views import ARENA, MARGIN, Order, View, model_order, un
 from tidl.graph.network import Layer, Network, unused_name
 from tidl.graph.ops import Concat, Split
 from tidl.graph.ops.base import Tensors
+from tidl.graph.sizes.tape import per_size, same_shape, surely_equal
 from tidl.graph.tensor import Array, Tensor
 
 
@@ -61,6 +63,18 @@ class PlanBuilder:
         replaceable = [in_place] if isinstance(in_place, View) else inputs if in_place else ()
         self.steps.append(Step(self.layer, kernel, inputs, outputs, replaceable))
 
+    def emit_batch(
+        self,
+        kernel: Kernel,
+        images: int,
+        inputs: Sequence[View],
+        output: View,
+        in_place: bool | View = False,
+    ) -> None:
+        """For a kernel that takes one image. Several lie along the views' first axis."""
+        strides = [view.strides[0] for view in (*inputs, output)]
+        self.emit(_batched(kernel, images, strides), inputs, [output], in_place)
+
     def only_reader(self, tensor: Tensor) -> Layer | None:
         """The one layer that wants a tensor, which therefore need not exist."""
         may_fuse = self._fuses and tensor.name in self.network.tensors
@@ -82,16 +96,14 @@ class PlanBuilder:
         """Every form that the tensor has so far. The first is the one that it was made in."""
         if tensor.name not in self._views:
             value = self.network.constants[tensor.name]
-            self.define(tensor, self.literal(value, model_order(tensor)))
+            self.define(tensor, self.literal(value, tensor, model_order(tensor)))
         return self._views[tensor.name]
 
-    def literal(self, value: Array, order: Order = (), flip: int = 0) -> View:
+    def literal(self, value: Array, tensor: Tensor, order: Order = (), flip: int = 0) -> View:
         """A view of known values, which costs a frame nothing."""
-        view = View.dense(value.shape, value.itemsize, order, flip)
-        memory = self.machine.allocate(value.nbytes + 2 * MARGIN, np.uint8)
-        np.ndarray(view.shape, value.dtype, memory, MARGIN, view.strides)[...] = value
-        memory ^= np.uint8(flip)
-        view.block.constant, view.block.offset = memory, MARGIN
+        view = self.temporary(tensor, order, flip)
+        view.block.constant = _laid_out(self.machine, value, view.layout, flip)
+        view.block.offset = MARGIN
         return view
 
     def temporary(self, tensor: Tensor, order: Order, flip: int | None = None) -> View:
@@ -113,7 +125,7 @@ class PlanBuilder:
                 return view
         if tensor.name in self.network.constants:
             value = self.network.constants[tensor.name]
-            return self.define(tensor, self.literal(value, order, flip))
+            return self.define(tensor, self.literal(value, tensor, order, flip))
         target = self.temporary(tensor, order, flip)
         self.copy(next(filter(fits, views), views[0]), target)
         return self.define(tensor, target)
@@ -149,10 +161,10 @@ class PlanBuilder:
         starts, axis = self._piece_starts(reader, reader.op.axis), reader.op.axis
         start = end = starts.get(pieces[0].name, 0)
         for piece in pieces:
-            if starts.get(piece.name) != end:
+            if piece.name not in starts or not surely_equal(starts[piece.name], end):
                 return None
             end += piece.shape[axis]
-        if end - start != tensor.shape[axis]:
+        if not surely_equal(end - start, tensor.shape[axis]):
             return None
         (whole,) = self.network.outputs_of(reader)
         return self.joined(whole, order).sliced(axis, start, tensor.shape[axis])
@@ -177,7 +189,7 @@ class PlanBuilder:
             self.copy(source, moved)
             source = moved
         kernel = copy_kernel(self.machine, source, target, np.ascontiguousarray(tables), axis)
-        self.emit(kernel, [source], [target], in_place=source.strides == target.strides)
+        self.emit(kernel, [source], [target], in_place=same_shape(source.strides, target.strides))
 
 
 Lowering = Callable[[PlanBuilder, Any, Tensors, Tensors], str]
@@ -186,6 +198,19 @@ Lowering = Callable[[PlanBuilder, Any, Tensors, Tensors], str]
 
 def edge_view(tensor: Tensor, edge: int) -> View:
     return View.dense(tensor.shape, tensor.dtype.itemsize, model_order(tensor), edge=edge)
+
+
+@per_size
+def _batched(kernel: Kernel, images: int, strides: Sequence[int]) -> Kernel:
+    return kernel if images == 1 else Batch(kernel, images, strides)
+
+
+@per_size
+def _laid_out(machine: Machine, value: Array, view: View, flip: int) -> Array:
+    memory = machine.allocate(value.nbytes + 2 * MARGIN, np.uint8)
+    np.ndarray(view.shape, value.dtype, memory, MARGIN, view.strides)[...] = value
+    memory ^= np.uint8(flip)
+    return memory
 
 
 def _fitting(order: Order, spaced: bool) -> Callable[[View], bool]:

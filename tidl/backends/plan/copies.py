@@ -11,6 +11,7 @@ import numpy as np
 from tidl._core.kernels.movement import Copy
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import View
+from tidl.graph.sizes.tape import per_size, typical
 from tidl.graph.tensor import Array
 
 _CYCLES_PER_BYTE = 0.1  # An estimate, which only sets the number of parts.
@@ -24,6 +25,7 @@ class _Axis(NamedTuple):
 
 
 def is_transposing(source: View, target: View) -> bool:
+    source, target = typical((source.layout, target.layout))
     last = _merged_axes(source, target, None)[-1]
     return last[1:3] != (1, 1) or 1 < last.size == source.item_bytes < source.size
 
@@ -36,9 +38,28 @@ def copy_kernel(
     table_axis: int | None = None,
 ) -> Copy:
     """`tables` map bytes as they are held: one, or one for each index of `table_axis`."""
+    division = _division(machine, source.layout, target.layout, table_axis, tables is None)
+    return _copy(machine, division, tables, source.flip ^ target.flip)
+
+
+class _Division(NamedTuple):
+    axes: Array
+    divided: int
+    parts: int
+
+
+@per_size
+def _copy(machine: Machine, division: _Division, tables: Array | None, flip: int) -> Copy:
+    return Copy(machine.isa, division.axes, tables, flip, division.divided, division.parts)
+
+
+@per_size
+def _division(
+    machine: Machine, source: View, target: View, table_axis: int | None, is_plain: bool
+) -> _Division:
     axes = _merged_axes(source, target, table_axis)
     # Four bytes that stay together move as one value.
-    word = [axes.pop()] if axes[-1] == (4, 1, 1, 0) and len(axes) > 1 and tables is None else []
+    word = [axes.pop()] if axes[-1] == (4, 1, 1, 0) and len(axes) > 1 and is_plain else []
     unit = 4 if word else 1
     across = [axis for axis in axes[:-1] if axis.source == unit]
     if across and axes[-1].source != unit:
@@ -48,10 +69,9 @@ def copy_kernel(
         axes.insert(0, _Axis(1, 0, 0, 0))
     divided = divided_axis([(axis.size, axis.target) for axis in axes])
     axes += word
-    work = math.prod(axis.size for axis in axes) * _CYCLES_PER_BYTE
+    work = math.prod([axis.size for axis in axes]) * _CYCLES_PER_BYTE
     parts = machine.parts(work, axes[divided].size)
-    flip = source.flip ^ target.flip
-    return Copy(machine.isa, np.array(axes, np.int64), tables, flip, divided, parts)
+    return _Division(np.array(axes, np.int64), divided, parts)
 
 
 def divided_axis(axes: Sequence[tuple[int, int]]) -> int:
@@ -59,20 +79,20 @@ def divided_axis(axes: Sequence[tuple[int, int]]) -> int:
 
     Cutting columns instead would have threads write to the same cache lines in every row.
     """
-    longest = max(size for size, _ in axes)
-    long_axes = [at for at, (size, _) in enumerate(axes) if 4 * size >= longest]
-    return max(long_axes, key=lambda at: axes[at][1])
+    longest = max(axes)[0]
+    return -max([(stride, -at) for at, (size, stride) in enumerate(axes) if 4 * size >= longest])[1]
 
 
 def merged_axes(axes: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
     """Each axis is a size and some strides. Neighbours that step alike are made one."""
     merged: list[tuple[int, ...]] = []
-    for size, *strides in axes:
-        if size == 1:
+    for axis in axes:
+        if (size := axis[0]) == 1:
             continue
-        if merged and merged[-1][1:] == tuple(stride * size for stride in strides):
-            size *= merged.pop()[0]
-        merged.append((size, *strides))
+        if merged and merged[-1][1:] == tuple([stride * size for stride in axis[1:]]):
+            merged[-1] = (size * merged[-1][0], *axis[1:])
+        else:
+            merged.append(axis)
     return merged
 
 

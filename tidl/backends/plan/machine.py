@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from tidl._core.exec.buffer import Buffer
 from tidl._core.kernels.isa import InstructionSet
+from tidl.graph.sizes.tape import per_size, pinned
 from tidl.graph.tensor import Array
 
 WeightStore = dict[Hashable, Any]
@@ -36,17 +37,16 @@ class Machine:
         self.block_channels = self.lanes * self.isa.block_vectors
         self._slab = np.empty(0, np.uint8)
         self._allocated = 0
+        self.is_replaying = False
+        """Once a plan is made, what other sizes allocate must be freed with them, on any thread."""
 
     def parts(self, cycles: float, most: int) -> int:
         """How many parts to cut this much work into."""
-        if self.threads == 1:
-            return 1
-        each = min(int(cycles / _SMALLEST_PART_CYCLES / self.threads), _PARTS_PER_THREAD)
-        wanted = each * self.threads or int(cycles / _SMALLEST_PART_CYCLES)
-        return max(min(wanted, most), 1)
+        return 1 if self.threads == 1 else _parts(self.threads, cycles, most)
 
     def packed(self, pack: Callable[[Machine, *_Key], _Packed], *arguments: *_Key) -> _Packed:
         """Calls `pack` once for these arguments: a filter and a variant."""
+        arguments = pinned(arguments)
         key = (pack, self.name, *arguments)
         if key not in self._store:
             self._store[key] = pack(self, *arguments)
@@ -60,6 +60,8 @@ class Machine:
         """Zeroed, aligned memory for weights. Layers lie in the order that they are read."""
         size = count * np.dtype(dtype).itemsize
         spacing = math.ceil(size / 64) * 64
+        if self.is_replaying:
+            return np.frombuffer(memoryview(Buffer(spacing)), dtype, count)
         if spacing > len(self._slab):
             # Slabs grow with the model, so that a small one stays small.
             fresh = max(spacing, min(4 * self._allocated, _LARGEST_SLAB))
@@ -67,3 +69,9 @@ class Machine:
         taken, self._slab = self._slab[:size], self._slab[spacing:]
         self._allocated += spacing
         return taken.view(dtype)
+
+
+@per_size
+def _parts(threads: int, cycles: float, most: int) -> int:
+    each = min(int(cycles / _SMALLEST_PART_CYCLES / threads), _PARTS_PER_THREAD)
+    return max(min(each * threads or int(cycles / _SMALLEST_PART_CYCLES), most), 1)

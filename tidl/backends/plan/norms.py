@@ -87,11 +87,11 @@ class _Algebra:
                 if value and len(value) <= _MOST_TERMS:
                     self.known[output.name] = value
                     names.append(output.name)
-                    if output.shape == self._source.shape and (op := self._as_norm(value)):
+                    if (op := self._as_norm(value)) and output.shape == self._source.shape:
                         yield layer.name, Layer(layer.name, op, (names[0],), layer.outputs)
 
     def _value(self, tensor: Tensor) -> Polynomial | None:
-        if tensor.name not in self._network.constants:
+        if tensor.name not in self._network.fixed:
             return self.known.get(tensor.name)
         sides = zip(range(len(self._source.shape))[::-1], tensor.shape[::-1], strict=False)
         if tensor.size > 1 and any(side > 1 and axis not in self._axes for axis, side in sides):

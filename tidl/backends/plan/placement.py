@@ -10,6 +10,7 @@ from tidl.backends.settings import CPU_ACC, CPU_REF
 from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Movement
+from tidl.graph.sizes.tape import at_first
 
 # Estimates of NumPy's costs, to tell a decoding tail from a fallback that takes real time.
 _SECONDS_PER_ELEMENT, _SECONDS_PER_MAC, _NATIVE_SPEEDUP = 5e-9, 1e-10, 30
@@ -71,6 +72,6 @@ def warn_of_slow_fallbacks(network: Network, placement: tuple[Placement, ...]) -
 
 
 def _numpy_seconds(network: Network, layer: Layer) -> float:
-    inputs, outputs = network.inputs_of(layer), network.outputs_of(layer)
+    op, inputs, outputs = at_first((layer.op, network.inputs_of(layer), network.outputs_of(layer)))
     elements = max(tensor.size for tensor in (*inputs, *outputs))
-    return elements * _SECONDS_PER_ELEMENT + layer.op.macs(inputs, outputs) * _SECONDS_PER_MAC
+    return elements * _SECONDS_PER_ELEMENT + op.macs(inputs, outputs) * _SECONDS_PER_MAC

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+from typing import NamedTuple
+
 import numpy as np
 
 from tidl._core.exec.buffer import Buffer
@@ -22,30 +25,41 @@ from tidl.backends.plan.placement import (
     warn_of_slow_fallbacks,
 )
 from tidl.backends.plan.shuffles import untangle_shuffles
-from tidl.backends.plan.steps import UserBinder, plan_arena
+from tidl.backends.plan.steps import KernelMaker, UserBinder, plan_arena
 from tidl.backends.plan.views import View
 from tidl.backends.reference import arena_array, lower_to_numpy
 from tidl.backends.settings import CPU_ACC, CPU_REF, Settings
 from tidl.backends.udl.lowering import lower_user_layer
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import UserDefined
-from tidl.graph.tensor import Array
+from tidl.graph.tensor import Array, Tensor
 
 _LOWERINGS = {CPU_ACC: lower_to_kernels, CPU_REF: lower_to_numpy}
+
+
+class Schedule(NamedTuple):
+    """All of a program that depends on the size."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    steps: list[tuple[Kernel | KernelMaker, list[tuple[Array | int, int]]]]
+    """Kernels and their operands, as a `Workspace` takes them."""
+    arena_bytes: int
 
 
 class Program:
     """Raises TidlError, naming every such layer, if no listed backend accepts some layers."""
 
     network: Network
-    """The network as compiled: with FastMathEnabled its rounding rules are the cheaper ones."""
+    """The network as compiled: with FastMathEnabled its rounding rules are the cheaper ones.
+
+    It stays at its first size, whichever the schedule is for.
+    """
+    schedule: Schedule
     placement: tuple[Placement, ...]
     """One for each layer, in order."""
     step_layers: tuple[str, ...]
     """For each step, the layer that it works for. A layer has any number of steps."""
-    arena_bytes: int
-    scratch_bytes: int
-    """What each thread of a workspace needs beside the arena."""
 
     def __init__(
         self, network: Network, settings: Settings, store: WeightStore | None = None
@@ -77,27 +91,39 @@ class Program:
                 tensor = network.tensors[name]
                 self._kept[name] = builder.read(tensor, builder.views(tensor)[0].order)
 
-        self._steps, names = builder.steps, {layer.name for layer in self.network.layers}
-        self.step_layers = tuple(owner(step.layer, names) for step in self._steps)
-        self.arena_bytes = plan_arena(self._steps, reuse=not settings.keep_tensors)
-        kernels = (step.kernel for step in self._steps if isinstance(step.kernel, Kernel))
-        self.scratch_bytes = max(kernel.scratch_bytes for kernel in kernels)
+        steps, names = builder.steps, {layer.name for layer in self.network.layers}
+        self.step_layers = tuple(owner(step.layer, names) for step in steps)
+        arena_bytes = plan_arena(steps, reuse=not settings.keep_tensors)
+        placed_steps = [(x.kernel, [*map(_operand, (*x.inputs, *x.outputs))]) for x in steps]
+        self.schedule = Schedule(network.inputs, network.outputs, placed_steps, arena_bytes)
+        machine.is_replaying = True
         warn_of_slow_fallbacks(self.network, self.placement)
+
+    @property
+    def arena_bytes(self) -> int:
+        return self.schedule.arena_bytes
+
+    @property
+    def scratch_bytes(self) -> int:
+        """What each thread of a workspace needs beside the arena."""
+        return max(x.scratch_bytes for x, _ in self.schedule.steps if isinstance(x, Kernel))
+
+    def following(self, schedule: Schedule, network: Network) -> Program:
+        """A program that was planned on a tape, with what the tape gave for one size."""
+        program = copy.copy(self)
+        program.schedule, program.network = schedule, network
+        return program
 
     def workspace(self, bind: UserBinder | None = None) -> Workspace:
         """A new arena and helper threads. `bind` is called for each user-defined layer in turn."""
-        arena = Buffer(self.arena_bytes)
-        steps = [
-            (
-                step.kernel
-                if isinstance(step.kernel, Kernel)
-                else step.kernel(memoryview(arena), bind),
-                [_operand(view) for view in (*step.inputs, *step.outputs)],
-            )
-            for step in self._steps
+        inputs, outputs, steps, arena_bytes = self.schedule
+        arena = Buffer(arena_bytes)
+        made = [
+            (kernel if isinstance(kernel, Kernel) else kernel(memoryview(arena), bind), operands)
+            for kernel, operands in steps
         ]
-        sizes = [tensor.nbytes for tensor in (*self.network.inputs, *self.network.outputs)]
-        return Workspace(steps, arena, sizes, len(self.network.inputs), self._threads)
+        sizes = [tensor.nbytes for tensor in (*inputs, *outputs)]
+        return Workspace(made, arena, sizes, len(inputs), self._threads)
 
     def read(self, workspace: Workspace, name: str) -> Array:
         """A copy of any tensor of the workspace's last frame. Needs `keep_tensors`."""

@@ -23,6 +23,7 @@ from tidl.graph.ops import (
 )
 from tidl.graph.passes.copies import is_conversion
 from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.sizes.tape import is_fixed, same_shape
 from tidl.graph.tensor import Array, Shape, Tensor
 
 # Channels are traced one by one, so absurdly deep tensors are left alone.
@@ -73,10 +74,13 @@ def _follow(network: Network, layer: Layer, routes: dict[str, _Route]) -> dict[s
     op, inputs, outputs = layer.op, network.inputs_of(layer), network.outputs_of(layer)
     if not (isinstance(op, Concat | Reshape | Transpose | Split | Slice) or is_conversion(layer)):
         return {}
-    frames = {(t.shape[0], t.shape[-2:]) if len(t.shape) >= 4 else None for t in inputs + outputs}
-    if len(frames) > 1 or None in frames or not _keeps_pixels(op, inputs[0].shape):
+    shapes = [tensor.shape for tensor in inputs + outputs]
+    if any(
+        len(x) < 4 or not is_fixed(x[1:-2]) or math.prod(x[1:-2]) > _MOST_CHANNELS for x in shapes
+    ):
         return {}
-    if any(math.prod(tensor.shape[1:-2]) > _MOST_CHANNELS for tensor in inputs + outputs):
+    frames = [(shape[0], *shape[-2:]) for shape in shapes]
+    if not (_keeps_pixels(op, shapes[0]) and all(same_shape(frames[0], x) for x in frames)):
         return {}
     origins: list[_Origin] = []
     numbers = []
@@ -90,7 +94,8 @@ def _follow(network: Network, layer: Layer, routes: dict[str, _Route]) -> dict[s
     if isinstance(op, Concat):
         numbers = [np.concatenate(numbers, op.axis)]
     elif isinstance(op, Slice):
-        numbers = [numbers[0][np.ix_([0], *op.ranges(inputs[0].shape)[1:-2], [0], [0])]]
+        taken = Slice(op.cuts[1 : len(shapes[0]) - 2]).ranges(shapes[0][1:-2])
+        numbers = [numbers[0][np.ix_([0], *taken, [0], [0])]]
     elif isinstance(op, Transpose | Split):
         numbers = list(op.compute(numbers, inputs, outputs))
     shuffled = isinstance(op, Transpose) or any(
@@ -114,7 +119,7 @@ def _keeps_pixels(op: Operation, shape: Shape) -> bool:
     if isinstance(op, Transpose):
         return all(op.order[axis] == axis for axis in outer)
     if isinstance(op, Slice):
-        return all(op.ranges(shape)[axis] == range(shape[axis]) for axis in outer)
+        return all(same_shape(op.runs(shape)[axis], (0, shape[axis], 1)) for axis in outer)
     return True
 
 

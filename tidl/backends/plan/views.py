@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from tidl.graph.sizes.tape import is_one, surely_equal, typical
 from tidl.graph.tensor import INT8, Array, Shape, Tensor
 
 Order = Sequence[int]
@@ -25,6 +26,9 @@ class Block:
     """In the arena, once that is planned."""
     constant: Array | None = None
     """Its bytes, if they are known when planning. They then lie outside the arena."""
+
+
+_NOWHERE = Block(0)
 
 
 @dataclass(frozen=True)
@@ -47,63 +51,71 @@ class View:
     @property
     def order(self) -> tuple[int, ...]:
         """The order that the strides are nearest to."""
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
+        strides = typical(self.strides)
+        return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def layout(self) -> View:
+        """Only its shape and strides, for a recorded call: its block has no place yet."""
+        return View(_NOWHERE, 0, self.shape, self.strides, self.item_bytes)
+
     def is_dense(self, order: Order) -> bool:
         wanted = _dense_strides(self.shape, self.item_bytes, order)
-        return all(
-            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True)
-        )
+        sides = zip(self.shape, self.strides, wanted, strict=True)
+        return all(surely_equal(a, b) or is_one(n) for n, a, b in sides)
 
     def pixel_stride(self, order: Order) -> int | None:
         """The step between runs of the innermost axis, if those are dense and evenly spaced."""
         depth = self.shape[order[-1]]
-        rows = self.transposed(order).reshaped((self.size // depth, depth))
-        if rows is None or (depth > 1 and rows.strides[1] != self.item_bytes):
+        pixels = math.prod([self.shape[axis] for axis in order[:-1]])
+        rows = self.transposed(order).reshaped((pixels, depth))
+        if rows is None or not (surely_equal(rows.strides[1], self.item_bytes) or is_one(depth)):
             return None
-        stride = rows.strides[0] if rows.shape[0] > 1 else depth * self.item_bytes
+        length = depth * self.item_bytes
+        stride = length if is_one(pixels) else rows.strides[0]
         # Kernels copy whole rows of pixels, gaps included, so the gaps must be modest.
-        return stride if depth * self.item_bytes <= stride <= 16 * depth * self.item_bytes else None
+        is_modest = typical(stride) <= 16 * typical(length) and length <= stride <= 16 * length
+        return stride if is_modest else None
 
     def transposed(self, order: Order) -> View:
-        return replace(
-            self,
-            shape=tuple(self.shape[axis] for axis in order),
-            strides=tuple(self.strides[axis] for axis in order),
-        )
+        return self._laid_out([self.shape[x] for x in order], [self.strides[x] for x in order])
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = count, strides[axis] * (step if count > 1 else 1)
-        offset = self.offset + start * self.strides[axis]
-        return replace(self, offset=offset, shape=tuple(shape), strides=tuple(strides))
+        shape[axis] = count
+        strides[axis] *= 1 if step == 1 or is_one(count) else step
+        return self._laid_out(shape, strides, start * self.strides[axis])
 
     def broadcast(self, shape: Shape) -> View:
         added = len(shape) - len(self.shape)
         sides = zip(self.shape, self.strides, shape[added:], strict=True)
-        strides = (0,) * added + tuple(stride if old == new else 0 for old, stride, new in sides)
-        return replace(self, shape=shape, strides=strides)
+        strides = [step if surely_equal(old, new) or old != 1 else 0 for old, step, new in sides]
+        return self._laid_out(shape, [0] * added + strides)
 
     def reshaped(self, shape: Shape) -> View | None:
         """The same elements in another shape, if strides can express that."""
-        axes = [pair for pair in zip(self.shape, self.strides, strict=True) if pair[0] > 1]
+        axes = [pair for pair in zip(self.shape, self.strides, strict=True) if not is_one(pair[0])]
         strides = []
         count, stride = 1, self.item_bytes
         for side in reversed(shape):
-            while count % side:
+            while axes and not surely_equal(count % side, 0):
                 outer_count, outer_stride = axes.pop()
-                if count == 1:
-                    stride = outer_stride
-                elif outer_stride != count * stride:
+                if is_one(count):
+                    count, stride = 1, outer_stride
+                elif not surely_equal(outer_stride, count * stride):
                     return None
                 count *= outer_count
             strides.append(stride)
             count, stride = count // side, stride * side
-        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+        return self._laid_out(shape, strides[::-1])
+
+    def _laid_out(self, shape: Sequence[int], strides: Sequence[int], skipped: int = 0) -> View:
+        offset = self.offset + skipped
+        return View(self.block, offset, tuple(shape), tuple(strides), self.item_bytes, self.flip)
 
 
 def unsigned_flip(tensor: Tensor) -> int:

@@ -16,6 +16,7 @@ from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors, require_axis
 from tidl.graph.ops.sampling import Sampling
 from tidl.graph.ops.window import image_shape
 from tidl.graph.shapes import along, with_side
+from tidl.graph.sizes.tape import per_size
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
@@ -126,6 +127,7 @@ class Interpolate(Operation):
         factor = self.sampling.factor or self.sampling.count(side) / side
         return min(factor, 1.0) if self.antialias else 1.0
 
+    @per_size
     def _reach(self, side: int) -> int:
         return math.ceil((1 if self.cubic is None else 2) / self._narrowing(side))
 

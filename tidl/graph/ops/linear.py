@@ -21,6 +21,7 @@ from tidl.graph.ops.window import (
     to_planar,
 )
 from tidl.graph.shapes import along, common_shape, reshaped
+from tidl.graph.sizes.tracing import larger
 from tidl.graph.tensor import FLOAT32, Array, Shape, Tensor
 
 
@@ -168,7 +169,10 @@ class Convolution(Weighted):
         )
         wanted = (channels, source[1] // self.groups, *self.window.kernel)
         require(self.weights.shape == wanted, f"needs weights {wanted}, not {self.weights.shape}")
-        require(min(size) >= 1, f"{self.window} leaves nothing of shape {inputs[0].shape}")
+        require(
+            all(side >= 1 for side in size),
+            f"{self.window} leaves nothing of shape {inputs[0].shape}",
+        )
         if self.transposed:
             height, width = self._canvas_size(source[2:], size)
             require(
@@ -204,7 +208,7 @@ class Convolution(Weighted):
 
     def _canvas_size(self, source: Pair, target: Pair) -> Pair:
         height, width = (
-            max(self.window.reach(axis, source[axis]), self.window.pads[axis] + target[axis])
+            larger(self.window.reach(axis, source[axis]), self.window.pads[axis] + target[axis])
             for axis in (0, 1)
         )
         return height, width

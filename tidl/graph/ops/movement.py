@@ -22,6 +22,7 @@ from tidl.graph.ops.base import (
 )
 from tidl.graph.ops.pointwise import Pointwise
 from tidl.graph.shapes import reshaped, with_side
+from tidl.graph.sizes.tape import is_one, per_size
 from tidl.graph.tensor import Array, Shape, Tensor
 
 
@@ -76,15 +77,19 @@ class Slice(Movement):
 
     def ranges(self, shape: Shape) -> Sequence[range]:
         """The positions that it takes along every axis."""
+        return [range(start, start + count * step, step) for start, count, step in self.runs(shape)]
+
+    def runs(self, shape: Shape) -> Sequence[tuple[int, int, int]]:
+        """The same, each as a start, a count and a step."""
         require(
             len(self.cuts) <= len(shape) and all(step for _, _, step in self.cuts),
             f"the slice {self.cuts} has a step of 0, or more axes than {shape}",
         )
-        taken = [range(side)[slice(*cut)] for side, cut in zip(shape, self.cuts, strict=False)]
-        return [*taken, *map(range, shape[len(taken) :])]
+        taken = [(*_run(side, cut), cut[2]) for side, cut in zip(shape, self.cuts, strict=False)]
+        return [*taken, *((0, side, 1) for side in shape[len(taken) :])]
 
     def infer(self, inputs: Tensors) -> Shapes:
-        return [tuple(map(len, self.ranges(inputs[0].shape)))]
+        return [tuple(count for _, count, _ in self.runs(inputs[0].shape))]
 
     def compute(self, values: Arrays, inputs: Tensors, outputs: Tensors) -> Arrays:
         return [np.asarray(values[0][tuple(slice(*cut) for cut in self.cuts)])]
@@ -118,7 +123,10 @@ class Broadcast(Movement):
         source = inputs[0].shape
         require(
             len(source) <= len(self.shape)
-            and all(a in (1, b) for a, b in zip(source[::-1], self.shape[::-1], strict=False)),
+            and all(
+                is_one(a) or a in (b, 1)
+                for a, b in zip(source[::-1], self.shape[::-1], strict=False)
+            ),
             f"cannot broadcast {source} to {self.shape}",
         )
         return [self.shape]
@@ -140,7 +148,8 @@ class Pad(Movement):
         (source,) = inputs
         require_choice(self.mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
         require(
-            0 < len(self.pads) == len(source.shape) and min(map(min, self.pads)) >= 0,
+            0 < len(self.pads) == len(source.shape)
+            and all(x >= 0 for ends in self.pads for x in ends),
             f"pads {self.pads} must be two counts, from 0, for each axis of {source.shape}",
         )
         if source.dtype.kind in "iu":
@@ -236,3 +245,9 @@ def require_indices(indices: Array, size: int) -> None:
 
 def require_index_type(tensor: Tensor) -> None:
     require(tensor.dtype.kind in "iu", f"indices {tensor.name!r} are {tensor.dtype}, not integers")
+
+
+@per_size
+def _run(side: int, cut: tuple[int | None, int | None, int]) -> tuple[int, int]:
+    taken = range(side)[slice(*cut)]
+    return taken.start, len(taken)

@@ -21,6 +21,7 @@ from tidl.graph.ops.window import (
     lengthened,
     to_planar,
 )
+from tidl.graph.sizes.tape import per_size
 from tidl.graph.tensor import Array, Tensor
 
 
@@ -36,6 +37,7 @@ class Pool(Operation):
     extra: Pair = (0, 0)
     """Rows and columns to add at the end, or to drop if they are negative."""
 
+    @per_size
     def output_size(self, height: int, width: int) -> Pair:
         window = self.window
         sides = list(window.output_size(height, width))
@@ -53,11 +55,15 @@ class Pool(Operation):
         for axis in (0, 1):
             require(
                 0 < size[axis] * self.window.kernel[axis] <= MAX_TENSOR_ELEMENTS // 16
-                and bool(self.tap_counts(axis, source[2 + axis], size[axis]).all()),
+                and self._meets_image(axis, source[2 + axis], size[axis]),
                 f"{self.window} leaves the {source[2]}x{source[3]} image "
                 f"on the way to {size[0]}x{size[1]} outputs",
             )
         return [laid_out((*source[:2], *size), self.channels_last)]
+
+    @per_size
+    def _meets_image(self, axis: int, size: int, outputs: int) -> bool:
+        return bool(self.tap_counts(axis, size, outputs).all())
 
     def tap_counts(self, axis: int, size: int, outputs: int, with_pads: bool = False) -> Array:
         """How many of each window's taps along an axis fall on the image."""

@@ -24,6 +24,7 @@ from tidl.graph.ops.base import (
 )
 from tidl.graph.ops.elementary import exp, in_chunks, log
 from tidl.graph.shapes import reshaped, with_side
+from tidl.graph.sizes.tape import per_size
 from tidl.graph.tensor import Array, Shape, Tensor
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -60,7 +61,7 @@ class Reduce(Operation):
             require_choice(self.function, ("mean", "sum"))
             require(inputs[0].is_byte, "a requantization needs a byte input")
             require(0 < self.gain < 2**20, f"the gain {self.gain} must be from 1 to 2**20")
-            self.requantization.check(1, outputs[0])
+            per_size(Requantization.check)(self.requantization, 1, outputs[0])
 
     def count(self, source: Tensor) -> int:
         return math.prod(source.shape[axis] for axis in self.axes)

@@ -12,6 +12,7 @@ from tidl.graph.errors import require
 from tidl.graph.fixed_point import round_half_away
 from tidl.graph.limits import MAX_TENSOR_ELEMENTS
 from tidl.graph.ops.base import require_choice
+from tidl.graph.sizes.tape import per_size
 from tidl.graph.tensor import Array
 
 FRACTION_BITS = 10
@@ -95,6 +96,7 @@ class Sampling:
     points: Samples | None = None
     """In place of all the above, where the rule is not known."""
 
+    @per_size
     def count(self, side: int) -> int:
         """The new size of an axis."""
         if self.points is not None:

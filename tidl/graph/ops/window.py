@@ -9,6 +9,7 @@ import numpy as np
 
 from tidl.graph.errors import TidlError
 from tidl.graph.limits import MAX_TENSOR_ELEMENTS, MAX_WINDOW_SIDE
+from tidl.graph.sizes.tape import per_size
 from tidl.graph.sizes.tracing import larger
 from tidl.graph.tensor import Array, Shape, Tensor
 
@@ -24,6 +25,7 @@ class Window:
     dilations: Pair = (1, 1)
     pads: tuple[int, int, int, int] = (0, 0, 0, 0)
 
+    @per_size
     def check(self, image: Shape) -> None:
         """Validate against an input of shape (N, C, H, W)."""
         sides = (*self.kernel, *self.strides, *self.dilations)

@@ -8,4 +8,6 @@ Readers compute with `Traced` sides, which leave a `Guard` wherever one is compa
 number. Passes get no such help: they must compare `form(shape)`, not the shape, and take values
 only from `Network.fixed`. `Resizer` checks the guards and evaluates the formulas, and the result is
 checked like any network, so a side that lost its formula means a refusal.
+
+The planner follows sides too, on a `Tape`, which is far cheaper than formulas and is never saved.
 """

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tidl.graph.sizes.formula import Formula, Guard, extreme, form, formula_of, mapped, open_side
+from tidl.graph.sizes.tape import Side
 from tidl.graph.tensor import Array
 
 _Value = TypeVar("_Value")
@@ -154,6 +155,9 @@ def larger(first: int, second: int) -> int:
 
 
 def _extreme(function: str, choose: Callable[[int, int], int], first: int, second: int) -> int:
+    for side in (first, second):
+        if isinstance(side, Side):
+            return first if first is second else side.tape.combine(choose, first, second)
     value = choose(value_of(first), value_of(second))
     for side in (first, second):
         if isinstance(side, Traced):

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import starmap
+from operator import le
 
 import numpy as np
 
 from tidl._core.kernels.convolution import DenseConvolution
 from tidl._core.kernels.isa import VectorKernel
 from tidl.backends.acc.conv.byte_weights import repeats_of_steps
-from tidl.backends.acc.conv.pass_table import Pass, PassTable, pack_passes
+from tidl.backends.acc.conv.pass_table import Pass, PassTable, PixelList, pack_passes
 from tidl.backends.acc.conv.problem import (
     FAR_BYTES_PER_CYCLE,
     REQUANT_CYCLES,
@@ -23,7 +24,6 @@ from tidl.backends.acc.conv.problem import (
 )
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
-from tidl.graph.ops import Window
 
 # Estimates: a band stays in the first cache while the weights fit there too, else in the second.
 # Floats go through theirs in chunks, and on Xeon model 85 did best with four times as much.
@@ -40,7 +40,7 @@ def dense_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
         widths = range(isa.block_vectors, 0, -1) if may_narrow else [isa.block_vectors]
         for width in (vectors * machine.lanes for vectors in widths):
             cycles = _cycles(problem, machine, width, int16)
-            build = partial(_build, problem, machine, width, int16, cycles)
+            build = partial(_build, width, int16)
             yield Method("dense 16-bit" if int16 else "dense", cycles, build)
 
 
@@ -66,15 +66,19 @@ def _cycles(problem: Problem, machine: Machine, width: int, int16: bool) -> floa
         vectors = ceil_div(len(channels), machine.lanes)
         packed_vectors += steps * vectors
         multiplies += steps * (vectors + exposed / vectors)
-    repeats = 1.0 if int16 else repeats_of_steps(weights, width, depth, isa.clips_pairs)
+    repeats = 1.0 if int16 else machine.packed(_repeats, problem.filter, width)
     computing = multiplies * problem.pixels * (isa.int16_cycles if int16 else isa.byte_cycles)
     fetching = packed_vectors * machine.lanes * depth * (1 + int16) / FAR_BYTES_PER_CYCLE
     requantizing = problem.pixels * ceil_div(problem.outputs, machine.lanes) * REQUANT_CYCLES
     return max(computing, fetching) * repeats + requantizing
 
 
+def _repeats(machine: Machine, own: Filter, width: int) -> float:
+    return repeats_of_steps(own.weights, width, machine.isa.depths[False], machine.isa.clips_pairs)
+
+
 def _build(
-    problem: Problem, machine: Machine, width: int, int16: bool, cycles: float, strides: Pair
+    width: int, int16: bool, problem: Problem, machine: Machine, cycles: float, strides: Pair
 ) -> VectorKernel:
     pixel_stride, output_stride = strides
     if problem.filter.output.is_byte and strides == (problem.channels, problem.outputs):
@@ -91,18 +95,25 @@ def bind(
     problem, (pixel_stride, output_stride) = _as_column(problem), strides
     window, (height, columns) = problem.window, problem.output_size
     step = pixel_stride * (1 + int16)
-    reach = [window.reach(axis, problem.output_size[axis]) for axis in (0, 1)]
-    is_inside = not any(window.pads[:2]) and all(np.less_equal(reach, problem.size))
+    reach = window.reach(0, height), window.reach(1, columns)
+    is_inside = not any(window.pads[:2]) and all(map(le, reach, problem.size))
     padded_width = 0 if is_inside else reach[1]
     row_step = (padded_width or problem.size[1]) * step
     row_bytes = window.strides[0] * row_step + columns * problem.outputs * problem.item_bytes
     band_rows, chunks = _divide(problem, machine, row_bytes, len(table.passes), cycles)
-    y, x = np.ogrid[:band_rows, :columns]
-    inputs = y * window.strides[0] * row_step + x * window.strides[1] * step
-    pixels = (inputs, (y * columns + x) * output_stride, (height - 1) % band_rows + 1)
-    bound = table.bind(window.dilations[0] * row_step, pixels)
-    shape = problem.geometry(strides)
-    return DenseConvolution(machine.isa, shape, *bound, band_rows, chunks, padded_width, int16)
+    down, output_row = window.strides[0] * row_step, columns * output_stride
+    pixels = PixelList(
+        range(0, band_rows * down, down),
+        range(0, band_rows * output_row, output_row),
+        columns,
+        window.strides[1] * step,
+        output_stride,
+        (height - 1) % band_rows + 1,
+    )
+    shape, tap_row = problem.geometry(strides), window.dilations[0] * row_step
+    return DenseConvolution(
+        machine.isa, shape, table, tap_row, [pixels], band_rows, chunks, padded_width, int16
+    )
 
 
 def _best_widened(problem: Problem, machine: Machine, width: int, int16: bool) -> Problem:
@@ -130,12 +141,13 @@ def _widened(_: Machine, own: Filter, pixels: int, stride: int) -> Filter:
 
 def _as_column(problem: Problem) -> Problem:
     """Windows that tile the image one by one need no rows, so a band may end anywhere."""
-    across = problem.window.kernel[1]
-    tiling = Window((1, across), (1, across))
-    tiled = (problem.output_size[0], problem.output_size[1] * across)
-    if problem.window != tiling or problem.size != tiled:
+    window, (height, columns) = problem.window, problem.output_size
+    across = window.kernel[1]
+    is_tiling = window.kernel == window.strides == (1, across) and window.dilations == (1, 1)
+    if not is_tiling or any(window.pads) or problem.size != (height, columns * across):
         return problem
-    return replace(problem, size=(problem.pixels, across), output_size=(problem.pixels, 1))
+    pixels = height * columns
+    return Problem(problem.filter, window, problem.groups, (pixels, across), (pixels, 1))
 
 
 def _divide(

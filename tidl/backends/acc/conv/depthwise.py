@@ -7,6 +7,7 @@ leaves a row of its stacks unused, they also serve the next output row, with the
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,7 +16,7 @@ import numpy as np
 from tidl._core.kernels.convolution import DepthwiseConvolution
 from tidl._core.kernels.isa import VectorKernel
 from tidl.backends.acc.conv.byte_weights import repeats_of_steps
-from tidl.backends.acc.conv.pass_table import PassTable, pack_passes
+from tidl.backends.acc.conv.pass_table import PassTable, PixelList, pack_passes
 from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Filter, Method, Pair, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
@@ -38,7 +39,7 @@ def depthwise_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
         each = step * repeats * window.kernel[1] + _STACKING_CYCLES * window.strides[1] / sharing
         vectors = problem.pixels * ceil_div(problem.channels, machine.lanes)
         cycles = vectors * (stacks * each + REQUANT_CYCLES)
-        build = partial(_build, problem, machine, int16, cycles)
+        build = partial(_build, int16)
         yield Method("depthwise 16-bit" if int16 else "depthwise", cycles, build)
 
 
@@ -49,7 +50,7 @@ def _stacking(problem: Problem, int16: bool) -> tuple[int, int]:
 
 
 def _build(
-    problem: Problem, machine: Machine, int16: bool, cycles: float, strides: Pair
+    int16: bool, problem: Problem, machine: Machine, cycles: float, strides: Pair
 ) -> VectorKernel:
     window, channels, (height, columns) = problem.window, problem.channels, problem.output_size
     (pixel_stride, output_stride), (down, across) = strides, window.dilations
@@ -73,27 +74,32 @@ def _build(
     rows = min(ceil_div(ceil_div(height, bands), period) * period, height)
     chunks = min(ceil_div(parts, ceil_div(height, rows)), slabs)
 
-    y = np.arange(rows)
-    phases = y // down % sharing
-    leaders = y[phases == 0]
-    origins = (leaders[:, None] * window.strides[0] + np.arange(stacks) * depth * down).ravel()
-    x = np.arange(0, columns, together)
+    leaders = [y for y in range(rows) if y // down % sharing == 0]
+    origins = [y * window.strides[0] + at * depth * down for y in leaders for at in range(stacks)]
+    starts = {y: at * stacks * stack_bytes for at, y in enumerate(leaders)}
     pixel_lists = []
     for phase in range(sharing):
-        own = y[phases == phase]
-        first_stacks = np.searchsorted(leaders, own - phase * down) * stacks
-        inputs = first_stacks[:, None] * stack_bytes + x * window.strides[1] * 4 * slab
-        outputs = (own[:, None] * columns + x) * output_stride
-        pixel_lists.append((inputs, outputs, int(np.sum(own <= (height - 1) % rows))))
+        own = [y for y in range(rows) if y // down % sharing == phase]
+        pixels = PixelList(
+            [starts[y - phase * down] for y in own],
+            [y * columns * output_stride for y in own],
+            columns // together,
+            together * window.strides[1] * 4 * slab,
+            together * output_stride,
+            bisect(own, (height - 1) % rows),
+        )
+        pixel_lists.append(pixels)
     return DepthwiseConvolution(
         machine.isa,
         problem.geometry(strides),
-        *table.bind(stack_bytes, *pixel_lists),
+        table,
+        stack_bytes,
+        pixel_lists,
         rows,
         chunks,
         padded_width,
         int16,
-        origins=origins.astype(np.int32),
+        origins=np.array(origins, np.int32),
         blank_row=problem.blank_pixels(problem.size[1], pixel_stride),
         slab_channels=slab,
     )

@@ -23,22 +23,22 @@ def depthwise_3x3_methods(problem: Problem, machine: Machine) -> Iterator[Method
         and window.strides in ((1, 1), (2, 2))
     ):
         return
-    zipped, requant = machine.packed(_zipped, problem.filter)
-    if requant.is_scalar:
+    if machine.packed(_zipped, problem.filter)[1].is_scalar:
         return
     column = 2 * isa.int16_cycles if isa.clips_pairs else isa.byte_cycles
     # The three multiply-adds are counted. The zips' cost and the last factor are estimates.
     each = 3 * column + (REQUANT_CYCLES + window.strides[0] ** 2) / 2
     cycles = problem.pixels * 4 * ceil_div(problem.channels, isa.vector_bytes) * each * 0.9
+    yield Method("depthwise 3x3", cycles, _build)
 
-    def build(strides: Pair) -> VectorKernel:
-        phases = 3 - window.strides[0]
-        weights = machine.packed(_pack, zipped, phases)
-        shape, blank = problem.geometry(strides), problem.blank_pixels(problem.size[1], strides[0])
-        parts = machine.parts(cycles, ceil_div(problem.output_size[0], phases))
-        return Depthwise3x3Convolution(isa, shape, requant, weights, blank, parts)
 
-    yield Method("depthwise 3x3", cycles, build)
+def _build(problem: Problem, machine: Machine, cycles: float, strides: Pair) -> VectorKernel:
+    zipped, requant = machine.packed(_zipped, problem.filter)
+    phases = 3 - problem.window.strides[0]
+    weights = machine.packed(_pack, zipped, phases)
+    shape, blank = problem.geometry(strides), problem.blank_pixels(problem.size[1], strides[0])
+    parts = machine.parts(cycles, ceil_div(problem.output_size[0], phases))
+    return Depthwise3x3Convolution(machine.isa, shape, requant, weights, blank, parts)
 
 
 def _zipped(machine: Machine, own: Filter) -> tuple[Filter, PackedRequantization]:

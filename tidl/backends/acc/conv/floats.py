@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -18,7 +17,8 @@ from tidl.backends.acc.conv.pass_table import PassTable
 from tidl.backends.acc.conv.problem import Filter, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
-from tidl.graph.tensor import Array
+from tidl.graph.sizes.tape import at_first
+from tidl.graph.tensor import Array, Shape
 
 # Estimates for one CPU that stands for all: 16 lanes, two multiply-adds a cycle, weights that come
 # from main memory, and cycles to transform a Winograd tile's vector going in and coming out.
@@ -30,16 +30,16 @@ _NEGLIGIBLE = 2.0**-80
 
 class FloatMethod(NamedTuple):
     name: str
-    build: Callable[[Kernel, int], VectorKernel]
+    build: Callable[[Problem, Machine, Kernel, int], VectorKernel]
     """Takes the epilogue and the input's pixel stride."""
 
 
 def float_method(problem: Problem, machine: Machine) -> FloatMethod:
     if problem.is_depthwise:
-        return FloatMethod("float depthwise", partial(_build_depthwise, problem, machine))
-    if machine.first((_suits_winograd, problem.filter), _suits_winograd(problem)):
-        return FloatMethod("float winograd", partial(_build_winograd, problem, machine))
-    return FloatMethod("float dense", partial(_build_dense, problem, machine))
+        return FloatMethod("float depthwise", _build_depthwise)
+    if machine.first((_suits_winograd, problem.filter), _suits_winograd(at_first(problem))):
+        return FloatMethod("float winograd", _build_winograd)
+    return FloatMethod("float dense", _build_dense)
 
 
 def pack_bias(machine: Machine, own: Filter) -> Array:
@@ -109,14 +109,19 @@ def _pack_dense(machine: Machine, own: Filter, groups: int) -> tuple[Array, Arra
     return packed, np.array(passes, np.int64)
 
 
+def _places(_: Machine, shape: Shape, groups: int, tap_bytes: int) -> Array:
+    inputs, rows, columns = shape
+    group, row, column, channel = np.ogrid[:groups, :rows, :columns, :inputs]
+    places = np.empty((groups, rows, columns, inputs, 2), np.int32)
+    places[..., 0], places[..., 1] = row, column * tap_bytes + 4 * (group * inputs + channel)
+    return places.reshape(-1, 2)
+
+
 def _build_dense(problem: Problem, machine: Machine, epilogue: Kernel, stride: int) -> VectorKernel:
     weights, passes = machine.packed(_pack_dense, problem.filter, problem.groups)
-    _, inputs, rows, columns = problem.filter.weights.shape
-    group, row, column, channel = np.ogrid[: problem.groups, :rows, :columns, :inputs]
-    places = np.empty((problem.groups, rows, columns, inputs, 2), np.int64)
-    places[..., 0] = row
-    places[..., 1] = column * problem.window.dilations[1] * stride + 4 * (group * inputs + channel)
-    table = PassTable(epilogue, weights, places.reshape(-1, 2), passes)
+    tap_bytes = problem.window.dilations[1] * stride
+    places = machine.packed(_places, problem.filter.weights.shape[1:], problem.groups, tap_bytes)
+    table = PassTable(epilogue, weights, places, passes)
     return dense.bind(problem, machine, table, False, _cycles(problem), (stride, 1))
 
 

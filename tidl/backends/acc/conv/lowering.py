@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl._core.kernels.isa import PackedEpilogue, VectorKernel
 from tidl.backends.acc.conv.dense import dense_methods
 from tidl.backends.acc.conv.depthwise import depthwise_methods
 from tidl.backends.acc.conv.depthwise_3x3 import depthwise_3x3_methods
 from tidl.backends.acc.conv.floats import float_method, pack_bias
-from tidl.backends.acc.conv.problem import Filter, Method, Problem
+from tidl.backends.acc.conv.problem import Filter, Method, Pair, Problem
 from tidl.backends.acc.conv.sparse import sparse_methods
 from tidl.backends.acc.conv.winograd import winograd_methods
 from tidl.backends.acc.floats.followers import Followers, fuse_activation, fuse_followers
@@ -25,6 +26,8 @@ from tidl.graph.fixed_point import Requantization
 from tidl.graph.ops import Convolution, Dense, Weighted, Window
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.window import image_axes, image_shape
+from tidl.graph.sizes.tape import at_first, per_size, same_shape
+from tidl.graph.sizes.tracing import larger
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 METHODS = (
@@ -54,10 +57,13 @@ def lower_dense(builder: PlanBuilder, op: Dense, inputs: Tensors, outputs: Tenso
         order = channels_innermost(builder, source, last) if op.shape is None else None
         followers = fuse_followers(builder, output, last if order else None)
         return _lower_floats(builder, problem, source, followers, order)
-    method = min(dense_methods(problem, builder.machine), key=lambda method: method.cycles)
+    method = min(
+        dense_methods(at_first(problem), builder.machine), key=lambda method: method.cycles
+    )
     rows = builder.read(source, model_order(source))
     result = builder.write(output, model_order(output))
-    builder.emit(method.build((problem.channels, problem.outputs)), [rows], [result])
+    kernel = _bind(builder.machine, method, problem, (problem.channels, problem.outputs))
+    builder.emit(kernel, [rows], [result])
     return f"{method.name} ({builder.machine.name})"
 
 
@@ -98,7 +104,7 @@ def _check(problem: Problem) -> None:
     if problem.item_bytes == 1:
         require_int32_sums(problem.filter.bounds)
     window = problem.window
-    width = max(window.reach(1, problem.output_size[1]), problem.size[1])
+    width = larger(window.reach(1, problem.output_size[1]), problem.size[1])
     rows = window.span(0) + window.strides[0]
     if rows * width * max(problem.channels, window.kernel[1]) > _LARGEST_BAND:
         raise Declined(f"one row of its windows covers over {_LARGEST_BAND:,} values")
@@ -108,22 +114,50 @@ def _lower(
     builder: PlanBuilder, problem: Problem, source: Tensor, output: Tensor, channels_last: bool
 ) -> str:
     _check(problem)
-    batch = source.shape[0]
+    first, batch, read, written = at_first((problem, source.shape[0], source.size, output.size))
     stays = [builder.has(source, image_order(channels_last, planar)) for planar in (False, True)]
 
     def cycles(method: Method) -> float:
         # Leaving the input's layout costs a transposition now, and most likely one back later.
-        moved = 0 if stays[method.planar] else source.size + output.size * method.planar
+        moved = 0 if stays[method.planar] else read + written * method.planar
         return method.cycles * batch + moved * _TRANSPOSING_CYCLES_PER_BYTE
 
-    method = min((m for methods in METHODS for m in methods(problem, builder.machine)), key=cycles)
+    method = min((m for methods in METHODS for m in methods(first, builder.machine)), key=cycles)
     order, spaced = image_order(channels_last, method.planar), not method.planar
     image = builder.read(source, order, spaced=spaced)
     result = builder.write(output, order, spaced=spaced)
-    kernel = method.build((image.pixel_stride(order) or 1, result.pixel_stride(order) or 1))
-    for index in range(batch):
-        builder.emit(kernel, [image.sliced(0, index, 1)], [result.sliced(0, index, 1)])
+    strides = image.pixel_stride(order) or 1, result.pixel_stride(order) or 1
+    kernel = _bind(builder.machine, method, problem, strides)
+    builder.emit_batch(kernel, source.shape[0], [image], result)
     return f"{method.name} ({builder.machine.name})"
+
+
+def _bind(
+    machine: Machine,
+    method: Method,
+    problem: Problem,
+    strides: Pair,
+    epilogue: PackedEpilogue | None = None,
+) -> VectorKernel:
+    """The method was chosen at one size, and serves them all."""
+    return _built(
+        method, problem, machine, method.cycles / at_first(problem.pixels), strides, epilogue
+    )
+
+
+@per_size
+def _built(
+    method: Method,
+    problem: Problem,
+    machine: Machine,
+    pixel_cycles: float,
+    strides: Pair,
+    epilogue: PackedEpilogue | None,
+) -> VectorKernel:
+    kernel = method.build(problem, machine, pixel_cycles * problem.pixels, strides)
+    if epilogue:
+        kernel.finish_with(epilogue)
+    return kernel
 
 
 def _lower_floats(
@@ -153,19 +187,17 @@ def _lower_floats(
     strides = output_stride, residual_stride, 0 if totals is None else stride
     epilogue = followers.epilogue(machine.packed(pack_bias, own), strides, totals)
     if problem.item_bytes == 1:
-        methods = (*dense_methods(problem, machine), *winograd_methods(problem, machine))
+        first = at_first(problem)
+        methods = (*dense_methods(first, machine), *winograd_methods(first, machine))
         cheapest = min(methods, key=lambda method: method.cycles)
         name = f"{cheapest.name} {'to floats' if totals is None else 'by token'}"
-        kernel = cheapest.build((stride, 1))
-        kernel.finish_with(epilogue)
+        kernel = _bind(machine, cheapest, problem, (stride, 1), epilogue)
     else:
         name, build = float_method(problem, machine)
-        kernel = build(epilogue, stride)
-    for index in range(images):
-        *inputs, target = (
-            view.sliced(0, index, 1) if images > 1 else view for view in (image, residual, result)
-        )
-        builder.emit(kernel, inputs, [target], in_place=inputs[1] if added else False)
+        kernel = per_size(build)(problem, machine, epilogue, stride)
+    builder.emit_batch(
+        kernel, images, [image, residual], result, in_place=residual if added else False
+    )
     return f"{name} ({machine.name})"
 
 
@@ -177,7 +209,8 @@ def _pack_totals(machine: Machine, own: Filter) -> Array:
 
 def _scales_channels(problem: Problem) -> bool:
     """Whether each output depends on one input alone, in planes large enough for tables to pay."""
-    return problem.is_depthwise and problem.window == Window((1, 1)) and problem.pixels > 16
+    is_pointwise = problem.is_depthwise and problem.window == Window((1, 1))
+    return is_pointwise and at_first(problem.pixels) > 16
 
 
 def _lower_to_tables(
@@ -223,7 +256,7 @@ def _lower_transposed(
     )
     whole = (height * down, width * across)
     shape = (batch, *whole, channels) if channels_last else (batch, channels, *whole)
-    is_whole = shape == output.shape
+    is_whole = same_shape(shape, output.shape)
     spread = replace(output, shape=shape)
     result = (
         builder.write(output, order, spaced=True) if is_whole else builder.temporary(spread, order)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,22 +23,19 @@ class PassTable(NamedTuple):
     """A packed requantization or epilogue."""
     weights: Array
     places: Array
+    """Each step's (row, byte), as int32."""
     passes: Array
 
-    def bind(
-        self, row_bytes: int, *pixel_lists: tuple[Array, Array, int]
-    ) -> tuple[Kernel, Array, Array, Array]:
-        """A kernel's arguments for one size. Passes take the lists of pixels in turn.
 
-        A list is input and output offsets, as (rows, columns), and its rows in the last band.
-        """
-        offsets, lists = [self.places @ (row_bytes, 1)], []
-        for inputs, outputs, last_rows in pixel_lists:
-            at = sum(map(len, offsets))
-            lists.append((at, at + inputs.size, inputs.size, last_rows * inputs.shape[1]))
-            offsets += inputs.ravel(), outputs.ravel()
-        passes = np.hstack((self.passes, np.resize(lists, (len(self.passes), 4))))
-        return self.finish, self.weights, np.concatenate(offsets).astype(np.int32), passes
+class PixelList(NamedTuple):
+    """A band's pixels, as a grid of offsets in the input and in the output."""
+
+    input_rows: Sequence[int]
+    output_rows: Sequence[int]
+    columns: int
+    input_step: int
+    output_step: int
+    last_band_rows: int
 
 
 def pack_passes(machine: Machine, own: Filter, int16: bool, passes: Iterable[Pass]) -> PassTable:
@@ -66,5 +63,8 @@ def pack_passes(machine: Machine, own: Filter, int16: bool, passes: Iterable[Pas
         target.reshape(steps, -1)[:, : len(block)] = block.T
     requant = own.packed_requantization(machine, int16)
     return PassTable(
-        requant, packed, np.concatenate(kept, dtype=np.int32), np.array(table, np.int64)
+        requant,
+        packed,
+        np.ascontiguousarray(np.concatenate(kept), np.int32),
+        np.array(table, np.int64),
     )

@@ -124,6 +124,6 @@ class Method:
     name: str
     cycles: float
     """An estimate, good only for comparing methods."""
-    build: Callable[[Pair], VectorKernel]
-    """Binds packed weights to the problem's size, given the input's and output's pixel strides."""
+    build: Callable[[Problem, Machine, float, Pair], VectorKernel]
+    """Binds packed weights to any size, given its cycles and the two pixel strides."""
     planar: bool = False

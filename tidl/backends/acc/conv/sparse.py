@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -34,7 +33,7 @@ def sparse_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     cycles = vectors * (quads * per_quad + problem.outputs * 4 * REQUANT_CYCLES + packing)
     if not _is_flat(problem):
         cycles += packing * 4 * problem.output_size[0]
-    yield Method("sparse", cycles, partial(_build, problem, machine, cycles), planar=True)
+    yield Method("sparse", cycles, _build, planar=True)
 
 
 def _is_flat(problem: Problem) -> bool:
@@ -53,18 +52,23 @@ def _band_rows(problem: Problem, machine: Machine) -> int:
     tile = machine.isa.vector_bytes * machine.isa.pixel_vectors
     overlap = (problem.window.span(0) - 1) // problem.window.strides[0]
 
+    terms, threads, isa = problem.filter.byte_terms, machine.threads, machine.isa
+    per_row = width / isa.vector_bytes * problem.channels * problem.window.kernel[1]
+
+    def band_cycles(rows: int, is_shared: bool) -> float:
+        vectors = ceil_div(rows * width, isa.vector_bytes)
+        computing = (vectors + 0.6 * ceil_div(vectors, isa.pixel_vectors)) * terms  # An estimate.
+        packing = (rows + overlap) * per_row * _PACKING_CYCLES
+        # Threads that share a band divide the outputs, and each fetches all its input.
+        return computing / threads + 2 * packing if is_shared else computing + packing
+
     def cycles(rows: int) -> float:
-        bands = np.minimum(rows, height - np.arange(0, height, rows))
-        vectors = -(-bands * width // machine.isa.vector_bytes)
-        tiles = -(-vectors // machine.isa.pixel_vectors)
-        computing = (vectors + 0.6 * tiles) * problem.filter.byte_terms  # 0.6 is an estimate.
-        packed = (bands + overlap) * width / machine.isa.vector_bytes
-        packing = packed * problem.channels * problem.window.kernel[1] * _PACKING_CYCLES
-        if len(bands) < machine.threads:
-            # Threads then divide the outputs, and each fetches all of the input from the others.
-            return float(computing.sum() / machine.threads + 2 * packing.sum())
-        shares = np.array_split(computing + packing, machine.threads)
-        return max(float(share.sum()) for share in shares)
+        bands = ceil_div(height, rows)
+        is_shared = bands < threads
+        whole, last = band_cycles(rows, is_shared), band_cycles((height - 1) % rows + 1, is_shared)
+        if is_shared or threads == 1:
+            return (bands - 1) * whole + last
+        return ceil_div(bands, threads) * whole
 
     most = min(height, max(_BAND_TILES * tile // width, overlap, 1))
     return min(range(most, most // 8, -ceil_div(most, 32)), key=cycles)
@@ -73,35 +77,41 @@ def _band_rows(problem: Problem, machine: Machine) -> int:
 def _layout(problem: Problem, rows: int) -> tuple[Array, Array, Array, int]:
     """The shifted copies, their masks, each tap's offset, and the bytes for one channel."""
     window, width = problem.window, problem.output_size[1]
-    further, phases = np.divmod(
-        np.arange(window.kernel[0]) * window.dilations[0], window.strides[0]
-    )
-    plane = (rows + int(further.max())) * width
+    taps = [divmod(row * window.dilations[0], window.strides[0]) for row in range(window.kernel[0])]
+    extras = {phase: further for further, phase in taps}
+    length = (rows + taps[-1][0]) * width + 64
     # Copies are written in whole vectors, from the start of a row.
     spare = 64 * (width % 64 != 0)
-    masks = [np.zeros(plane + 64, np.uint8)]
-    copies = []
-    offsets = np.zeros(window.kernel, np.int64)
-    size = 0
+    masks, copies, size = [bytes(length)], [], 0
+    starts = {}
     for column in range(window.kernel[1]):
         shift, mask = column * window.dilations[1] - window.pads[1], -1
         if _is_flat(problem):
-            mask, x = len(masks) * len(masks[0]), np.arange(len(masks[0])) % width + shift
-            masks.append(np.where((x >= 0) & (x < width), 255, 0).astype(np.uint8))
-        # np.unique would import numpy.ma, which takes as long as planning a small network.
-        for phase in sorted(set(phases.tolist())):
-            extra = int(further[phases == phase].max())
+            mask, outside = len(masks) * length, bytes(min(abs(shift), width))
+            row = outside.ljust(width, b"\xff") if shift < 0 else outside.rjust(width, b"\xff")
+            masks.append((row * ceil_div(length, width))[:length])
+        for phase, extra in sorted(extras.items()):
             copies.append((phase - window.pads[0], shift, extra, size, mask))
-            offsets[phases == phase, column] = size + further[phases == phase] * width
+            starts[phase, column] = size
             size += ceil_div((rows + extra) * width, 64) * 64 + spare
+    offsets = [
+        starts[phase, column] + further * width
+        for further, phase in taps
+        for column in range(window.kernel[1])
+    ]
     # An odd number of cache lines spreads the channels over the cache's sets.
-    return np.array(copies, np.int64), np.concatenate(masks), offsets.ravel(), size | 64
+    return (
+        np.array(copies, np.int64),
+        np.frombuffer(b"".join(masks), np.uint8),
+        np.array(offsets),
+        size | 64,
+    )
 
 
 def _pack(
     machine: Machine, own: Filter, groups: int, blocks: int
-) -> tuple[PackedRequantization, Array, Array, Array]:
-    """The quads' taps and weights in the kernel's order, and counts by [group][block][output]."""
+) -> tuple[PackedRequantization, Array, Array, Array, Array]:
+    """The quads' taps and weights, then counts and starts by [group][block][output]."""
     weights = own.weights.reshape(len(own.weights), -1)
     (outputs, taps), inputs = weights.shape, own.weights.shape[1]
     per_block = ceil_div(inputs, blocks) * (taps // inputs)
@@ -126,7 +136,8 @@ def _pack(
     chosen[slots] = firsts[lists] + within
     factors = np.zeros(len(chosen), np.int8)
     factors[slots] = values
-    return own.packed_requantization(machine), chosen, factors, counts.astype(np.int32)
+    index = counts.astype(np.int32), (np.cumsum(counts) - counts).astype(np.int32)
+    return own.packed_requantization(machine), chosen, factors, *index
 
 
 def _build(problem: Problem, machine: Machine, cycles: float, _: Pair) -> VectorKernel:
@@ -137,11 +148,13 @@ def _build(problem: Problem, machine: Machine, cycles: float, _: Pair) -> Vector
     touched = sum(min(extra * width + tile, (extra + 1) * tile) for extra in copies[:, 2].tolist())
     inputs, outputs = problem.channels // problem.groups, problem.outputs // problem.groups
     blocks = min(ceil_div(inputs * touched, _FIRST_CACHE_BYTES), inputs)
-    requant, taps, factors, counts = machine.packed(_pack, problem.filter, problem.groups, blocks)
+    blocks = machine.first((_pack, problem.filter), blocks)
+    requant, taps, factors, counts, starts = machine.packed(
+        _pack, problem.filter, problem.groups, blocks
+    )
+    offsets = (np.arange(inputs)[:, None] * channel_bytes + tap_offsets).astype(np.int32)
     # The microkernel reads a quad's weights beside its offsets, so each size has a copy of them.
-    positions = (np.arange(inputs)[:, None] * channel_bytes + tap_offsets).ravel()
-    quads = machine.allocate(5 * int(counts.sum()), np.int32).reshape(-1, 5)
-    quads[:, :4], quads[:, 4] = positions[taps].reshape(-1, 4), factors.view(np.int32)
+    quads = machine.allocate(len(taps) // 4 * 5, np.int32)
 
     packings = ceil_div(height, rows) * problem.groups
     wanted = ceil_div(machine.parts(cycles, packings * outputs), packings)
@@ -153,5 +166,5 @@ def _build(problem: Problem, machine: Machine, cycles: float, _: Pair) -> Vector
         "blocks": blocks,
         "channel_bytes": channel_bytes,
     }
-    shape, starts = problem.geometry((1, 1)), (np.cumsum(counts) - counts).astype(np.int32)
-    return SparseConvolution(isa, shape, requant, tiling, copies, masks, quads, counts, starts)
+    tables = copies, masks, offsets, taps, factors, counts, starts, quads
+    return SparseConvolution(isa, problem.geometry((1, 1)), requant, tiling, *tables)

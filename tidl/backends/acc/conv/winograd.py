@@ -9,7 +9,6 @@ Sums wrap at 32 bits. The microkernel multiplies by the inverse of 9 modulo 2^32
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -38,8 +37,8 @@ def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
         return
     if 255 * max(totals.max() for totals in problem.filter.signed_totals) >= 2**25:
         return
-    corners, isa, depth = corners_of(problem), machine.isa, machine.isa.depths[True]
-    tiles, vectors = len(corners), ceil_div(problem.outputs, machine.lanes)
+    isa, depth = machine.isa, machine.isa.depths[True]
+    tiles, vectors = len(corners_of(problem)), ceil_div(problem.outputs, machine.lanes)
     packed_vectors = 36 * ceil_div(problem.channels, depth) * vectors
     # A narrow block exposes its broadcasts, by the same estimate as in dense.py.
     computing = packed_vectors * tiles * isa.int16_cycles * (1 + 0.25 / min(vectors, 4) ** 2)
@@ -49,16 +48,18 @@ def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     transforming = tiles * (inputs * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES)
     # Eight times the weights come from main memory, which prefetching did not hide when measured.
     cycles = computing + fetching + transforming
-    yield Method("winograd", cycles, partial(_build, problem, machine, cycles))
+    yield Method("winograd", cycles, _build)
 
 
 def corners_of(problem: Problem) -> Array:
     """Each tile's first output. A dilated window tiles each of its interleaved grids apart."""
     rows, columns = (
-        np.flatnonzero(np.arange(size) // dilation % 4 == 0)
+        [at for at in range(size) if at // dilation % 4 == 0]
         for size, dilation in zip(problem.output_size, problem.window.dilations, strict=True)
     )
-    return np.stack(np.meshgrid(rows, columns, indexing="ij"), -1).reshape(-1, 2).astype(np.int32)
+    corners = np.empty((len(rows), len(columns), 2), np.int32)
+    corners[..., 0].T[:], corners[..., 1] = rows, columns
+    return corners.reshape(-1, 2)
 
 
 def _pack(machine: Machine, own: Filter) -> tuple[PackedRequantization, Array]:

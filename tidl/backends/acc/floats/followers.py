@@ -11,6 +11,7 @@ from tidl.backends.acc.pointwise import pack_scaling
 from tidl.backends.plan.builder import PlanBuilder
 from tidl.graph.network import Layer
 from tidl.graph.ops import ChannelScaling, Elementwise
+from tidl.graph.sizes.tape import per_size, same_shape
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 
@@ -32,7 +33,7 @@ class Followers:
         activation, bounds = self.activation, self.bounds
         if activation[0] == CLIP and self.residual is None:
             activation, bounds = IDENTITY, activation[1:]
-        return PackedEpilogue(bias, activation, bounds, strides, self.to_bytes, totals)
+        return per_size(PackedEpilogue)(bias, activation, bounds, strides, self.to_bytes, totals)
 
 
 def fuse_activation(builder: PlanBuilder, output: Tensor) -> Followers:
@@ -61,7 +62,7 @@ def _fuse_floats(builder: PlanBuilder, output: Tensor) -> Followers:
     others = [tensor for tensor in builder.network.inputs_of(layer) if tensor != found.output]
     if len(layer.inputs) != 2 or len(others) != 1 or not builder.is_ready(others[0]):
         return found
-    if (others[0].shape, others[0].dtype) != (output.shape, FLOAT32):
+    if others[0].dtype != FLOAT32 or not same_shape(others[0].shape, output.shape):
         return found
     found = replace(found, output=builder.fuse(layer), residual=others[0])
     layer = _follower(builder, found.output)

@@ -13,9 +13,11 @@ import numpy as np
 from tidl._core.kernels.formula import CODES, Formula
 from tidl.backends.acc.general.recording import Recording, Value, code_name, record, widest
 from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, View, model_order
 from tidl.graph import ops
 from tidl.graph.ops.base import Tensors, stored_values
+from tidl.graph.sizes.tape import per_size, same_shape
 from tidl.graph.tensor import Array, Encoding, Tensor
 
 _CYCLES_PER_INSTRUCTION = 1.0  # An estimate for a value, which only sets the number of parts.
@@ -75,7 +77,7 @@ def lower_reduce(builder: PlanBuilder, op: ops.Reduce, inputs: Tensors, outputs:
     result = builder.write(output, model_order(output)).reshaped(shape[:-1])
     assert lines and result
     firsts = replace(lines, shape=shape[:-1], strides=lines.strides[:-1])
-    recording, fold = _record_reduction(
+    recording, fold = per_size(_record_reduction)(
         op.function, count, (source.encoding, lines.flip), (output.encoding, result.flip)
     )
     _emit(builder, recording, [firsts, result], (fold, count, lines.strides[-1]))
@@ -123,12 +125,12 @@ def _lower(
     computed = [tensor for tensor in inputs if tensor.name not in constants]
     sources = [
         _real(constants[tensor.name].reshape(()), tensor.encoding)
-        if tensor.size == 1 and computed and tensor not in computed
+        if tensor.name in builder.network.fixed and tensor.size == 1 and computed
         else operand_of(builder, tensor)
         for tensor in inputs
     ]
     order: Order = next(
-        (builder.views(t)[0].order for t in computed if t.shape == output.shape),
+        (builder.views(t)[0].order for t in computed if same_shape(t.shape, output.shape)),
         model_order(output),
     )
     emit_formula(builder, function, sources, Operand(builder.write(output, order), output.encoding))
@@ -211,6 +213,14 @@ def _emit(
     fold: tuple[int, int, int] = (0, 1, 0),
 ) -> None:
     """The views have one shape, and the last is written."""
+    kernel = _kernel(builder.machine, recording, [view.layout for view in views], fold)
+    builder.emit(kernel, views[:-1], views[-1:])
+
+
+@per_size
+def _kernel(
+    machine: Machine, recording: Recording, views: Sequence[View], fold: tuple[int, int, int]
+) -> Formula:
     axes: list[tuple[int, list[int]]] = []
     for axis in views[-1].order:
         side, strides = views[-1].shape[axis], [view.strides[axis] for view in views]
@@ -223,6 +233,6 @@ def _emit(
         axes.append(axes.pop(max(range(len(axes)), key=lambda at: axes[at][0])))
     shape = [side for side, _ in axes]
     work = math.prod(shape) * (len(recording.instructions) + 2 * fold[1]) * _CYCLES_PER_INSTRUCTION
-    parts = builder.machine.parts(work, math.prod(shape))
+    parts = machine.parts(work, math.prod(shape))
     by_operand = np.array([strides for _, strides in axes], np.int64).T.copy()
-    builder.emit(Formula(*recording, shape, by_operand, fold, parts), views[:-1], views[-1:])
+    return Formula(*recording, shape, by_operand, fold, parts)

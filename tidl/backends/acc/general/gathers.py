@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tidl.backends.plan.views import View, model_order
 from tidl.graph import ops
 from tidl.graph.errors import TidlError
 from tidl.graph.ops.base import Tensors
+from tidl.graph.sizes.tape import per_size
 from tidl.graph.tensor import INDICES, Tensor
 
 _CYCLES = 1  # An estimate for a value, which only sets the number of parts.
@@ -29,16 +31,20 @@ def lower_gather(
     held = held or builder.read(source, model_order(source)).reshaped(shape)
     assert held
     outer, *indexed, inner = zip(shape, held.strides, strict=True)
-    count, axes = indices.size // depth, np.array(indexed, np.int64)
-    layer = f"layer {builder.layer!r} ({op.kind})"
+    count, layer = indices.size // depth, f"layer {builder.layer!r} ({op.kind})"
+    positions = dense_as(builder, Tensor(indices.name, indices.shape, indices.dtype), INDICES)
+    offsets = View.dense((count,), 8, (0,))
+    builder.emit(partial(_locate, layer, count, indexed), [positions], [offsets])
+    parts = builder.machine.parts(output.size * _CYCLES, before * count)
+    result = builder.define(output, builder.temporary(output, model_order(output), held.flip))
+    builder.emit(
+        per_size(Pick)(outer, count, inner, held.item_bytes, parts), [held, offsets], [result]
+    )
+    return "gather"
 
+
+def _locate(layer: str, count: int, axes: list[tuple[int, int]], *_: object) -> Locate:
     def explain(low: int, high: int, size: int) -> TidlError:
         return TidlError(f"{layer}: indices {low}..{high} leave an axis of {size}")
 
-    positions = dense_as(builder, Tensor(indices.name, indices.shape, indices.dtype), INDICES)
-    offsets = View.dense((count,), 8, (0,))
-    builder.emit(lambda *_: Locate(count, axes, explain), [positions], [offsets])
-    parts = builder.machine.parts(output.size * _CYCLES, before * count)
-    result = builder.define(output, builder.temporary(output, model_order(output), held.flip))
-    builder.emit(Pick(outer, count, inner, held.item_bytes, parts), [held, offsets], [result])
-    return "gather"
+    return Locate(count, np.array(axes, np.int64), explain)

@@ -10,6 +10,7 @@ from tidl.backends.plan.views import ARENA, model_order
 from tidl.graph import ops
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.interpolation import PADDINGS, TAPS
+from tidl.graph.sizes.tape import per_size, surely_equal
 
 _CYCLES_PER_MAC = 1  # An estimate, which only sets the number of parts.
 _CHANNELS_LAST = (0, 2, 3, 1)
@@ -20,9 +21,11 @@ def lower_grid_sample(
 ) -> str:
     (source, grid), (output,) = inputs, outputs
     # Deformable attention samples a slice of each head's channels, which can stay where it lies.
-    usable = (v for v in builder.views(source) if v.block.edge == ARENA and v.strides[1] == 4)
+    usable = (
+        v for v in builder.views(source) if v.block.edge == ARENA and surely_equal(v.strides[1], 4)
+    )
     image = next(usable, None) or builder.read(source, _CHANNELS_LAST)
-    kernel = GridSample(
+    kernel = per_size(GridSample)(
         source.shape,
         [image.strides[axis] // 4 for axis in _CHANNELS_LAST[:3]],
         math.prod(grid.shape[1:3]),
@@ -45,6 +48,10 @@ def lower_interpolate(
     parts = builder.machine.parts(
         op.macs(inputs, outputs) * _CYCLES_PER_MAC, outer * output.shape[op.axis]
     )
-    kernel = Interpolate((outer, side, source.size // (outer * side)), *op.taps(side), parts)
+    kernel = per_size(Interpolate)(
+        (outer, side, source.size // (outer * side)),
+        *per_size(ops.Interpolate.taps)(op, side),
+        parts,
+    )
     builder.emit(kernel, [builder.read(source, order)], [builder.write(output, order)])
     return "interpolate"

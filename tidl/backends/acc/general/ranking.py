@@ -10,6 +10,7 @@ from tidl.backends.plan.views import Order, View, model_order
 from tidl.graph import ops
 from tidl.graph.ops.base import Tensors
 from tidl.graph.shapes import with_side
+from tidl.graph.sizes.tape import per_size
 from tidl.graph.tensor import Tensor
 
 _CYCLES = 4  # An estimate for a value, which only sets the number of parts.
@@ -21,7 +22,9 @@ def lower_top_k(builder: PlanBuilder, op: ops.TopK, inputs: Tensors, outputs: Te
         raise Declined("its top_k gives values of its input's type, and integer indices")
     order = builder.views(source)[0].order
     sizes, parts = _lines(builder, source, op.axis, order)
-    kernel = TopK(sizes, source.dtype, indices.dtype.itemsize, op.smallest, parts, keep=op.count)
+    kernel = per_size(TopK)(
+        sizes, source.dtype, indices.dtype.itemsize, op.smallest, parts, keep=op.count
+    )
     positions = builder.define(indices, builder.temporary(indices, order, flip=0))
     builder.emit(kernel, [builder.read(source, order)], [builder.write(values, order), positions])
     return "top k"
@@ -38,7 +41,7 @@ def lower_argmax(builder: PlanBuilder, op: ops.ArgMax, inputs: Tensors, outputs:
             break
     assert result
     sizes, parts = _lines(builder, source, op.axis, order)
-    kernel = ArgExtreme(
+    kernel = per_size(ArgExtreme)(
         sizes, source.dtype, width, op.smallest, parts, last_on_ties=op.last_on_ties
     )
     builder.emit(kernel, [builder.read(source, order)], [builder.define(output, result)])

@@ -8,6 +8,7 @@ from tidl.backends.plan.builder import PlanBuilder
 from tidl.backends.plan.views import View, model_order
 from tidl.graph import ops
 from tidl.graph.ops.base import Tensors
+from tidl.graph.sizes.tape import per_size
 from tidl.graph.tensor import FLOATS
 
 
@@ -21,7 +22,7 @@ def lower_non_max_suppression(
     for end in (0, 1):
         pairs = [_columns(given, 0, 2), _columns(given, 2, 2)]
         emit_formula(builder, op.corner, pairs, _columns(corners, 2 * end, 2), end)
-    kernel = PerClass(
+    kernel = per_size(PerClass)(
         count,
         classes,
         op.per_class,
@@ -46,7 +47,7 @@ def lower_detection_postprocess(
     for column in range(4):
         parts = [_columns(x, column % 2 + start, 1) for x in (codes, anchors) for start in (0, 2)]
         emit_formula(builder, op.corner, parts, _columns(corners, column, 1), column)
-    kernel = Detections(
+    kernel = per_size(Detections)(
         count,
         op.classes,
         min(op.detections_per_class or op.detections, op.detections),
