@@ -59,7 +59,9 @@ def _as_depthwise(network: Network, second: Layer) -> Layer | None:
 def _with_affine(network: Network, head: Layer, follower: Layer) -> Operation | None:
     op, result = head.op, network.outputs_of(head)[0]
     inner = op.inner if isinstance(op, ScaledWeights) else op
-    if not isinstance(inner, Weighted) or inner.is_integer or result.dtype != FLOAT32:
+    if not isinstance(inner, Weighted) or result.dtype != FLOAT32:
+        return None
+    if inner is op and inner.is_integer:
         return None
     stride = count_of(() if inner.channel_axis == -1 else result.shape[2:])
     step = channel_affine(network, follower, len(inner.weights), stride)
