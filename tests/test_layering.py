@@ -79,9 +79,8 @@ def packages_imported_by(*parts):
 
 
 def test_only_the_commands_have_flags_and_they_compute_nothing():
-    terminal = {"typer", "rich"}
-    assert packages_imported_by("cli") - sys.stdlib_module_names == {"tidl", *terminal}
-    assert not packages_imported_by(*set(ORDER) - {"cli"}) & terminal
+    assert packages_imported_by("cli") - sys.stdlib_module_names == {"tidl", "typer"}
+    assert "typer" not in packages_imported_by(*set(ORDER) - {"cli"})
 
 
 def folders_of(root, pattern):

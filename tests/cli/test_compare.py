@@ -53,7 +53,7 @@ def write_planted(name="relu2.out"):
     )
     tidl.save(network, "float.tidl")
     np.save("my frames.npy", np.stack([frame for (frame,) in noise(network, 6)]))
-    flags = ["--calibration", "my frames.npy", "--no-equalize"]
+    flags = ["--calibration", "my frames.npy", "--no-equalize", "--min-agreement", "0"]
     assert main(["import", "float.tidl", "-o", "plain.tidl", *flags]) == 0
 
 

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -45,9 +47,22 @@ def test_every_quantizer_flag_arrives():
         *("m.onnx", "--calibration", "photos", "--scale", "1/255", "--frames", 3),
         *("--ranges", "percentile", "--percentile", 99, "--no-equalize", "--no-bias-correction"),
         *("--no-float-tail", "--keep-float", "conv1", "--keep-float", "fc"),
+        *("--min-agreement", 0.5, "--portable"),
     )
-    expected = QuantizerSettings("percentile", 99, False, False, False, ("conv1", "fc"))
+    expected = QuantizerSettings("percentile", 99, False, False, False, ("conv1", "fc"), 0.5, True)
     assert (network.calibration.frames, network.calibration.settings) == (3, expected)
+
+
+def test_it_tells_what_it_reached_by_the_users_metric(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    (tmp_path / "own_scoring.py").write_text("def agree(exact, given):\n    return 0.625\n")
+    words = ["import", "m.onnx", "-o", "out.tidl", "--calibration", "photos", "--imagenet"]
+    outcome = invoke(*words, "--metric", "own_scoring:agree")
+    assert "agreement with float: 62.5% (metric), on 2 held-out frames" in outcome.out
+    assert "layers left in float" in outcome.out
+    assert "their share of the time" in outcome.out
+    assert "warning: the quantized network misses its goal of 95.0%" in outcome.err
+    assert "cannot be found" in refusal(*words, "--metric", "own_scoring:other")
 
 
 def test_shapes_outputs_and_calibration_on_arrays(tmp_path):

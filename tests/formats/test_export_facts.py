@@ -21,7 +21,7 @@ def from_quantizer(folder, log):
         return [m.conv(m.Add(m.Mul(m.Tanh(x), x), 0.3), 4, 4, (1, 1))]
 
     path, frames = build(spelled_out, folder)
-    return tidl.quantize(tidl.load(path), frames)
+    return tidl.quantize(tidl.load(path), frames, portable=True)
 
 
 def from_tflite(folder, log):

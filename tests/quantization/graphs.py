@@ -135,6 +135,13 @@ def noise(network, count, seed=1, scale=1.0):
         yield tuple(rng.normal(0, scale, x.shape).astype(np.float32) for x in network.inputs)
 
 
+def unchecked(network, frames, **keywords):
+    """Quantized with no goal, so that no layer moves to float to hide a fault."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "too few frames")
+        return tidl.quantize(network, frames, min_agreement=0, **keywords)
+
+
 def run(network, frames, **keywords):
     """Each output, stacked over the frames."""
     with warnings.catch_warnings():

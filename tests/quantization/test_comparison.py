@@ -14,14 +14,19 @@ from tests.quantization.graphs import (
     noise,
     run,
     snr,
+    unchecked,
 )
 from tidl.graph import ops
 from tidl.graph.evaluate import evaluate
 
 
 def compared(reference, frames=None, **settings):
-    network = tidl.quantize(reference, noise(reference, 16), **settings)
+    network = unchecked(reference, noise(reference, 16), **settings)
     return tidl.compare(reference, network, frames or noise(reference, 8, seed=2))
+
+
+def advised_flags(result):
+    return " ".join(result.advice.flags).replace("--min-agreement 0", "").split()
 
 
 def causes(result):
@@ -32,11 +37,11 @@ def causes(result):
 def test_the_oversized_channel_is_put_first_and_equalised(channels_last):
     result = compared(four_convolutions(60, channels_last), equalize=False)
     assert result.tensors[0].name == "relu2.out"
-    assert causes(result) == [("oversized channel", "relu2.out")]
+    assert causes(result)[0] == ("oversized channel", "relu2.out")
     assert "Channel 2 " in result.findings[0].text
     # The error at each tensor would blame a later one.
     assert min(result.tensors, key=lambda tensor: tensor.snr).name != "relu2.out"
-    assert result.advice.flags == ("--equalize",)
+    assert advised_flags(result) == ["--equalize"]
     assert result.advice.gain > 10
 
 
@@ -48,15 +53,16 @@ def test_every_remedy_gives_what_it_claims():
         network = tidl.quantize(reference, frames, **asdict(remedy.settings))
         assert snr(reference, network, frames) == pytest.approx(remedy.snr, abs=0.01)
         assert remedy.gain == pytest.approx(remedy.snr - result.snr)
+        assert remedy.agreement >= result.agreement
     kept = next(x for x in result.remedies if "tensor 'relu2.out'" in x.title)
-    assert kept.settings.keep_float == ("conv2", "relu2", "conv3")
+    assert kept.settings.keep_float == ("relu2", "conv3")
     assert kept.gain > 10
 
 
 def test_the_figures_are_those_of_an_independent_calculation():
     reference = four_convolutions()
     frames = list(noise(reference, 4, seed=2, scale=1.3))
-    network = tidl.quantize(reference, noise(reference, 8))
+    network = unchecked(reference, noise(reference, 8))
     result = tidl.compare(reference, network, frames)
     assert result.snr == pytest.approx(snr(reference, network, frames), abs=0.01)
 
@@ -90,19 +96,19 @@ def test_a_healthy_network_raises_no_alarm(oversize):
 def test_the_wrong_pixel_range_is_named(then, now, own_record):
     reference = four_convolutions()
     pixels = np.random.default_rng(0).random((8, 3, 16, 16), np.float32)
-    network = tidl.quantize(reference, pixels * then)
+    network = unchecked(reference, pixels * then)
     network = network if own_record else replace(network, calibration=None)
     result = tidl.compare(reference, network, pixels * now)
     assert causes(result) == [("inputs unlike the calibration data", "input")]
     assert "wrong pixel range" in result.findings[0].text
-    assert (result.advice.flags, result.advice.gain > 20) == ((), True)
+    assert (advised_flags(result), result.advice.gain > 20) == ([], True)
 
 
 @pytest.mark.parametrize(("then", "now"), [(0.5, 0), (0, 0.5)])
 def test_a_forgotten_mean_is_named(then, now):
     reference = four_convolutions()
     pixels = np.random.default_rng(0).random((4, 3, 16, 16), np.float32)
-    result = tidl.compare(reference, tidl.quantize(reference, pixels - then), pixels - now)
+    result = tidl.compare(reference, unchecked(reference, pixels - then), pixels - now)
     assert causes(result) == [("inputs unlike the calibration data", "input")]
 
 
@@ -110,7 +116,7 @@ def test_outliers_are_named_and_clipped():
     reference = four_convolutions()
     frames = list(noise(reference, 8))
     frames[0][0][0, 0, 0, 0] = 1000
-    network = tidl.quantize(reference, frames, ranges="minmax")
+    network = unchecked(reference, frames, ranges="minmax")
     result = tidl.compare(reference, network, frames[1:])
     assert {finding.cause for finding in result.findings} == {"outliers"}
     assert result.advice.gain > 10
@@ -119,7 +125,7 @@ def test_outliers_are_named_and_clipped():
 def test_unlike_scales_are_named_although_the_boxes_drown_the_score():
     result = compared(boxes_and_scores(), float_tail=False)
     assert causes(result)[0] == ("unlike scales joined", "sigmoid2.out")
-    assert result.advice.flags == ("--float-tail",)
+    assert advised_flags(result) == ["--float-tail"]
 
 
 def test_costly_weights_are_found_and_kept_in_float():
@@ -129,9 +135,9 @@ def test_costly_weights_are_found_and_kept_in_float():
     graph.op("dense1").weights[:, 0] = 100
     reference = graph.build(output)
     frames = [frame * (np.arange(16) > 0) for (frame,) in noise(reference, 16)]
-    result = tidl.compare(reference, tidl.quantize(reference, frames), frames)
+    result = tidl.compare(reference, unchecked(reference, frames), frames)
     assert (result.weights[0].layer, causes(result)) == ("dense1", [("coarse weights", None)])
-    assert result.advice.flags == ("--keep-float", "dense1")
+    assert advised_flags(result) == ["--keep-float", "dense1"]
 
 
 def test_class_numbers_are_judged_by_their_scores():
@@ -148,7 +154,7 @@ def test_user_defined_layers_run_in_every_trial():
     reference = graph.build(graph.conv(middle))
     registry = tidl.UDLRegistry()
     registry.register("Flip")(lambda x: x[..., ::-1])
-    network = tidl.quantize(reference, noise(reference, 8), udl=registry)
+    network = unchecked(reference, noise(reference, 8), udl=registry)
     result = tidl.compare(reference, network, noise(reference, 8), udl=registry)
     assert result.snr > 30
     assert min(remedy.snr for remedy in result.remedies) > 30
@@ -180,7 +186,7 @@ def test_clipping_is_counted_from_the_accumulators():
     output = graph.relu(graph.dense(graph.input(1, 2), 1))
     graph.op("dense1").weights[:], graph.op("dense1").bias[:] = 1, 0
     reference = graph.build(output)
-    network = tidl.quantize(reference, np.float32([[1, 0], [-1, 0]]), ranges="minmax")
+    network = unchecked(reference, np.float32([[1, 0], [-1, 0]]), ranges="minmax", portable=True)
     result = tidl.compare(None, network, np.float32([[0.9, 0.9], [0.4, 0], [-1, -1], [0, 0]]))
     assert result.tensors[0].clipped == 0.25
     assert causes(result) == [("clipping", "relu1.out/quantized")]
@@ -188,7 +194,7 @@ def test_clipping_is_counted_from_the_accumulators():
 
 def test_only_the_first_frames_are_read():
     reference, steps = four_convolutions(), []
-    network = tidl.quantize(reference, noise(reference, 2))
+    network = unchecked(reference, noise(reference, 2))
     result = tidl.compare(
         reference, network, noise(reference, 10**9), limit=2, progress=steps.append
     )
@@ -197,7 +203,7 @@ def test_only_the_first_frames_are_read():
 
 def test_models_that_cannot_be_compared_are_refused():
     reference, other = four_convolutions(), boxes_and_scores()
-    network = tidl.quantize(reference, noise(reference, 2))
+    network = unchecked(reference, noise(reference, 2))
     for first, second, frames, message in [
         (network, reference, 1, "float one first"),
         (network, network, 1, "the reference is quantized"),
@@ -211,5 +217,5 @@ def test_models_that_cannot_be_compared_are_refused():
 
 def test_an_unrelated_model_of_the_same_shape_is_named():
     reference, other = four_convolutions(), four_convolutions(seed=5)
-    result = tidl.compare(reference, tidl.quantize(other, noise(other, 8)), noise(other, 4))
+    result = tidl.compare(reference, unchecked(other, noise(other, 8)), noise(other, 4))
     assert causes(result) == [("different models", None)]

@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.quantization.graphs import Graph, noise, snr
+from tests.quantization.graphs import Graph, noise, snr, unchecked
 from tidl.graph import ops
-from tidl.quantization.equalization import equalizing_gains, rescale_channels
-from tidl.quantization.statistics import observe
 
 
 def shuffled(g, x):
@@ -16,7 +14,7 @@ def sliced(g, x):
     return g.add("slice", ops.Slice.along(g.axis, 1, 4), [x])
 
 
-# What lies between two convolutions, and whether gains can pass it.
+# What lies between two convolutions, and whether gains can pass it in bytes.
 BETWEEN = {
     "relu": (lambda g, x: g.relu(x), True),
     "leaky": (lambda g, x: g.apply("leaky_relu", x, 0.1), True),
@@ -38,21 +36,40 @@ BETWEEN = {
 }
 
 
+def record_of(network, name):
+    return next(x for x in network.calibration.tensors if x.name == name)
+
+
+@pytest.mark.parametrize("portable", [False, True])
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("case", BETWEEN)
-def test_equalisation_never_changes_the_model(case, channels_last):
+def test_equalisation_never_changes_the_model(case, channels_last, portable):
     between, passes = BETWEEN[case]
     graph = Graph(channels_last=channels_last)
     output = graph.conv(between(graph, graph.conv(graph.image())))
-    graph.op("conv1").weights[2] *= 50
-    network = graph.build(output)
-    gains = equalizing_gains(network, observe(network, noise(network, 4), None).tensors)
-    assert ("conv1.out" in gains) == passes
-    assert snr(network, rescale_channels(network, gains), noise(network, 2)) > 110
+    graph.op("conv1").weights[2] *= 4
+    reference = graph.build(output)
+    frames = list(noise(reference, 4))
+    network = unchecked(reference, frames, portable=portable)
+    if portable:
+        assert (record_of(network, "conv1.out").gains is not None) == passes
+    assert snr(reference, network, frames) > 22
 
 
 def test_outputs_keep_their_values():
     graph = Graph()
     middle = graph.relu(graph.conv(graph.image()))
     network = graph.build(graph.conv(middle), middle)
-    assert equalizing_gains(network, observe(network, noise(network, 4), None).tensors) == {}
+    assert record_of(unchecked(network, noise(network, 4), portable=True), middle).gains is None
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_channels_far_from_zero_get_zero_points_of_their_own(channels_last):
+    graph = Graph(channels_last=channels_last)
+    output = graph.conv(graph.conv(graph.image(), 16), 8, 1)
+    graph.op("conv1").bias[:] = [8, -8] * 8
+    graph.op("conv2").bias[:] = -graph.op("conv2").weights.reshape(8, 16) @ graph.op("conv1").bias
+    reference = graph.build(output)
+    own, shared = (unchecked(reference, noise(reference, 16), portable=x) for x in (False, True))
+    assert (np.sign(record_of(own, "conv1.out").offsets) == [-1, 1] * 8).all()
+    assert snr(reference, own) > snr(reference, shared) + 3

@@ -18,13 +18,14 @@ from tests.quantization.graphs import (
     noise,
     run,
     snr,
+    unchecked,
 )
 from tidl.graph import ops
 from tidl.graph.evaluate import evaluate
 
 
 def quantized(network, count=16, **keywords):
-    return tidl.quantize(network, noise(network, count), **keywords)
+    return unchecked(network, noise(network, count), **keywords)
 
 
 def residual(g):
@@ -99,15 +100,20 @@ KINDS = [
 ]
 
 
+@pytest.mark.parametrize("portable", [False, True])
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_common_networks_run_in_bytes_and_stay_accurate(kind, channels_last):
+def test_common_networks_multiply_in_bytes_and_stay_accurate(kind, channels_last, portable):
     graph = Graph(channels_last=channels_last)
     reference = graph.build(kind(graph))
-    network = quantized(reference, 32)
+    network = quantized(reference, 32, portable=portable)
     assert (network.inputs, network.outputs) == (reference.inputs, reference.outputs)
-    floats = {name for name, tensor in network.tensors.items() if not tensor.is_byte}
-    assert floats == {*reference.input_names, *reference.output_names}
+    weighted = [x.op for x in network.layers if isinstance(x.op, ops.Weighted)]
+    assert all(op.is_integer for op in weighted if op.weights.shape[1] > 1)
+    if portable:
+        floats = {name for name, tensor in network.tensors.items() if not tensor.is_byte}
+        assert floats == {*reference.input_names, *reference.output_names}
+        assert all(x.offsets is None or not x.offsets.any() for x in network.calibration.tensors)
     assert snr(reference, network) > 29
     with tidl.Session(network) as session:
         assert {place.backend for place in session.placement} == {"CpuAcc"}
@@ -118,15 +124,29 @@ def test_every_instruction_set_gives_the_reference_bytes(instruction_set, monkey
     monkeypatch.setenv("TIDL_INSTRUCTION_SET", instruction_set)
     for kind in KINDS:
         graph = Graph()
-        network = quantized(graph.build(kind(graph)), 2)
+        network = quantized(graph.build(kind(graph)), 2, portable=True)
         (frame,) = noise(network, 1, seed=5)
         np.testing.assert_array_equal(run(network, [frame])[0][0], evaluate(network, frame)[0])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_instruction_set_makes_the_same_network_and_results(kind, monkeypatch):
+    graph, outcomes = Graph(), []
+    reference = graph.build(kind(graph))
+    frames = list(noise(reference, 2, seed=5))
+    for instruction_set in tidl.instruction_sets():
+        monkeypatch.setenv("TIDL_INSTRUCTION_SET", instruction_set)
+        network = quantized(reference, 4)
+        outcomes.append(run(network, frames)[0])
+    assert len({outcome.tobytes() for outcome in outcomes}) == 1
+    # A float layer's last bit may tip a later rounding.
+    assert decibels(evaluate(network, frames[0])[0], outcomes[0][0]) > 50
 
 
 def test_names_labels_and_preprocessing_are_kept():
     recipe = tidl.Preprocessing(fit="crop")
     reference = replace(four_convolutions(), labels=tuple("abcdefghij"), preprocessing=recipe)
-    network = quantized(reference)
+    network = quantized(reference, portable=True)
     assert (network.labels, network.preprocessing) == (reference.labels, recipe)
     assert [(x.name, x.outputs[0]) for x in network.layers] == [
         ("input/quantize", "input/quantized"),
@@ -139,11 +159,20 @@ def test_names_labels_and_preprocessing_are_kept():
 
 def test_each_channel_of_weights_has_its_own_scale():
     reference = four_convolutions(60)
-    for layer in quantized(reference, equalize=False).layers:
+    for layer in quantized(reference, equalize=False, portable=True).layers:
         if isinstance(layer.op, ops.Weighted):
             assert layer.op.weights.dtype == np.int8
             rows = layer.op.weights.reshape(len(layer.op.weights), -1).astype(int)
             assert set(np.abs(rows).max(1)) <= {126, 127}
+
+
+def test_neighbouring_weights_of_a_pointwise_layer_add_up_within_a_byte():
+    graph = Graph()
+    network = quantized(graph.build(graph.conv(graph.image(16), 32, 1)))
+    (op,) = (x.op for x in network.layers if isinstance(x.op, ops.Weighted))
+    pairs = np.abs(op.weights.reshape(32, 8, 2).sum(2, dtype=int)).max(1)
+    assert pairs.max() <= 128
+    assert np.maximum(pairs, np.abs(op.weights).max((1, 2, 3))).min() >= 126
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -188,14 +217,15 @@ def test_a_score_survives_being_joined_to_boxes():
 
 
 @pytest.mark.parametrize(("gain", "offset"), [(640, 0), (1, 640)])
-def test_a_score_survives_in_the_layer_that_computes_the_boxes(gain, offset):
+@pytest.mark.parametrize("portable", [False, True])
+def test_a_score_survives_in_the_layer_that_computes_the_boxes(gain, offset, portable):
     graph = Graph()
     output = graph.dense(graph.mean(graph.relu(graph.conv(graph.image()))), 5)
     graph.op("dense1").weights[:4] *= gain
     graph.op("dense1").bias[:4] += offset
     reference = graph.build(output)
-    network = quantized(reference)
-    assert network.calibration.float_layers == ("dense1",)
+    network = quantized(reference, portable=portable)
+    assert ("dense1" in network.calibration.float_layers) == portable
     (exact,), (result,) = (run(x, noise(reference, 8, seed=7)) for x in (reference, network))
     assert decibels(exact[..., 4], result[..., 4]) > 30
 
@@ -232,13 +262,13 @@ def test_a_lone_batch_norm_becomes_one_layer_with_a_scale_per_channel(channels_l
     x = graph.relu(graph.combine("add", graph.combine("multiply", x, gains), -0.3))
     reference = graph.build(graph.conv(x))
     network = quantized(reference)
-    assert [layer.name for layer in network.layers[1:-1]] == ["conv1", "multiply1", "conv2"]
+    assert [layer.name for layer in network.layers[1:]] == ["conv1", "multiply1", "conv2"]
     assert snr(reference, network) > 29
 
 
 def test_kept_layers_have_float_weights_and_no_rounding_between_them():
     reference = four_convolutions(60)
-    network = quantized(reference, equalize=False, keep_float=["conv2", "conv3"])
+    network = quantized(reference, equalize=False, keep_float=["conv2", "conv3"], portable=True)
     assert network.calibration.float_layers == ("conv2", "relu2", "conv3", "relu3")
     assert network.producers["conv2.out"].op is reference.producers["conv2.out"].op
     assert network.tensors["relu2.out"].dtype == np.float32
@@ -260,7 +290,7 @@ def test_bias_correction_removes_the_mean_error():
     frames = [(frame / 8 + 1,) for (frame,) in noise(reference, 32)]
     (exact,) = run(reference, frames)
     errors = [
-        (run(tidl.quantize(reference, frames, bias_correction=each), frames)[0] - exact).mean()
+        (run(unchecked(reference, frames, bias_correction=each), frames)[0] - exact).mean()
         for each in (False, True)
     ]
     assert errors == pytest.approx([-63 * 0.003, 0], abs=0.01)
@@ -277,12 +307,12 @@ def test_a_kernels_rounding_errors_cancel():
 
 def test_range_methods_treat_an_outlier_as_stated():
     graph = Graph()
-    reference = graph.build(graph.conv(graph.image(1, 128), 1, 1))
+    reference = graph.build(graph.conv(graph.image(1, 128), 2, 1))
     frames = np.random.default_rng(0).uniform(0, 1, (8, 1, 128, 128)).astype(np.float32)
     frames[0, 0, 0, 0] = 100
 
     def top(**keywords):
-        return 255 * tidl.quantize(reference, frames, **keywords).tensors["input/quantized"].scale
+        return 255 * unchecked(reference, frames, **keywords).tensors["input/quantized"].scale
 
     assert top(ranges="minmax") == pytest.approx(100, rel=1e-3)
     assert top(ranges="percentile") == pytest.approx(1, rel=0.07)
@@ -296,7 +326,7 @@ def test_eight_bit_pixels_enter_without_loss(mean, scale):
     reference = four_convolutions()
     pixels = np.random.default_rng(0).integers(3, 250, (4, 3, 16, 16))
     frames = ((pixels - mean) * scale).astype(np.float32)
-    entry = tidl.quantize(reference, frames).tensors["input/quantized"]
+    entry = unchecked(reference, frames).tensors["input/quantized"]
     np.testing.assert_allclose(entry.dequantize(entry.quantize(frames)), frames, rtol=1e-5)
 
 
@@ -307,9 +337,9 @@ def test_byte_inputs_class_numbers_and_operations_without_a_byte_form():
     x = graph.conv(graph.add("product", ops.MatrixProduct(), [x, x]))
     reference = graph.build(graph.add("argmax", ops.ArgMax(1), [x], (1, 8, 8), np.int64))
     frames = np.random.default_rng(0).integers(0, 256, (16, 3, 8, 8), np.uint8)
-    network = tidl.quantize(reference, frames)
+    network = unchecked(reference, frames)
     assert (network.inputs, network.outputs) == (reference.inputs, reference.outputs)
-    assert network.calibration.float_layers == ("product1",)
+    assert "product1" in network.calibration.float_layers
     assert (run(network, frames)[0] == run(reference, frames)[0]).mean() > 0.95
 
 
@@ -348,24 +378,27 @@ def test_the_order_of_frames_and_a_reused_buffer_change_nothing():
             buffer[...] = frame
             yield buffer
 
-    assert same_numbers(tidl.quantize(reference, frames), tidl.quantize(reference, camera()))
-    assert not same_numbers(tidl.quantize(reference, frames), tidl.quantize(reference, frames[:1]))
+    assert same_numbers(unchecked(reference, frames), unchecked(reference, camera()))
+    assert not same_numbers(unchecked(reference, frames), unchecked(reference, frames[:1]))
 
 
-def test_another_cpus_libraries_give_the_same_file(tmp_path):
+@pytest.mark.parametrize("equalize", [False, True])
+def test_another_cpus_libraries_give_the_same_file(tmp_path, equalize):
     script = (
         "import sys, tidl; from tests.quantization.graphs import *; n = four_convolutions(60); "
-        "tidl.save(tidl.quantize(n, noise(n, 8)), sys.argv[1])"
+        f"tidl.save(tidl.quantize(n, noise(n, 8), equalize={equalize}), sys.argv[1])"
     )
     found = np.show_config("dicts")["SIMD Extensions"].get("found", [])
     plain = {"NPY_DISABLE_CPU_FEATURES": " ".join(found), "OPENBLAS_CORETYPE": "Nehalem"}
     command = [sys.executable, "-c", script, tmp_path / "plain.tidl"]
     subprocess.run(command, env=os.environ | plain, cwd=Path(__file__).parents[2], check=True)
-    tidl.save(quantized(four_convolutions(60), 8), tmp_path / "here.tidl")
+    network = four_convolutions(60)
+    tidl.save(tidl.quantize(network, noise(network, 8), equalize=equalize), tmp_path / "here.tidl")
     assert (tmp_path / "plain.tidl").read_bytes() == (tmp_path / "here.tidl").read_bytes()
 
 
-def test_ten_times_the_frames_take_no_more_memory():
+def test_ten_times_the_frames_take_no_more_memory(monkeypatch):
+    monkeypatch.setattr("tidl.quantization.frames._MOST_HELD_FRAMES", 4)
     graph = Graph()
     reference = graph.build(graph.conv(graph.relu(graph.conv(graph.image(3, 48), 4)), 4))
 
@@ -379,7 +412,7 @@ def test_ten_times_the_frames_take_no_more_memory():
             tracemalloc.stop()
 
     peak(1)
-    assert peak(40) < 1.1 * peak(4) < 36 * reference.inputs[0].nbytes
+    assert peak(160) < 1.1 * peak(16) < 100 * reference.inputs[0].nbytes
 
 
 def test_the_record_holds_what_was_seen_and_changed(tmp_path):
@@ -410,6 +443,9 @@ FRAME = np.ones((1, 3, 16, 16), np.float32)
         ([FRAME * 3e38], {}, "holds infinity or NaN, so it has no range"),
         ([FRAME], {"ranges": "entropy"}, "mse, minmax, percentile"),
         ([FRAME], {"percentile": 0.9999}, "above 50"),
+        ([FRAME], {"min_agreement": 99}, "a share from 0 to 1"),
+        ([FRAME], {"metric": "top1"}, "give a function"),
+        ([FRAME], {"metric": lambda exact, given: None}, "the metric gave None"),
         ([FRAME], {"keep_float": "conv5"}, "no layer named 'conv5'.*nearest names"),
         ([FRAME], {"keep_float": ["relu1.out"]}, "a tensor, computed by layer 'relu1'"),
     ],

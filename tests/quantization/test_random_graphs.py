@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-import tidl
-from tests.quantization.graphs import Graph, decibels, noise, run
+from tests.quantization.graphs import Graph, decibels, noise, run, unchecked
 from tidl.graph import ops
 
 STEPS = [
@@ -42,10 +41,11 @@ def random_case(seed):
     return reference, [layer.name for layer in graph.layers if rng.random() < 0.15]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_graphs(seed):
     reference, kept = random_case(seed)
     frames = list(noise(reference, 4))
-    network = tidl.quantize(reference, frames, ranges="minmax", keep_float=kept)
+    ranges, portable = ("minmax", "mse")[seed % 3 > 0], seed % 5 < 2
+    network = unchecked(reference, frames, ranges=ranges, keep_float=kept, portable=portable)
     assert (network.inputs, network.outputs) == (reference.inputs, reference.outputs)
     assert min(map(decibels, run(reference, frames), run(network, frames))) > 22

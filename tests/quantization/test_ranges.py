@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tidl.quantization.ranges import Grid, least_error_range
-from tidl.quantization.statistics import Statistics
+from tidl.quantization.statistics import Rescaling, Statistics
 
 
 def gathered(frames):
@@ -17,7 +17,7 @@ def test_histograms_follow_growing_ranges_and_later_gains():
     frames = rng.normal(0.5, 1, (6, 3, 5000)) * np.reshape([1e-3, 1, 500], (3, 1))
     frames *= np.arange(1, 7).reshape(-1, 1, 1)
     gains = np.float32([1e3, 1, 2e-3])
-    seen = gathered(frames).distribution(gains)
+    seen = gathered(frames).distribution(Rescaling(gains, 0 * gains))
     assert seen.counts.sum() == frames.size
     for share in (0.1, 0.01, 0.001):
         expected = np.quantile(frames * gains[:, None], [share, 1 - share])

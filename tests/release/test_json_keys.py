@@ -15,7 +15,7 @@ def command_lines(folder):
     photos = sample_files.write_photos(folder / "photos")[0].parent
     model, small = sample_files.write_classifier(folder / "m.onnx"), folder / "m.tidl"
     # Ranges this narrow leave `compare` something to find and to advise.
-    clipping = ["--ranges", "percentile", "--percentile", 60]
+    clipping = ["--ranges", "percentile", "--percentile", 60, "--min-agreement", 0]
     invoke("import", model, "-o", small, "--calibration", photos, "--scale", "1/255", *clipping)
     np.savez(folder / "data.npz", x=np.zeros((2, 32, 32, 3), np.uint8), y=[0, 1])
     return [

@@ -11,12 +11,12 @@ import typer
 
 from tidl.cli.arguments import Json, ModelFlags, RecipeFlags
 from tidl.cli.flags import flag
-from tidl.cli.terminal import progress_bar, report
+from tidl.cli.terminal import report
 from tidl.formats.loading import load
 from tidl.graph.errors import require
 from tidl.graph.text import counted, percentage, printable, shortened
 from tidl.quantization.comparison import DEFAULT_LIMIT, compare
-from tidl.quantization.results import Comparison
+from tidl.quantization.results import Comparison, Remedy
 from tidl.vision.sources import Sources
 
 _NAME_WIDTH = 56
@@ -58,8 +58,7 @@ def command(
         first = replace(first, preprocessing=network.preprocessing or first.preprocessing)
     sources = Sources(inputs, first, recipe.choices(), limit)
     reference, frames = sources.network if quantized else None, (x.arrays for x in sources.frames())
-    with progress_bar("Comparing", sources.count()) as advance:
-        result = compare(reference, network, frames, limit=limit, progress=advance)
+    result = compare(reference, network, frames, limit=limit)
 
     importing = ["tidl", "import", str(model), "-o", "better.tidl"]
     for folder in inputs:
@@ -73,7 +72,8 @@ def command(
 def _summary(result: Comparison, importing: Sequence[str]) -> Iterator[str]:
     if result.snr is not None:
         frames = counted(result.frames, "frame")
-        yield f"Output signal-to-noise: {result.snr:.1f} dB over {frames}\n"
+        yield f"Output signal-to-noise: {result.snr:.1f} dB over {frames}"
+        yield f"Agreement with float: {result.agreement:.1%} ({result.measure})\n"
     yield from _ranking(result)
     for finding in result.findings:
         yield f"\nLikely cause: {finding.cause}"
@@ -83,12 +83,16 @@ def _summary(result: Comparison, importing: Sequence[str]) -> Iterator[str]:
     if not result.findings:
         yield "\nNothing alarming."
     if advice := result.advice:
-        yield f"\nRemedy: {advice.title}. Tried: {advice.snr:.1f} dB ({advice.gain:+.1f} dB)."
+        yield f"\nRemedy: {advice.title}. Tried: {_outcome(advice)}."
         yield f"  {shlex.join([*importing, *advice.flags])}"
         yield "  Add the preprocessing and label flags that you imported with."
     elif result.remedies:
         best = result.remedies[0]
-        yield f"The best remedy tried: {best.title} ({best.gain:+.1f} dB). See the report."
+        yield f"The best remedy tried: {best.title}, {_outcome(best)}. See the report."
+
+
+def _outcome(remedy: Remedy) -> str:
+    return f"{remedy.snr:.1f} dB ({remedy.gain:+.1f} dB), agreement {remedy.agreement:.1%}"
 
 
 def _ranking(result: Comparison) -> Iterator[str]:

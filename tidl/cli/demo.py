@@ -4,9 +4,9 @@ import json
 
 from tidl.cli.arguments import BackendFlags, Json
 from tidl.cli.flags import flag
-from tidl.cli.terminal import progress_bar
 from tidl.demo.classifying import classify
 from tidl.demo.drawing import as_text, draw_digits
+from tidl.quantization.progress import progress_bar
 
 _MOST_DRAWINGS = 1000
 _SHOWN_DIGITS = 5

@@ -8,9 +8,9 @@ import typer
 
 from tidl.cli.arguments import BackendFlags, Json, LabelsFile, Model, ModelFlags, RecipeFlags
 from tidl.cli.flags import flag
-from tidl.cli.terminal import progress_bar
 from tidl.graph.errors import require
 from tidl.graph.text import printable
+from tidl.quantization.progress import progress_bar
 from tidl.tools.evaluation import Evaluation, evaluate, needs_preprocessing
 from tidl.vision.datasets import read_dataset
 from tidl.vision.labels import read_labels

@@ -1,21 +1,27 @@
 """`tidl import`: any model as one .tidl file, quantized, with its labels and preprocessing."""
 
+import pkgutil
+import sys
 import warnings
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tidl.cli.arguments import LabelsFile, Model, ModelFlags, RecipeFlags
 from tidl.cli.flags import Flags, flag
-from tidl.cli.terminal import progress_bar
 from tidl.formats.native.writer import save
-from tidl.graph.calibration import QuantizerSettings
-from tidl.graph.errors import TidlWarning, require
+from tidl.graph.calibration import Calibration, QuantizerSettings
+from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
-from tidl.graph.text import printable
+from tidl.graph.text import counted, printable
 from tidl.quantization.quantizer import quantize
+from tidl.quantization.structure import can_be_quantized, is_quantized
 from tidl.vision.decoding import Decoder
 from tidl.vision.labels import read_labels
 from tidl.vision.sources import Sources
+
+_MOST_NAMES = 12
 
 
 class QuantizerFlags(Flags):
@@ -41,6 +47,17 @@ class QuantizerFlags(Flags):
     keep_float: list[str] | None = flag(
         "--keep-float LAYER", "Leave this layer in float. Repeatable."
     )
+    min_agreement: float = flag(
+        "--min-agreement",
+        "Move layers to float until the result agrees with the float model by this share.",
+        QuantizerSettings.min_agreement,
+    )
+    metric: str | None = flag(
+        "--metric MODULE:FUNCTION", "Measure a frame's agreement with your own function."
+    )
+    portable: bool = flag(
+        "--portable/--no-portable", "Keep to what QDQ ONNX and full-integer TFLite can say.", False
+    )
 
 
 def command(
@@ -65,10 +82,11 @@ def command(
         network = replace(network, labels=read_labels(labels_file).names)
         Decoder(network)  # It refuses labels that do not fit the classes.
 
-    is_quantized = any(tensor.scale is not None for tensor in network.tensors.values())
-    if is_quantized or as_float:
+    # A partly quantized model is finished only on request.
+    is_done = is_quantized(network) and not (calibration and can_be_quantized(network))
+    if is_done or as_float:
         if calibration or quantizer.given:
-            cause = f"{model} is already quantized" if is_quantized else "--float is given"
+            cause = f"{model} is already quantized" if is_done else "--float is given"
             warnings.warn(f"{cause}, so calibration flags have no effect", TidlWarning, 2)
         network = Sources((), network, recipe.choices()).network
     else:
@@ -78,10 +96,36 @@ def command(
             "or --float to save it as it is",
         )
         sources = Sources(calibration or (), network, recipe.choices(), limit)
-        with progress_bar("Calibrating", sources.count()) as advance:
-            network = quantize(sources.network, sources.for_calibration(advance), **quantizer.given)
+        if quantizer.metric:
+            quantizer.given["metric"] = _function(quantizer.metric)
+        network = quantize(sources.network, _Calibration(sources), **quantizer.given)
     save(network, output)
     print(printable(_description(network, output)))
+
+
+class _Calibration:
+    """Frames whose number the progress bar can ask."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+
+    def __iter__(self) -> Iterator[object]:
+        return self._sources.for_calibration()
+
+    def __length_hint__(self) -> int:
+        return self._sources.count() or 0
+
+
+def _function(name: str) -> object:
+    # As `python -m` would, and the installed command does not.
+    sys.path.append("")
+    try:
+        return pkgutil.resolve_name(name)
+    except (ValueError, ImportError, AttributeError) as error:
+        raise TidlError(
+            f"--metric {name} cannot be found ({error}); for a function `agree` in scoring.py of "
+            "this folder, give scoring:agree"
+        ) from None
 
 
 def _description(network: Network, path: Path) -> str:
@@ -89,9 +133,24 @@ def _description(network: Network, path: Path) -> str:
     for side, tensors in (("input", network.inputs), ("output", network.outputs)):
         lines += [f"  {side} {each.name}: {each.dtype} {list(each.shape)}" for each in tensors]
     if calibration := network.calibration:
-        lines.append(f"  calibration frames: {calibration.frames}")
-        if calibration.float_layers:
-            lines.append(f"  layers left in float: {', '.join(calibration.float_layers)}")
+        lines += _findings(network, calibration)
     lines.append(f"  labels: {len(network.labels) or 'none'}")
     lines.append(f"  preprocessing: {'stored' if network.preprocessing else 'none'}")
     return "\n".join(lines)
+
+
+def _findings(network: Network, record: Calibration) -> Iterator[str]:
+    yield f"  calibration frames: {record.frames}"
+    if record.agreement is not None:
+        held = counted(record.checked_frames, "held-out frame")
+        frames = f"on {held}" if record.checked_frames else "with too few frames to judge by"
+        yield f"  agreement with float: {record.agreement:.1%} ({record.measure}), {frames}"
+    if names := record.float_layers:
+        kind_of = {layer.name: layer.kind for layer in network.layers}
+        kinds = Counter(kind_of.get(name) for name in names)
+        counts = (f"{count} {kind}" for kind, count in kinds.most_common())
+        yield f"  layers left in float: {', '.join(names if len(names) <= _MOST_NAMES else counts)}"
+        if record.float_share is not None:
+            yield f"  their share of the time: about {record.float_share:.0%}"
+    if record.moved_layers:
+        yield f"  moved to float to reach the goal: {', '.join(record.moved_layers)}"

@@ -15,10 +15,11 @@ import typer
 
 from tidl.cli.arguments import BackendFlags, Json, LabelsFile, Model, ModelFlags, RecipeFlags
 from tidl.cli.flags import Flags, flag
-from tidl.cli.terminal import progress_bar, report
+from tidl.cli.terminal import report
 from tidl.graph.errors import require
 from tidl.graph.network import Network
 from tidl.graph.text import printable
+from tidl.quantization.progress import progress_bar
 from tidl.runtime.session import Session
 from tidl.vision.box_layouts import BoxOrder
 from tidl.vision.decoding import Decoder, Task

@@ -1,12 +1,7 @@
-"""Tables, messages and progress. The last two go to stderr, so that stdout holds only results."""
+"""Tables and messages. Messages go to stderr, so that stdout holds only results."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-
-from rich import progress
-from rich.console import Console
+from collections.abc import Sequence
 
 from tidl.graph.text import one_line, printable
 
@@ -23,20 +18,3 @@ def format_table(rows: Sequence[Sequence[object]], alignments: str) -> str:
 
 def report(kind: str, message: object) -> None:
     print(f"{kind}: {printable(str(message))}", file=sys.stderr)
-
-
-@contextmanager
-def progress_bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Give a function that advances the bar. Only a terminal shows it, while it lasts."""
-    console = Console(stderr=True)
-    with progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=sys.stdout.isatty(),
-    ) as bar:
-        yield partial(bar.advance, bar.add_task(description, total=total))

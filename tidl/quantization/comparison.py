@@ -2,40 +2,38 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
+
+import numpy as np
 
 from tidl.backends.udl.binding import reference_overrides
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.calibration import QuantizerSettings
-from tidl.graph.errors import TidlWarning, require
-from tidl.graph.evaluate import LayerFunction, walk
+from tidl.graph.errors import require
 from tidl.graph.network import Network, require_network
 from tidl.graph.ops import ArgMax
 from tidl.graph.ops.base import Arrays
-from tidl.graph.tensor import Array
+from tidl.graph.tensor import Array, Tensor
+from tidl.quantization.building import build
 from tidl.quantization.diagnosis import Diagnosis
 from tidl.quantization.frames import checked_frames
-from tidl.quantization.matching import (
-    is_rounded,
-    match_tensors,
-    recorded_gains,
-    rounded_weights,
-)
-from tidl.quantization.quantizer import quantize_observed
-from tidl.quantization.range_use import describe_tensor, range_use
+from tidl.quantization.matching import Match, match_tensors, recorded_rescalings
+from tidl.quantization.progress import tracked
+from tidl.quantization.range_use import describe_tensor, limits_of, range_use
 from tidl.quantization.remedies import advise, candidates, import_flags
 from tidl.quantization.results import Comparison, OutputReport, Remedy, TensorReport, WeightReport
-from tidl.quantization.scoring import Score, decibels, joined_parts
-from tidl.quantization.sensitivity import Sensitivity, TensorTally
-from tidl.quantization.statistics import observe
-from tidl.quantization.structure import scale_owner
-from tidl.runtime.session import Session
+from tidl.quantization.running import outputs_of, quietly, tensors_of
+from tidl.quantization.scoring import Meter, Score, decibels, joined_parts
+from tidl.quantization.sensitivity import Rounding, affordable_frames, roundings, try_each
+from tidl.quantization.statistics import Observations
+from tidl.quantization.structure import can_be_quantized, is_quantized, scale_owners
+from tidl.quantization.tasks import Verdict, choose_task
+from tidl.runtime.outputs import Outputs, outputs_named
 
 DEFAULT_LIMIT = 16
-Overrides = Mapping[str, LayerFunction]
+_USUAL_GOAL = QuantizerSettings.min_agreement
 
 
 def compare(
@@ -55,7 +53,7 @@ def compare(
     """
     require_network(network)
     require(
-        any(tensor.scale for tensor in network.tensors.values()),
+        is_quantized(network),
         "the model to diagnose is not quantized; give the float one first, then the quantized one",
     )
     require(isinstance(limit, int) and limit > 0, f"the limit is {limit!r}; give 1 frame or more")
@@ -65,18 +63,17 @@ def compare(
     kept = [[array.copy() for array in frame] for frame in chosen]
     require(bool(kept), "there are no frames to compare on")
     progress = progress or (lambda _: None)
-    with reference_overrides(network, udl) as overrides:
-        if reference is None:
+    if reference is None:
+        with reference_overrides(network, udl) as overrides:
             return range_use(network, kept, overrides, progress)
-        with reference_overrides(reference, udl) as float_overrides:
-            study = _Study(reference, float_overrides, network, overrides, kept, udl)
-            return study.run(udl, progress)
+    with quietly():
+        return _Study(reference, network, kept, udl).run(progress)
 
 
 def _require_pair(reference: Network, network: Network) -> None:
     require_network(reference)
     require(
-        not any(tensor.scale for tensor in reference.tensors.values()),
+        can_be_quantized(reference),
         "the reference is quantized; give the float model first, then the quantized one",
     )
     for side, ours, theirs in (
@@ -110,102 +107,137 @@ def _results(reference: Network, network: Network) -> dict[str, str]:
     return results
 
 
+def _giving(network: Network, outputs: Sequence[str], results: Iterable[str]) -> Network:
+    """Its outputs, then each result."""
+    return replace(network, output_names=(*outputs, *results))
+
+
 class _Study:
     def __init__(
-        self,
-        reference: Network,
-        float_overrides: Overrides,
-        network: Network,
-        overrides: Overrides,
-        frames: Sequence[Arrays],
-        udl: UDLBundle | None,
+        self, reference: Network, network: Network, frames: Sequence[Arrays], udl: UDLBundle | None
     ) -> None:
-        self._reference, self._float_overrides = reference, float_overrides
-        self._network, self._overrides, self._frames = network, overrides, frames
+        self._reference, self._network, self._frames, self._udl = reference, network, frames, udl
         self._results = _results(reference, network)
         self._parts = {name: joined_parts(reference, name) for name in self._results}
-        self._observations = observe(reference, frames, udl)
-        self._exact: list[dict[str, Array]] = []
+        self._observations = Observations(reference, udl)
+        self._observations.add(tracked("Running in float", frames))
+        self._with_results = _giving(reference, reference.output_names, self._results)
+        self._exact = list(outputs_of(self._with_results, frames, udl))
+        self._task = choose_task(reference, list(map(self._own_outputs, self._exact)), None)
 
-    def run(self, udl: UDLBundle | None, progress: Callable[[int], None]) -> Comparison:
+    def run(self, progress: Callable[[int], None]) -> Comparison:
         reference, network = self._reference, self._network
-        score, costs = self._measure(progress)
-        tensors = sorted(map(self._report, costs.tensors), key=lambda x: x.snr_alone or 0)
-        weights = [WeightReport(name, cost.snr) for name, cost in costs.weights.items()]
-        weights.sort(key=lambda x: x.snr_alone)
-        own = network.calibration if recorded_gains(reference, network) is not None else None
-        diagnosis = Diagnosis(reference, self._observations.tensors, own.tensors if own else ())
-        findings = diagnosis.findings(tensors, weights, score.snr)
-        remedies: list[Remedy] = []
+        feeds = [list(map(Tensor.quantize, network.inputs, frame)) for frame in self._frames]
+        given = _giving(network, _outputs(reference, network), self._results.values())
+        score, verdict = self._judge(enumerate(outputs_of(given, feeds, self._udl)))
+        found, reports = self._describe_tensors(feeds, progress)
+        costs = sorted(self._costs(found), key=lambda cost: -cost[2])
+        tensors = [replace(reports[x.name], snr_alone=snr) for x, snr, _ in costs if x.match]
+        weights = [WeightReport(x.name, snr) for x, snr, _ in costs if not x.match]
+        noises = [(x, noise) for x, _, noise in costs]
+
+        is_own = recorded_rescalings(reference, network) is not None
+        own = network.calibration if is_own else None
         before = own.settings if own else QuantizerSettings()
-        for title, settings in candidates(reference, before, findings, tensors, weights):
-            snr = self._try(settings, udl)
-            title = title if own else f"Quantize with tidl; {title[0].lower()}{title[1:]}"
-            flags = import_flags(settings, before)
-            remedies.append(Remedy(title, settings, flags, snr, snr - score.snr))
+        snr, goal = decibels(score.noise_share), before.min_agreement or _USUAL_GOAL
+        diagnosis = Diagnosis(reference, self._observations.tensors, own.tensors if own else ())
+        findings = diagnosis.findings(tensors, weights, snr, noises, verdict.agreement < goal)
+        remedies: list[Remedy] = []
+        for title, settings in tracked(
+            "Trying remedies", candidates(reference, own, findings, noises)
+        ):
+            tried_score, tried = self._try(settings)
+            if tried.agreement >= verdict.agreement and tried.noise < verdict.noise:
+                tried_snr, flags = decibels(tried_score.noise_share), import_flags(settings, before)
+                remedies.append(
+                    Remedy(title, settings, flags, tried_snr, tried_snr - snr, tried.agreement)
+                )
         return Comparison(
             frames=len(self._frames),
             tensors=tuple(tensors),
             findings=tuple(findings),
-            snr=score.snr,
+            snr=snr,
             outputs=tuple(
                 OutputReport(k, decibels(x.noise_share)) for k, x in score.meters.items()
             ),
             weights=tuple(weights),
-            remedies=tuple(sorted(remedies, key=lambda remedy: -remedy.gain)),
+            remedies=tuple(sorted(remedies, key=lambda remedy: (-remedy.agreement, -remedy.gain))),
             # Calibrating on the frames that are measured flatters even a healthy network.
-            advice=advise(remedies) if findings else None,
+            advice=advise(remedies, verdict.agreement) if findings else None,
             float_layers=own.float_layers if own else (),
+            agreement=verdict.agreement,
+            measure=self._task.name,
         )
 
-    def _measure(self, progress: Callable[[int], None]) -> tuple[Score, Sensitivity]:
-        reference, network = self._reference, self._network
-        score, costs = Score(self._parts), None
-        for frame in self._frames:
-            real = dict(walk(reference, frame, self._float_overrides))
-            feed = [x.quantize(array) for x, array in zip(network.inputs, frame, strict=True)]
-            stored = dict(walk(network, feed, self._overrides))
-            if costs is None:
-                matches = match_tensors(reference, network, real, stored)
-                weights = rounded_weights(reference, network, matches)
-                rounded = [match for match in matches if is_rounded(network, match.stored)]
-                costs = Sensitivity(reference, self._float_overrides, self._parts, rounded, weights)
-            real.update(reference.constants)
-            stored.update(network.constants)
-            self._exact.append({name: real[name] for name in self._results})
-            score.add(
-                real,
-                {k: network.tensors[x].dequantize(stored[x]) for k, x in self._results.items()},
-            )
-            costs.add(real, stored)
+    def _own_outputs(self, outputs: Outputs) -> Outputs:
+        names = self._reference.output_names
+        return outputs_named(names)(outputs[: len(names)])
+
+    def _judge(self, given: Iterable[tuple[int, Outputs]]) -> tuple[Score, Verdict]:
+        score, frames = Score(self._parts), list(given)
+        for index, outputs in frames:
+            sides = (x[-len(self._parts) :] for x in (self._exact[index], outputs))
+            score.add(*(dict(zip(self._parts, side, strict=True)) for side in sides))
+        return score, self._task.judge((index, self._own_outputs(x)) for index, x in frames)
+
+    def _describe_tensors(
+        self, feeds: Sequence[Arrays], progress: Callable[[int], None]
+    ) -> tuple[list[Rounding], dict[str, TensorReport]]:
+        reference, network, udl = self._reference, self._network, self._udl
+        frames = zip(
+            tensors_of(reference, tracked("Measuring tensors", self._frames), udl),
+            tensors_of(network, feeds, udl),
+            strict=True,
+        )
+        tallies: list[_Tally] = []
+        for index, (real, stored) in enumerate(frames):
+            if index == 0:
+                matches = match_tensors(reference, network, (real, stored))
+                found = roundings(reference, network, matches)
+                tallies = [_Tally(x.match) for x in found if x.match]
+            for tally in tallies:
+                tally.add(real(tally.match.name), stored(tally.match.stored.name))
             progress(1)
-        assert costs is not None
-        return score, costs
+        seen, owners = self._observations.tensors, scale_owners(reference)
+        positions = {name: position for position, name in enumerate(seen)}
+        reports = {}
+        for tally in tallies:
+            name, by = tally.match.name, tally.match.rescaling
+            ends = seen[name].minima, seen[name].maxima
+            report = describe_tensor(
+                replace(tally.match.stored, name=name),
+                reference.producers.get(owners[name]),
+                positions[name],
+                (by.applied(ends[0], 0), by.applied(ends[1], 0)) if by else ends,
+                tally.clipped / (tally.match.stored.size * len(feeds)),
+            )
+            reports[name] = replace(report, snr=decibels(tally.carried.noise_share))
+        return found, reports
 
-    def _report(self, tally: TensorTally) -> TensorReport:
-        match, names = tally.match, list(self._observations.tensors)
-        seen, gains = self._observations.tensors[match.name], match.gains.ravel()
-        owner = self._reference.producers.get(scale_owner(self._reference, match.name))
-        report = describe_tensor(
-            replace(match.stored, name=match.name),
-            owner,
-            names.index(match.name),
-            (seen.minima * gains, seen.maxima * gains),
-            tally.clipped / (match.stored.size * len(self._frames)),
-        )
-        return replace(report, snr=decibels(tally.carried.noise_share), snr_alone=tally.alone.snr)
+    def _costs(self, found: Sequence[Rounding]) -> list[tuple[Rounding, float, float]]:
+        """Each with the output's signal-to-noise, and the noise as the task sees it."""
+        chosen = self._task.telling_frames()[: affordable_frames(self._reference, len(found))]
+        frames, trials = {index: self._frames[index] for index in chosen}, [[x] for x in found]
+        judged = try_each(self._with_results, trials, frames, self._udl, self._judge)
+        return [
+            (rounding, decibels(score.noise_share), verdict.noise)
+            for (score, verdict), rounding in zip(judged, found, strict=True)
+        ]
 
-    def _try(self, settings: QuantizerSettings, udl: UDLBundle | None) -> float:
-        network = quantize_observed(self._reference, self._observations, settings, udl)
-        results = list(self._results)
-        network = replace(network, output_names=tuple(results))
-        score = Score(self._parts)
-        with warnings.catch_warnings():
-            # That a trial's float layers are slow is no news.
-            warnings.simplefilter("ignore", TidlWarning)
-            with Session(network, devices=1, udl=udl) as session:
-                for frame, exact in zip(self._frames, self._exact, strict=True):
-                    outputs = zip(network.outputs, session.run(tuple(frame)), strict=True)
-                    real = (tensor.dequantize(value) for tensor, value in outputs)
-                    score.add(exact, dict(zip(results, real, strict=True)))
-        return score.snr
+    def _try(self, settings: QuantizerSettings) -> tuple[Score, Verdict]:
+        reference = self._reference
+        network = build(reference, self._observations, settings, self._udl)
+        network = _giving(network, reference.output_names, _results(reference, network).values())
+        return self._judge(enumerate(outputs_of(network, self._frames, self._udl)))
+
+
+class _Tally:
+    def __init__(self, match: Match) -> None:
+        self.match, self.carried, self.clipped = match, Meter(), 0
+
+    def add(self, real: Array, stored: Array) -> None:
+        match = self.match
+        self.carried.add(real, match.real(stored))
+        (low, high), step = limits_of(match.stored), match.stored.scale or 0
+        scaled = match.rescaled(real)
+        self.clipped += int(np.count_nonzero((scaled < low - step) | (scaled > high + step)))

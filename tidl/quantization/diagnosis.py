@@ -8,12 +8,17 @@ import numpy as np
 
 from tidl.graph.calibration import TensorRecord
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Concat, Weighted
+from tidl.graph.ops import Concat, Pointwise, Weighted
+from tidl.quantization.matching import rescalings_of
 from tidl.quantization.precision import UNLIKE
 from tidl.quantization.results import Finding, TensorReport, WeightReport
 from tidl.quantization.scoring import noise_share
-from tidl.quantization.statistics import Statistics
-from tidl.quantization.structure import keeps_scale
+from tidl.quantization.sensitivity import Rounding
+from tidl.quantization.statistics import Rescaling, Seen
+from tidl.quantization.structure import keeps_scale, norm_layers
+
+Noises = Sequence[tuple[Rounding, float]]
+"""What each rounding alone costs the task, the costliest first."""
 
 UNLIKE_INPUTS = "inputs unlike the calibration data"
 OUTLIERS = "outliers"
@@ -26,18 +31,35 @@ _POOR_DB = 15.0
 _OVERSIZE = 8.0
 _MUCH_CLIPPED = 0.02
 _MOST_FINDINGS = 3
+# Where the task fails, these count too: a share of the noise, channels this far apart, and peaks
+# this far past the range.
+_NOTABLE_SHARE, _UNEVEN, _FAR_PAST = 0.05, 3.0, 1.2
+
+
+def _coarse(weights: WeightReport) -> Finding:
+    text = (
+        f"Rounding the weights of layer {weights.layer!r}, and nothing else, leaves "
+        f"{weights.snr_alone:.1f} dB. A few large weights may be setting their scales."
+    )
+    return Finding("coarse weights", None, text)
 
 
 class Diagnosis:
-    def __init__(
-        self, reference: Network, seen: Mapping[str, Statistics], records: Sequence[TensorRecord]
-    ) -> None:
+    def __init__(self, reference: Network, seen: Seen, records: Sequence[TensorRecord]) -> None:
         self._reference, self._seen = reference, seen
+        self._rescalings = rescalings_of(records)
+        self._norms = norm_layers(reference)
         self._records = {record.name: record for record in records}
 
     def findings(
-        self, ranked: Sequence[TensorReport], weights: Sequence[WeightReport], snr: float
+        self,
+        ranked: Sequence[TensorReport],
+        weights: Sequence[WeightReport],
+        snr: float,
+        costs: Noises,
+        fails: bool,
     ) -> list[Finding]:
+        """`fails` says that the network misses the goal for its task."""
         # With the wrong inputs every tensor looks ill, and none is to blame.
         if found := list(self._unlike_inputs({tensor.name: tensor for tensor in ranked})):
             return found
@@ -48,6 +70,8 @@ class Diagnosis:
                 "Check that the quantized model was made from this float one."
             )
             return [Finding("different models", None, text)]
+        if fails:
+            return list(self._culprits(ranked, weights, costs))
         noises = [noise_share(tensor.snr_alone) for tensor in ranked]
         for tensor, noise in zip(ranked, noises, strict=True):
             dominates = noise > sum(noises) / 2
@@ -55,18 +79,71 @@ class Diagnosis:
                 cause = self._joined(tensor) or self._oversized(tensor) or self._misfit(tensor)
                 found += [cause] if cause else []
         if not found and weights and weights[0].snr_alone < _COSTLY_DB:
-            text = (
-                f"Rounding the weights of layer {weights[0].layer!r}, and nothing else, leaves "
-                f"{weights[0].snr_alone:.1f} dB. A few large weights may be setting their scales."
-            )
-            found.append(Finding("coarse weights", None, text))
-        if not found and snr < _POOR_DB:
-            text = (
-                "The output is noisy, but no range looks wrong. The model is sensitive to "
-                "rounding, and the ranking shows where."
-            )
-            found.append(Finding("unexplained", None, text))
+            found.append(_coarse(weights[0]))
         return found[:_MOST_FINDINGS]
+
+    def _culprits(
+        self, tensors: Sequence[TensorReport], weights: Sequence[WeightReport], costs: Noises
+    ) -> Iterator[Finding]:
+        reports, layers = {x.name: x for x in tensors}, {x.layer: x for x in weights}
+        if not any(noise for _, noise in costs):
+            yield Finding("unexplained", None, "The task fails, but no one rounding shows why.")
+            return
+        for rounding, noise in costs[:_MOST_FINDINGS]:
+            if noise < _NOTABLE_SHARE * costs[0][1]:
+                break
+            if rounding.match is None:
+                yield _coarse(layers[rounding.name])
+                continue
+            tensor, share = reports[rounding.name], noise / sum(each for _, each in costs)
+            text = (
+                f"Rounding {tensor.name!r} causes {share:.0%} of the noise, though its range looks "
+                "right. The model is sensitive there."
+            )
+            yield (
+                self._in_norm(tensor)
+                or self._joined(tensor)
+                or self._oversized(tensor)
+                or self._misfit(tensor)
+                or self._clipped_peaks(tensor)
+                or self._uneven(tensor)
+                or Finding("sensitive tensor", tensor.name, text)
+            )
+
+    def _in_norm(self, tensor: TensorReport) -> Finding | None:
+        readers = self._reference.consumers[tensor.name]
+        if not any(layer.name in self._norms for layer in readers):
+            return None
+        text = (
+            f"{tensor.name!r} goes into a norm, or is a step of one, and is rounded to bytes. The "
+            "norm magnifies that error wherever values are small, so it needs floats."
+        )
+        return Finding("norm in bytes", tensor.name, text)
+
+    def _clipped_peaks(self, tensor: TensorReport) -> Finding | None:
+        (low, high), peak = tensor.limits, max(tensor.maxima)
+        is_score = any(
+            isinstance(layer.op, Pointwise) and layer.op.function == "sigmoid"
+            for layer in self._reference.consumers[tensor.name]
+        )
+        if peak <= (high + 1 if is_score else high + (_FAR_PAST - 1) * (high - low)):
+            return None
+        text = (
+            f"{tensor.name!r} reaches {peak:.3g} on these frames, but its bytes end at {high:.3g}. "
+            "Such peaks are rare, and they carry the answer."
+        )
+        return Finding("clipped peaks", tensor.name, text)
+
+    def _uneven(self, tensor: TensorReport) -> Finding | None:
+        spans, (low, high) = np.subtract(tensor.maxima, tensor.minima), tensor.limits
+        small = float(np.quantile(spans[spans > 0], 0.25)) if spans.any() else np.inf
+        if _UNEVEN * small > high - low:
+            return None
+        text = (
+            f"The channels of {tensor.name!r} share one scale, so a quarter of them span "
+            f"{small / tensor.scale:.0f} of the 255 steps or fewer. Each needs a scale of its own."
+        )
+        return Finding("uneven channels", tensor.name, text)
 
     def _unlike_inputs(self, reports: Mapping[str, TensorReport]) -> Iterator[Finding]:
         for name in self._reference.input_names:
@@ -103,8 +180,7 @@ class Diagnosis:
         sizes = {}
         for name in concat.inputs if concat else ():
             if name in self._seen and self._seen[name].magnitudes.any():
-                record = self._records.get(name)
-                gains = 1 if record is None or record.gains is None else record.gains
+                gains = self._rescalings[name].gains if name in self._rescalings else 1
                 sizes[name] = float((self._seen[name].magnitudes * gains).max())
         if concat is None or not sizes:
             return None
@@ -126,7 +202,7 @@ class Diagnosis:
             return None
         typical = float(np.median(others[others > 0]))
         seen = self._seen[tensor.name]
-        bulk = seen.distribution(np.arange(len(sizes)) == channel).bulk
+        bulk = seen.distribution(Rescaling(np.arange(len(sizes)) == channel, 0 * sizes)).bulk
         is_steady = UNLIKE * max(-bulk[0], bulk[1]) > seen.magnitudes[channel]
         if not is_steady or min(sizes[channel], np.ptp(tensor.limits)) < _OVERSIZE * typical:
             return None
@@ -140,9 +216,8 @@ class Diagnosis:
 
     def _misfit(self, tensor: TensorReport) -> Finding | None:
         """The range is far narrower or far wider than the values."""
-        record, (low, high) = self._records.get(tensor.name), tensor.limits
-        gains = None if record is None else record.gains
-        bulk = self._seen[tensor.name].distribution(gains).bulk
+        low, high = tensor.limits
+        bulk = self._seen[tensor.name].distribution(self._rescalings.get(tensor.name)).bulk
         span = max(bulk[1], 0) - min(bulk[0], 0)
         if (tensor.clipped or 0) > _MUCH_CLIPPED:
             text = (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -12,11 +11,11 @@ from tidl.graph.errors import require
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import ArgMax, Concat, Pointwise, Resize, Softmax
 from tidl.graph.passes.conversions import never_blends
-from tidl.quantization.equalization import Gains
+from tidl.quantization.equalization import SHIFTED_GRID, Rescalings
 from tidl.quantization.precision import Precision
 from tidl.quantization.ranges import Grid, Range, least_error_range
-from tidl.quantization.statistics import Statistics
-from tidl.quantization.structure import activation_bounds, keeps_scale
+from tidl.quantization.statistics import Seen
+from tidl.quantization.structure import activation_bounds, keeps_scale, tail_layers
 
 # A tensor with other readers takes a concatenation's grid if that is at most this much coarser.
 _SHARING_COST = 1.5
@@ -30,6 +29,7 @@ _USEFUL_INPUTS = {
     "gelu": (-5.0, math.inf),
     "gelu_tanh": (-5.0, math.inf),
 }
+_CONFIDENT_LOGIT = 6.0
 _RESULTS = {"sigmoid": (0.0, 1.0), "hard_sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0)}
 
 
@@ -39,21 +39,31 @@ class Grids:
     def __init__(
         self,
         network: Network,
-        seen: Mapping[str, Statistics],
-        gains: Gains,
+        seen: Seen,
+        rescalings: Rescalings,
         precision: Precision,
         settings: QuantizerSettings,
     ) -> None:
-        self._network, self._seen, self._gains = network, seen, gains
-        self._float_layers, self._inner = precision.float_layers, precision.inner_tensors
-        self._settings = settings
+        self._network, self._seen, self._rescalings = network, seen, rescalings
+        self._precision, self._settings = precision, settings
+        self._tail = tail_layers(network)
         self._chosen: dict[str, Grid] = {}
+        self._owners = {name: name for name in network.tensors}
+        self._survivors = dict(self._owners)
+        """The last tensor in a line of layers that only select values: the rest need no range."""
+        self._possible: dict[str, Range] = {}
+        """Bounds that hold on any frame."""
+        for layer in network.layers:
+            self._pass_on(layer)
         for layer in reversed(network.layers):
-            if isinstance(layer.op, Concat) and layer.name not in self._float_layers:
+            if self._selects(layer):
+                self._survivors[layer.inputs[0]] = self._survivors[layer.outputs[0]]
+        for layer in reversed(network.layers):
+            if isinstance(layer.op, Concat) and layer.name not in precision.float_layers:
                 self._share_with_pieces(layer)
 
     def __getitem__(self, name: str) -> Grid:
-        owner = self._owner(name)
+        owner = self._owners[name]
         if owner not in self._chosen:
             self._chosen[owner] = self._choose(owner)
         return self._chosen[owner]
@@ -61,29 +71,32 @@ class Grids:
     def _inherits(self, layer: Layer) -> bool:
         return (
             keeps_scale(layer)
-            and layer.name not in self._float_layers
-            and self._inner.isdisjoint((*layer.inputs, *layer.outputs))
+            and layer.name not in self._precision.float_layers
+            and self._precision.inner_tensors.isdisjoint((*layer.inputs, *layer.outputs))
         )
 
-    def _owner(self, name: str) -> str:
-        while (layer := self._network.producers.get(name)) and self._inherits(layer):
-            name = layer.inputs[0]
-        return name
+    def _pass_on(self, layer: Layer) -> None:
+        source = layer.inputs[0]
+        function = layer.op.function if isinstance(layer.op, Pointwise) else ""
+        carried = self._possible.get(source) if keeps_scale(layer) else None
+        if bounds := activation_bounds(layer) or _RESULTS.get(function) or carried:
+            self._possible.update(dict.fromkeys(layer.outputs, bounds))
+        if self._inherits(layer):
+            self._owners.update(dict.fromkeys(layer.outputs, self._owners[source]))
 
-    def _survivor(self, name: str) -> str:
-        """The last tensor in a line of layers that only select values: the rest need no range."""
-        while (layer := self._network.only_consumer(name)) and self._inherits(layer):
-            source = self._network.tensors[name]
-            blends = isinstance(layer.op, Resize) and not never_blends(layer.op, source)
-            if len(layer.outputs) > 1 or blends:
-                break
-            name = layer.outputs[0]
-        return name
+    def _selects(self, layer: Layer) -> bool:
+        source = self._network.tensors[layer.inputs[0]]
+        return (
+            self._inherits(layer)
+            and self._network.only_consumer(source.name) is layer
+            and len(layer.outputs) == 1
+            and not (isinstance(layer.op, Resize) and not never_blends(layer.op, source))
+        )
 
     def _share_with_pieces(self, concat: Layer) -> None:
         joined = self[concat.outputs[0]]
         for piece in concat.inputs:
-            owner = self._owner(piece)
+            owner = self._owners[piece]
             if owner in self._chosen:
                 continue
             own = self._choose(owner)
@@ -93,7 +106,7 @@ class Grids:
                 and joined.range[0] - joined.scale <= low
                 and high <= joined.range[1] + joined.scale
             )
-            alone = self._network.only_consumer(self._survivor(owner)) is concat
+            alone = self._network.only_consumer(self._survivors[owner]) is concat
             self._chosen[owner] = joined if alone or cheap else own
 
     def _choose(self, owner: str) -> Grid:
@@ -103,54 +116,62 @@ class Grids:
             low, high = float(value.min()), float(value.max())
             self._require_finite(owner, math.isfinite(high - low))
             return Grid.covering(low, high)
+        if (by := self._rescalings.get(owner)) and by.offsets.any():
+            return SHIFTED_GRID
         producer = network.producers.get(owner)
         levels = self._seen[owner].levels
-        if producer is None or producer.name in self._float_layers:
-            exact = None if levels is None or owner in self._gains else Grid.through(levels)
+        if producer is None or self._precision.gives_floats(producer):
+            exact = None if levels is None or owner in self._rescalings else Grid.through(levels)
             if exact:
                 return exact
         elif isinstance(producer.op, Softmax):
             return Grid.covering(0.0, 1.0)
-        return Grid.covering(*self._range(self._survivor(owner)))
+        return Grid.covering(*self._range(self._survivors[owner]))
 
     def _range(self, name: str) -> Range:
-        seen, gains = self._seen[name], self._gains.get(name)
+        seen, by = self._seen[name], self._rescalings.get(name)
         self._require_finite(name, seen.finite)
-        factors = np.ones(1) if gains is None else gains
         method, exact = self._settings.ranges, self._extremes_matter(name)
-        low, high = float((seen.minima * factors).min()), float((seen.maxima * factors).max())
-        if method == "mse" and exact:
-            above, below = (seen.reach * factors[:, None]).max(0).tolist()
-            low, high = -below, above
-        elif method == "mse":
-            low, high = least_error_range(seen.distribution(gains, unseen=True))
+        ends = seen.reach * (1, -1) if method == "mse" else np.c_[seen.maxima, seen.minima]
+        ends = by.applied(ends, 0) if by else ends
+        low, high = float(ends.min()), float(ends.max())
+        if method == "mse" and not exact:
+            low, high = least_error_range(seen.distribution(by, unseen=True))
         elif method == "percentile" and not exact and self._settings.percentile < 100:
-            kept = seen.distribution(gains).without_tails(1 - self._settings.percentile / 100)
+            kept = seen.distribution(by).without_tails(1 - self._settings.percentile / 100)
             # Where nearly all of a tensor is zero, the rest is no outlier.
             low, high = kept if any(kept) else (low, high)
-        lowest, highest = self._possible(name)
+        return (low, high) if by else self._within_reason(name, low, high)
+
+    def _within_reason(self, name: str, low: float, high: float) -> Range:
+        producer, reader = self._network.producers.get(name), self._network.only_consumer(name)
+        if self._gives_scores(producer):
+            return 0.0, 1.0
+        if self._gives_scores(reader):
+            high = max(high, _CONFIDENT_LOGIT)
+        lowest, highest = self._possible.get(name, (low, high))
         low, high = max(low, lowest), min(high, highest)
-        reader = self._network.only_consumer(name)
-        if reader and isinstance(reader.op, Pointwise) and reader.name not in self._float_layers:
+        if reader and isinstance(reader.op, Pointwise) and not self._precision.reads_floats(reader):
             lowest, highest = _USEFUL_INPUTS.get(reader.op.function, (low, high))
             low, high = max(low, lowest), min(high, highest)
         return low, high
 
-    def _possible(self, name: str) -> Range:
-        """Bounds that hold on any frame."""
-        while layer := self._network.producers.get(name):
-            function = layer.op.function if isinstance(layer.op, Pointwise) else ""
-            if bounds := activation_bounds(layer) or _RESULTS.get(function):
-                return bounds
-            if not keeps_scale(layer):
-                break
-            name = layer.inputs[0]
-        return -math.inf, math.inf
+    def _gives_scores(self, layer: Layer | None) -> bool:
+        """A detector is seldom sure, perhaps on no frame that was seen, and that is its answer."""
+        return (
+            layer is not None
+            and layer.name in self._tail
+            and isinstance(layer.op, Pointwise)
+            and layer.op.function == "sigmoid"
+        )
 
     def _extremes_matter(self, name: str) -> bool:
         """In results and class scores the rare large values are the answer."""
-        return name in self._network.output_names or any(
-            isinstance(layer.op, Softmax | ArgMax) for layer in self._network.consumers[name]
+        readers = self._network.consumers[name]
+        return (
+            name in self._network.output_names
+            or all(layer.name in self._tail for layer in readers)
+            or any(isinstance(layer.op, Softmax | ArgMax) for layer in readers)
         )
 
     def _require_finite(self, name: str, finite: bool) -> None:

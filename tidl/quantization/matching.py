@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tidl.graph.calibration import TensorRecord
 from tidl.graph.network import Network
 from tidl.graph.ops import Concat, Operation, Weighted
-from tidl.graph.shapes import along
 from tidl.graph.tensor import FLOAT32, Array, Tensor
-from tidl.quantization.equalization import Gains, rescale_weights
-from tidl.quantization.structure import channel_axes, keeps_scale, scale_owner
-from tidl.quantization.weights import real_weights
+from tidl.quantization.equalization import Rescalings
+from tidl.quantization.running import Tensors
+from tidl.quantization.statistics import Rescaling
+from tidl.quantization.structure import channel_axes, keeps_scale, scale_owners
+from tidl.quantization.weights import real_weights, rescale_weights
 
 # Arrays are taken for the same thing if their difference has under half of the energy.
 _ALIKE = 0.5
+_COMPARED_VALUES = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,18 +27,19 @@ class Match:
     name: str
     """The float network's tensor."""
     stored: Tensor
-    gains: Array
-    """From equalisation, shaped to broadcast."""
+    axis: int | None
+    rescaling: Rescaling | None
+
+    def rescaled(self, value: Array) -> Array:
+        return self.rescaling.applied(value, self.axis) if self.rescaling else value
 
     def real(self, stored: Array) -> Array:
-        return np.asarray(self.stored.dequantize(stored) / self.gains)
-
-    def rounded(self, value: Array) -> Array:
-        return self.real(self.stored.quantize(value * self.gains))
+        value = self.stored.dequantize(stored)
+        return self.rescaling.inverse.applied(value, self.axis) if self.rescaling else value
 
 
-def recorded_gains(reference: Network, network: Network) -> Gains | None:
-    """The gains of equalisation, if `tidl.quantize` made the network from this float one."""
+def recorded_rescalings(reference: Network, network: Network) -> Rescalings | None:
+    """Those of equalisation, if `tidl.quantize` made the network from this float one."""
     if network.calibration is None or not network.calibration.tensors:
         return None
     axes = channel_axes(reference)
@@ -48,29 +52,43 @@ def recorded_gains(reference: Network, network: Network) -> Gains | None:
             return None
         if stored is not None and stored.shape != shape:
             return None
-    return {x.name: x.gains for x in network.calibration.tensors if x.gains is not None}
+    return rescalings_of(network.calibration.tensors)
+
+
+def rescalings_of(records: Iterable[TensorRecord]) -> Rescalings:
+    return {
+        x.name: Rescaling(x.gains, np.zeros_like(x.gains) if x.offsets is None else x.offsets)
+        for x in records
+        if x.gains is not None
+    }
 
 
 def match_tensors(
-    reference: Network, network: Network, real: Mapping[str, Array], stored: Mapping[str, Array]
+    reference: Network, network: Network, frame: tuple[Tensors, Tensors] | None = None
 ) -> list[Match]:
     """By the calibration record or else, as other tools rename tensors, by one frame's values."""
-    gains = recorded_gains(reference, network)
-    if gains is None or network.calibration is None:
-        pairs = _pairs_by_value(reference, network, real, stored)
-    else:
+    rescalings = recorded_rescalings(reference, network)
+    if rescalings is not None and network.calibration is not None:
         pairs = {x.name: x.stored_as for x in network.calibration.tensors if x.stored_as}
-    axes, matches = channel_axes(reference), []
-    for name, stored_as in pairs.items():
-        if (tensor := network.tensors.get(stored_as)) and tensor.scale is not None:
-            factors = (gains or {}).get(name, np.ones(1, np.float32))
-            matches.append(Match(name, tensor, along(factors, axes[name], len(tensor.shape))))
-    return matches
+    else:
+        pairs = _pairs_by_value(reference, network, *frame) if frame else {}
+    axes = channel_axes(reference)
+    return [
+        Match(name, tensor, axes[name], (rescalings or {}).get(name))
+        for name, stored_as in pairs.items()
+        if (tensor := network.tensors.get(stored_as)) and tensor.scale is not None
+    ]
+
+
+def _sample(value: Array) -> Array:
+    return np.asarray(value.flat[:: value.size // _COMPARED_VALUES | 1])
 
 
 def _pairs_by_value(
-    reference: Network, network: Network, real: Mapping[str, Array], stored: Mapping[str, Array]
+    reference: Network, network: Network, real: Tensors, stored: Tensors
 ) -> dict[str, str]:
+    names = [*reference.input_names, *reference.producers]
+    samples = {x: _sample(real(x)) for x in names if reference.tensors[x].dtype == FLOAT32}
     pairs = {}
     for name, tensor in zip(reference.input_names, network.inputs, strict=True):
         readers = network.consumers[tensor.name]
@@ -78,15 +96,15 @@ def _pairs_by_value(
         entry = network.outputs_of(readers[0])[0] if converted else tensor
         if entry.scale is not None and entry.shape == tensor.shape:
             pairs[name] = entry.name
-    for stored_as, value in stored.items():
+    for stored_as in (*network.input_names, *network.producers):
         tensor = network.tensors[stored_as]
         if tensor.scale is None or stored_as in pairs.values():
             continue
-        approximation = tensor.dequantize(value)
+        approximation = tensor.dequantize(_sample(stored(stored_as)))
         errors = {
             name: _relative_error(approximation, exact)
-            for name, exact in real.items()
-            if exact.shape == tensor.shape and exact.dtype == FLOAT32 and name not in pairs
+            for name, exact in samples.items()
+            if reference.tensors[name].shape == tensor.shape and name not in pairs
         }
         best = min(errors, key=errors.__getitem__, default=None)
         if best is not None and errors[best] < _ALIKE:
@@ -113,23 +131,32 @@ def is_rounded(network: Network, tensor: Tensor) -> bool:
 def rounded_weights(
     reference: Network, network: Network, matches: list[Match]
 ) -> dict[str, Operation]:
-    """For layers of the float network, the float form of their integer weights."""
-    inverse = {name: 1 / x for name, x in (recorded_gains(reference, network) or {}).items()}
+    """For layers of the float network, a form on floats with the same integer weights."""
+    rescalings = recorded_rescalings(reference, network)
+    inverses = {name: x.inverse for name, x in (rescalings or {}).items()}
+    if rescalings is None:
+        ours, theirs = scale_owners(reference), scale_owners(network)
+        pairs = [
+            (reference.producers.get(ours[x.name]), network.producers.get(theirs[x.stored.name]))
+            for x in matches
+        ]
+    else:
+        layers = {layer.name: layer for layer in network.layers}
+        pairs = [(layer, layers.get(layer.name)) for layer in reference.layers]
     found: dict[str, Operation] = {}
-    for match in matches:
-        exact = reference.producers.get(scale_owner(reference, match.name))
-        layer = network.producers.get(scale_owner(network, match.stored.name))
-        if exact is None or layer is None or exact.name in found:
+    for exact, layer in pairs:
+        if not (exact and layer and isinstance(original := exact.op, Weighted)):
             continue
-        (source, *_), (output, *_) = network.inputs_of(layer), network.outputs_of(layer)
-        op, original = layer.op, exact.op
-        if not isinstance(op, Weighted) or not isinstance(original, Weighted):
+        op, source, output = layer.op, network.inputs_of(layer)[0], network.outputs_of(layer)[0]
+        if not (isinstance(op, Weighted) and op.is_integer) or original.is_integer:
             continue
-        if not (op.requantization and source.scale and output.scale):
+        if op.weights.shape != original.weights.shape:
             continue
-        if op.weights.shape == original.weights.shape:
-            gains = inverse.get(exact.inputs[0]), inverse.get(exact.outputs[0])
-            real = rescale_weights(real_weights(op, source, output), *gains)
-            if _relative_error(real.weights, original.weights) < _ALIKE:
-                found[exact.name] = replace(original, weights=real.weights, bias=real.bias)
+        incoming = inverses.get(exact.inputs[0]) if source.is_byte else None
+        outgoing = inverses.get(exact.outputs[0]) if output.is_byte else None
+        real = rescale_weights(real_weights(op, source, output), incoming, outgoing)
+        if _relative_error(real.weights, original.weights) < _ALIKE:
+            on_floats = replace(original, weights=real.weights, bias=real.bias)
+            # A layer that goes by token rounds its inputs too.
+            found[exact.name] = on_floats if source.is_byte else op
     return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from tidl.graph.ops import (
     Broadcast,
     Concat,
     Elementwise,
+    MatrixProduct,
     Pointwise,
     Reduce,
     Reshape,
@@ -27,13 +28,17 @@ from tidl.graph.ops import (
 from tidl.graph.passes.tables import pointwise_sources
 from tidl.graph.sizes.formula import Formula, is_open
 from tidl.graph.tensor import FLOAT32
-from tidl.quantization.statistics import Statistics
-from tidl.quantization.structure import activation_bounds, by_channel, keeps_scale
+from tidl.quantization.statistics import Seen
+from tidl.quantization.structure import activation_bounds, keeps_scale, tail_layers
+from tidl.quantization.weights import mean_inputs, response
+from tidl.quantization.wide import WideRules
 
 UNLIKE = 4.0
 """Joined tensors whose sizes differ by more would cost the smaller one over two bits."""
 # One layer's channels differ far more than whole tensors do, without being unlike quantities.
 _UNLIKE_CHANNELS = 64.0
+# Formats give a softmax steps of 1/256, which would leave such results three bits or fewer.
+_FAINT_SOFTMAX = 1 / 32
 _BYTE_ARITHMETIC = ("add", "subtract", "multiply", "maximum", "minimum", "prelu")
 # Their results span many octaves, or jump.
 _FLOAT_FUNCTIONS = ("ceil", "exp", "floor", "log", "reciprocal", "round", "rsqrt", "sign", "square")
@@ -42,9 +47,19 @@ _FLOAT_FUNCTIONS = ("ceil", "exp", "floor", "log", "reciprocal", "round", "rsqrt
 @dataclass(frozen=True)
 class Precision:
     float_layers: Set[str]
-    """They read and write floats."""
+    """They read and write what they do in the float network."""
     inner_tensors: Set[str]
     """Steps inside a function of one value. They are not rounded, and vanish into its table."""
+    by_token: Set[str] = frozenset()
+    """Layers with weights that read floats, and quantize each row as they run."""
+    giving_floats: Set[str] = frozenset()
+    """Layers with integer weights whose results are not rounded. They include those by token."""
+
+    def reads_floats(self, layer: Layer) -> bool:
+        return layer.name in self.float_layers or layer.name in self.by_token
+
+    def gives_floats(self, layer: Layer) -> bool:
+        return layer.name in self.float_layers or layer.name in self.giving_floats
 
 
 def check_layer_names(network: Network, names: Sequence[str]) -> None:
@@ -57,34 +72,41 @@ def check_layer_names(network: Network, names: Sequence[str]) -> None:
 
 
 def choose_precision(
-    network: Network, seen: Mapping[str, Statistics], settings: QuantizerSettings
+    network: Network, seen: Seen, settings: QuantizerSettings, norms: Set[str]
 ) -> Precision:
-    inner = _inner_tensors(network)
-    tail, results = (
-        (tail_layers(network), _results(network)) if settings.float_tail else (set(), set())
-    )
-    chosen: set[str] = set()
-
-    def from_float(name: str) -> bool:
-        return name in network.producers and network.producers[name].name in chosen
-
+    inner, tail = _inner_tensors(network), tail_layers(network)
+    wide = None if settings.portable else WideRules(network, tail, settings.float_tail)
+    tail = tail if settings.float_tail else set()
+    results = _results(network) if settings.float_tail and not wide else set()
+    requested, chosen = {*settings.keep_float, *norms}, set[str]()
+    floats: set[str] = set()
+    by_token = set()
     for layer in network.layers:
-        follows = any(from_float(name) for name in layer.inputs if name in seen)
+        follows = not floats.isdisjoint(layer.inputs)
         if (
-            layer.name in settings.keep_float
+            layer.name in requested
             or not (layer.outputs[0] in inner or _has_byte_form(network, layer))
             or (follows and (layer.name in tail or activation_bounds(layer)))
             or (layer.name in tail and _mixes_scales(network, layer, seen))
             or (layer.outputs[0] in results and _gives_unlike_results(network, layer, seen))
+            or _needs_finer_steps(network, layer, seen, follows)
+            or (wide and wide.prefers_float(layer, follows))
         ):
             chosen.add(layer.name)
+        elif wide and wide.goes_by_token(layer):
+            by_token.add(layer.name)
+        elif not (wide and follows and isinstance(layer.op, Reshape | Transpose)):
+            continue
+        floats.update(name for name in layer.outputs if name in seen)
     for layer in reversed(network.layers):
         readers = [reader.name for name in layer.outputs for reader in network.consumers[name]]
         arithmetic = isinstance(layer.op, Pointwise | Elementwise) and not keeps_scale(layer)
         # Rounding such a result would serve nobody: only float layers read it.
         if layer.name in tail and arithmetic and readers and chosen.issuperset(readers):
             chosen.add(layer.name)
-    return Precision(chosen | _moves_between_floats(network, chosen), inner)
+    giving_floats = by_token | wide.spare_roundings(chosen, by_token) if wide else set()
+    precision = Precision(chosen, inner, by_token, giving_floats)
+    return replace(precision, float_layers=chosen | _moves_between_floats(network, precision))
 
 
 def _inner_tensors(network: Network) -> set[str]:
@@ -110,10 +132,10 @@ def _inner_tensors(network: Network) -> set[str]:
 
 def _has_byte_form(network: Network, layer: Layer) -> bool:
     op, inputs = layer.op, network.inputs_of(layer)
-    if _grows_with_size(network, layer):
+    if _grows_with_size(network, layer) or (isinstance(op, Weighted) and op.is_integer):
         return False
     if keeps_scale(layer) or isinstance(op, ArgMax):
-        return inputs[0].dtype == FLOAT32
+        return inputs[0].dtype == FLOAT32 and not network.outputs_of(layer)[0].is_byte
     if any(tensor.dtype != FLOAT32 for tensor in (*inputs, *network.outputs_of(layer))):
         return False
     if isinstance(op, Pointwise):
@@ -128,7 +150,19 @@ def _has_byte_form(network: Network, layer: Layer) -> bool:
         return op.function != "product"
     if isinstance(op, Softmax):
         return not op.logarithm
-    return isinstance(op, Weighted | AveragePool | Concat | UserDefined)
+    return isinstance(op, Weighted | AveragePool | Concat | MatrixProduct | UserDefined)
+
+
+def _needs_finer_steps(network: Network, layer: Layer, seen: Seen, follows: bool) -> bool:
+    """As a mask of huge numbers does, and a softmax whose results are all small."""
+    op, sources = layer.op, [seen[name] for name in layer.inputs if name in seen]
+    if isinstance(op, Softmax):
+        return follows or seen[layer.outputs[0]].maxima.max() < _FAINT_SOFTMAX
+    if not (sources and isinstance(op, Elementwise) and op.function in ("add", "subtract")):
+        return follows and isinstance(op, MatrixProduct)
+    size = max(float(source.magnitudes.max()) for source in sources)
+    constants = (network.constants[name] for name in layer.inputs if name in network.constants)
+    return any(float(np.ptp(value.astype(np.float64))) > UNLIKE * size for value in constants)
 
 
 def _grows_with_size(network: Network, layer: Layer) -> bool:
@@ -147,19 +181,7 @@ def _repeats_fixed_values(recipe: Formula) -> bool:
     return recipe.function == "array"
 
 
-def tail_layers(network: Network) -> set[str]:
-    """The layers that no layer with weights depends on."""
-    feeding: set[str] = set()
-    tail = set()
-    for layer in reversed(network.layers):
-        if isinstance(layer.op, Weighted) or feeding.intersection(layer.outputs):
-            feeding.update(layer.inputs)
-        else:
-            tail.add(layer.name)
-    return tail
-
-
-def _mixes_scales(network: Network, layer: Layer, seen: Mapping[str, Statistics]) -> bool:
+def _mixes_scales(network: Network, layer: Layer, seen: Seen) -> bool:
     constants = [network.constants[name] for name in layer.inputs if name in network.constants]
     if isinstance(layer.op, Concat):
         sizes = [float(seen[name].magnitudes.max()) for name in layer.inputs if name in seen]
@@ -174,7 +196,7 @@ def _mixes_scales(network: Network, layer: Layer, seen: Mapping[str, Statistics]
     return False
 
 
-def _gives_unlike_results(network: Network, layer: Layer, seen: Mapping[str, Statistics]) -> bool:
+def _gives_unlike_results(network: Network, layer: Layer, seen: Seen) -> bool:
     """Whether one last layer computes, say, both boxes and scores."""
     op, (output, *_) = layer.op, network.outputs_of(layer)
     if not isinstance(op, Weighted) or layer.inputs[0] not in seen:
@@ -183,9 +205,8 @@ def _gives_unlike_results(network: Network, layer: Layer, seen: Mapping[str, Sta
     if len(sizes) != len(op.weights):
         return False
     # A class can score near zero on a few frames by chance, but then its terms are not small.
-    squared = replace(op, weights=np.square(op.weights, dtype=np.float64))
-    terms = squared.products(np.square(seen[layer.inputs[0]].mean))
-    sizes = np.maximum(sizes, np.sqrt(by_channel(terms, op.channel_axis).mean(1)))
+    means = mean_inputs(op, network.inputs_of(layer)[0], seen[layer.inputs[0]])
+    sizes = np.maximum(sizes, np.sqrt(response(op, np.square(op.weights), np.square(means))))
     return bool(((sizes > 0) & (_UNLIKE_CHANNELS * sizes < sizes.max())).any())
 
 
@@ -199,17 +220,17 @@ def _results(network: Network) -> set[str]:
     return results
 
 
-def _moves_between_floats(network: Network, chosen: set[str]) -> set[str]:
+def _moves_between_floats(network: Network, precision: Precision) -> set[str]:
     """Layers that only carry values from a float source to a reader that wants floats."""
     fed_floats = {*network.input_names, *network.constants}
     for layer in network.layers:
-        if layer.name in chosen or (keeps_scale(layer) and layer.inputs[0] in fed_floats):
+        if precision.gives_floats(layer) or (keeps_scale(layer) and layer.inputs[0] in fed_floats):
             fed_floats.update(layer.outputs)
     wanted, moves = set(network.output_names), set()
     for layer in reversed(network.layers):
-        if layer.name in chosen:
+        if precision.reads_floats(layer):
             wanted.update(layer.inputs)
-        elif fed_floats.intersection(layer.outputs) & wanted:
+        elif keeps_scale(layer) and fed_floats.intersection(layer.outputs) & wanted:
             moves.add(layer.name)
             wanted.update(layer.inputs)
     return moves

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from operator import length_hint
 
 import numpy as np
 
 from tidl.backends.udl.interface import UDLBundle
-from tidl.backends.udl.tables import tabulate_layers
-from tidl.graph.calibration import Calibration, QuantizerSettings, TensorRecord
+from tidl.graph.calibration import Calibration, QuantizerSettings
 from tidl.graph.errors import TidlWarning, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.ops import Weighted
-from tidl.graph.passes.integer_rules import add_integer_rules
-from tidl.graph.passes.pipeline import simplify
-from tidl.graph.shapes import along
-from tidl.quantization.conversion import Conversion
-from tidl.quantization.equalization import equalizing_gains, rescale_channels
-from tidl.quantization.frames import checked_frames
-from tidl.quantization.grids import Grids
-from tidl.quantization.normalization import convolve_normalizations
-from tidl.quantization.precision import check_layer_names, choose_precision, tail_layers
-from tidl.quantization.statistics import Observations, observe
+from tidl.graph.text import counted
+from tidl.quantization.checking import Check
+from tidl.quantization.frames import HeldOut, checked_frames
+from tidl.quantization.precision import check_layer_names
+from tidl.quantization.progress import tracked
+from tidl.quantization.running import quietly
+from tidl.quantization.statistics import Observations
+from tidl.quantization.structure import can_be_quantized
+from tidl.quantization.tasks import Metric
 
 
 def quantize(
@@ -37,11 +35,19 @@ def quantize(
     float_tail: bool = True,
     keep_float: Iterable[str] = (),
     udl: UDLBundle | None = None,
+    min_agreement: float = QuantizerSettings.min_agreement,
+    metric: Metric | None = None,
+    portable: bool = False,
 ) -> Network:
     """An int8 network that takes and gives what the float `network` does.
 
-    `frames` yields arrays, or tuples of arrays for several inputs. It is read once, and no frame
-    is kept. They may differ in size on the network's open axes, which stay open.
+    `frames` yields arrays, or tuples of arrays for several inputs. It is read once, and only a
+    bounded sample is kept. They may differ in size on the network's open axes, which stay open.
+
+    The result is checked on frames that were held out, and layers move to float until it agrees
+    with the float network by `min_agreement`. `metric(float_outputs, outputs)` replaces the measure
+    for a frame. `calibration` on the result tells what was reached, and a miss is a TidlWarning.
+    `portable` keeps to what QDQ ONNX and full-integer TFLite can say.
 
     `ranges` is "mse" for the least error, "minmax" to clip nothing, or "percentile" to keep
     `percentile` percent of the values at either end. `equalize` evens out channels between layers.
@@ -49,13 +55,16 @@ def quantize(
     in float where they would mix unlike scales, and `keep_float` names more such layers.
     """
     kept = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
-    settings = QuantizerSettings(
-        ranges, percentile, bool(equalize), bool(bias_correction), bool(float_tail), kept
-    )
+    switches = bool(equalize), bool(bias_correction), bool(float_tail)
+    settings = QuantizerSettings(ranges, percentile, *switches, kept, min_agreement, bool(portable))
     require_network(network)
     require(
-        all(tensor.scale is None for tensor in network.tensors.values()),
+        can_be_quantized(network),
         "the network is already quantized; give the float model that it was made from",
+    )
+    require(
+        metric is None or callable(metric),
+        f"metric is {metric!r}; give a function of the float outputs and the quantized ones",
     )
     check_layer_names(network, kept)
     for layer in network.layers:
@@ -64,56 +73,42 @@ def quantize(
             or bool(np.isfinite(layer.op.weights).all() and np.isfinite(layer.op.bias).all()),
             f"layer {layer.name!r} has infinity or NaN in its weights or bias; export it again",
         )
-    observations = observe(network, checked_frames(network, frames, any_size=True), udl)
-    _warn_of_empty_ranges(network, observations)
-    return quantize_observed(network, observations, settings, udl)
-
-
-def quantize_observed(
-    network: Network, observations: Observations, settings: QuantizerSettings, udl: UDLBundle | None
-) -> Network:
-    network = convolve_normalizations(network, {*settings.keep_float, *tail_layers(network)})
-    seen = {name: x for name, x in observations.tensors.items() if name in network.tensors}
-    precision = choose_precision(network, seen, settings)
-    gains = equalizing_gains(network, seen) if settings.equalize else {}
-    means = {}
-    for layer in network.layers:
-        name = layer.inputs[0]
-        if settings.bias_correction and isinstance(layer.op, Weighted) and name in seen:
-            mean = seen[name].mean
-            means[name] = mean * (
-                along(gains[name], seen[name].axis, mean.ndim) if name in gains else 1
-            )
-
-    balanced = rescale_channels(network, gains)
-    grids = Grids(balanced, seen, gains, precision, settings)
-    conversion = Conversion(balanced, precision, grids, means)
-    result = tabulate_layers(simplify(add_integer_rules(conversion.network), exact=True), udl)
-
-    stored = {name: x.name for name, x in conversion.bytes.items() if x.name in result.tensors}
-    records = tuple(
-        TensorRecord(
-            name, stored.get(name), x.minima, x.maxima, x.distribution().bulk, gains.get(name)
+    with quietly():
+        observations, held = Observations(network, udl), HeldOut(network)
+        checked = checked_frames(network, frames, any_size=True)
+        observations.add(held.others(tracked("Calibrating", checked, length_hint(frames))))
+        require(
+            observations.frames > 0,
+            "there are no frames to calibrate on; give at least one, and better 100",
         )
-        for name, x in seen.items()
-    )
-    in_float = tuple(
-        layer.name
-        for layer in result.layers
-        if layer.name in precision.float_layers and not result.tensors[layer.outputs[0]].scale
-    )
-    return replace(
-        result, calibration=Calibration(observations.frames, settings, records, in_float)
-    )
+        check = Check(network, observations, held, metric, udl)
+        result = check.best(settings)
+    assert result.calibration is not None
+    for doubt in _doubts(network, observations, result.calibration, check.task.fewest_frames):
+        warnings.warn(doubt, TidlWarning, stacklevel=2)
+    return result
 
 
-def _warn_of_empty_ranges(network: Network, observations: Observations) -> None:
+def _doubts(
+    network: Network, observations: Observations, record: Calibration, fewest: int
+) -> Iterator[str]:
+    frames, settings = counted(record.frames, "frame"), record.settings
     for name in network.input_names:
         seen = observations.tensors.get(name)
         if seen is not None and (seen.minima == seen.maxima).all():
-            warnings.warn(
-                f"input {name!r} never varies in the {observations.frames} calibration frame(s), "
-                "so the ranges are guesses; calibrate on frames like those that the model will see",
-                TidlWarning,
-                stacklevel=3,
+            yield (
+                f"input {name!r} never varies in the {record.frames} calibration frame(s), "
+                "so the ranges are guesses; calibrate on frames like those that the model will see"
             )
+    reached = f"it agrees with the float model by {record.agreement:.1%} ({record.measure})"
+    if not record.checked_frames:
+        yield (
+            f"too few frames to judge the quantized network by: on the {frames} that calibrated "
+            f"it, {reached}; give at least {2 * fewest}, and better 100"
+        )
+    elif record.agreement is not None and record.agreement < settings.min_agreement:
+        remedy = "portable=False, or keep_float" if settings.portable else "more varied frames"
+        yield (
+            f"the quantized network misses its goal of {settings.min_agreement:.1%}: {reached}; "
+            f"try {remedy}, and see tidl.compare for the cause"
+        )

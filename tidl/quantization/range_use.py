@@ -13,14 +13,20 @@ from tidl.graph.ops import ArgMax, Dense, Elementwise, Reduce, Softmax, Weighted
 from tidl.graph.ops.base import Arrays
 from tidl.graph.tensor import Array, Tensor
 from tidl.quantization.matching import is_rounded
+from tidl.quantization.progress import tracked
 from tidl.quantization.results import Comparison, Finding, TensorReport
-from tidl.quantization.sensitivity import limits_of
 from tidl.quantization.statistics import Statistics
 from tidl.quantization.structure import channel_axes
 
 _MUCH_CLIPPED = 0.01
 _LITTLE_USED = 1 / 8
 _MOST_FINDINGS = 3
+
+
+def limits_of(tensor: Tensor) -> tuple[float, float]:
+    """The real values of a tensor's smallest and largest byte."""
+    low, high = tensor.dequantize(tensor.limits)
+    return float(low), float(high)
 
 
 def describe_tensor(
@@ -62,7 +68,7 @@ def range_use(
                 1 if axis is None else tensor.shape[axis], axis, histogram=False
             )
     saturated: dict[str, float] = defaultdict(float)
-    for frame in frames:
+    for frame in tracked("Measuring tensors", frames):
         values = {**network.constants, **dict(walk(network, frame, overrides))}
         for name, statistics in seen.items():
             statistics.add(network.tensors[name].dequantize(values[name]))

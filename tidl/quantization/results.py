@@ -48,8 +48,8 @@ class OutputReport:
 class Finding:
     cause: str
     """One of "oversized channel", "outliers", "unlike scales joined", "inputs unlike the
-    calibration data", "coarse weights", "different models", "clipping", "unused range" and
-    "unexplained"."""
+    calibration data", "coarse weights", "different models", "clipping", "unused range",
+    "norm in bytes", "clipped peaks", "uneven channels", "sensitive tensor" and "unexplained"."""
     tensor: str | None
     text: str
 
@@ -64,13 +64,14 @@ class Remedy:
     """The `tidl import` flags for `settings`."""
     snr: float
     gain: float
+    agreement: float = 0.0
 
 
 @dataclass(frozen=True)
 class Comparison:
     frames: int
     tensors: tuple[TensorReport, ...]
-    """The costliest first. Without a float network, the most clipped first."""
+    """The costliest to the task first. Without a float network, the most clipped first."""
     findings: tuple[Finding, ...]
     """Empty if nothing is alarming."""
     snr: float | None = None
@@ -78,10 +79,13 @@ class Comparison:
     outputs: tuple[OutputReport, ...] = ()
     weights: tuple[WeightReport, ...] = ()
     remedies: tuple[Remedy, ...] = ()
-    """All that were tried, the best first."""
+    """Those that were tried and helped the task, the best first."""
     advice: Remedy | None = None
     """If there are findings, the simplest worthwhile remedy that comes near the best."""
     float_layers: tuple[str, ...] = ()
+    agreement: float | None = None
+    measure: str = ""
+    """These two are as in a network's `calibration`."""
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for `json.dumps`."""

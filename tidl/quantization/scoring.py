@@ -33,18 +33,21 @@ class Meter:
         self._signal = self._noise = np.zeros(1)
 
     def add(self, exact: Array, approximation: Array) -> None:
-        exact = exact.ravel().astype(np.float64)
-        with np.errstate(invalid="ignore"):
-            error = approximation.ravel() - exact
-        # Where the float network itself gives no number there is nothing to miss.
-        error = np.where(np.isfinite(exact), np.nan_to_num(error, nan=1e30).clip(-1e30, 1e30), 0)
-        self._signal = self._signal + self._energy(np.where(np.isfinite(exact), exact, 0))
+        with np.errstate(invalid="ignore", over="ignore"):
+            error = np.subtract(approximation, exact, dtype=np.float64)
+            if not np.isfinite(error).all():
+                # Where the float network itself gives no number there is nothing to miss.
+                error = np.where(np.isfinite(exact), np.nan_to_num(error, nan=1e30), 0)
+                exact, error = np.where(np.isfinite(exact), exact, 0), error.clip(-1e30, 1e30)
+        self._signal = self._signal + self._energy(exact)
         self._noise = self._noise + self._energy(error)
 
     def _energy(self, values: Array) -> Array:
-        if self._parts is None:
-            return np.atleast_1d(np.square(values).sum())
-        return np.bincount(self._parts, np.square(values))
+        squares = np.square(values, dtype=np.float64)
+        # The parts are those of the network's first size.
+        if self._parts is None or len(self._parts) != squares.size:
+            return np.atleast_1d(squares.sum())
+        return np.bincount(self._parts, squares.ravel())
 
     @property
     def noise_share(self) -> float:
@@ -66,8 +69,8 @@ class Score:
             meter.add(exact[name], approximation[name])
 
     @property
-    def snr(self) -> float:
-        return decibels(float(np.mean([meter.noise_share for meter in self.meters.values()])))
+    def noise_share(self) -> float:
+        return float(np.mean([meter.noise_share for meter in self.meters.values()]))
 
 
 def joined_parts(network: Network, name: str) -> Array | None:

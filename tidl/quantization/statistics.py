@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from tidl.backends.udl.binding import reference_overrides
 from tidl.backends.udl.interface import UDLBundle
-from tidl.graph.errors import require
-from tidl.graph.evaluate import walk
-from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Weighted
+from tidl.graph.network import Network
 from tidl.graph.ops.base import Arrays
 from tidl.graph.shapes import along
-from tidl.graph.tensor import FLOAT32, Array, Shape
-from tidl.quantization.structure import activation_bounds, by_channel, channel_axes, relative_depths
+from tidl.graph.tensor import FLOAT32, Array
+from tidl.quantization.running import tensors_of
+from tidl.quantization.structure import (
+    activation_bounds,
+    channel_axes,
+    norm_layers,
+    relative_depths,
+)
 
 # A magnitude's code is its float32 exponent and first three mantissa bits: 8 bins an octave,
 # found with no logarithm, and so the same on every CPU.
 _DROPPED_BITS = 20
 _BINS = 96
 _BULK_TAIL = 0.01
+# A large tensor's histogram counts a sample: one pixel in so many, which no usual width divides.
+_SAMPLED_VALUES, _SAMPLED_PIXELS = 1 << 15, 64
+_SAMPLING_STEPS = (1, 3, 5, 11, 23, 47, 97, 197, 397, 797, 1597)
 # Standard deviations above the mean peak that are allowed for, at the input and at the output.
 # Early features fire on every frame. Late ones wait for their object, and then carry the answer.
 _DEVIATIONS = (1.0, 6.0)
@@ -33,9 +40,37 @@ def _codes(values: Array) -> Array:
     return np.asarray((values.view(np.int32) & 0x7FFFFFFF) >> _DROPPED_BITS)
 
 
+def _as_pixels(value: Array, axis: int | None) -> Array:
+    """A column for each channel. Rows are in the model's order, so that sums do not vary."""
+    pixels = value.reshape(-1, 1) if axis is None else np.moveaxis(value, axis, -1)
+    return np.ascontiguousarray(pixels, np.float32).reshape(-1, pixels.shape[-1])
+
+
+def _down_columns(function: np.ufunc, pixels: Array) -> Array:
+    """NumPy is slow on short rows, so several are first taken as one."""
+    together = math.gcd(len(pixels), 64)
+    folded = function.reduce(pixels.reshape(-1, together * pixels.shape[1]))
+    return np.asarray(function.reduce(folded.reshape(together, -1)))
+
+
 def _by_sign(minima: Array, maxima: Array) -> Array:
     """How far each channel goes above zero, and below it."""
     return np.asarray(np.stack([maxima, -minima], 1).clip(0), np.float64)
+
+
+class Rescaling(NamedTuple):
+    """A tensor's bytes stand for `x * gains + offsets`, with one of each for a channel."""
+
+    gains: Array
+    offsets: Array
+
+    @property
+    def inverse(self) -> Rescaling:
+        return Rescaling(1 / self.gains, -self.offsets / self.gains)
+
+    def applied(self, values: Array, axis: int | None) -> Array:
+        gains, offsets = (along(each, axis, values.ndim) for each in self)
+        return np.asarray(values * gains + offsets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +100,8 @@ class Statistics:
     """Extremes and a histogram for each channel, so that channels can be rescaled afterwards."""
 
     def __init__(
-        self,
-        channels: int,
-        axis: int | None,
-        *,
-        depth: float = 0,
-        histogram: bool = True,
-        mean: Shape | None = None,
+        self, channels: int, axis: int | None, *, depth: float = 0, histogram: bool = True
     ) -> None:
-        """`mean` is the shape in which to keep an average frame, if one is needed."""
         self.axis = axis
         self.finite = True
         self.minima = np.full(channels, np.inf, np.float32)
@@ -84,7 +112,7 @@ class Statistics:
         self._deviations = _DEVIATIONS[0] + depth * (_DEVIATIONS[1] - _DEVIATIONS[0])
         # Sums and sums of squares of each frame's peaks, by channel and sign.
         self._peaks = np.zeros((2, channels, 2))
-        self._total = None if mean is None else np.zeros(mean)
+        self._means = np.zeros(channels)
         # By channel, sign, and distance below the code of the channel's largest magnitude.
         self._counts = np.zeros((channels, 2, _BINS), np.float32) if histogram else None
         self._tops = np.zeros(channels, np.int32)
@@ -108,47 +136,53 @@ class Statistics:
 
     @property
     def mean(self) -> Array:
-        """The average frame."""
-        assert self._total is not None
-        return self._total / self._frames
+        """Of each channel."""
+        return np.asarray(self._means / self._frames)
 
     def add(self, value: Array) -> None:
-        rows = np.ascontiguousarray(by_channel(value, self.axis), np.float32)
-        minima, maxima = rows.min(1), rows.max(1)
+        pixels = _as_pixels(value, self.axis)
+        minima, maxima = _down_columns(np.minimum, pixels), _down_columns(np.maximum, pixels)
         if not (np.isfinite(minima).all() and np.isfinite(maxima).all()):
             self.finite = False
-            rows = np.nan_to_num(rows, posinf=0, neginf=0)
-            minima, maxima = rows.min(1), rows.max(1)
+            self.add(np.nan_to_num(value, posinf=0, neginf=0))
+            return
         np.minimum(self.minima, minima, out=self.minima)
         np.maximum(self.maxima, maxima, out=self.maxima)
         self._frames += 1
         peaks = _by_sign(minima, maxima)
         self._peaks += (peaks, np.square(peaks))
-        if self._total is not None:
-            # A frame of another size has only its channels in common with the rest.
-            fits = value.shape == self._total.shape
-            self._total += value if fits else along(rows.mean(1, np.float64), self.axis, value.ndim)
-        if self.levels is not None:
-            levels = np.union1d(self.levels, rows)
-            self.levels = levels if len(levels) <= 256 else None
+        most = min(pixels.size // _SAMPLED_VALUES, len(pixels) // _SAMPLED_PIXELS)
+        step = max(each for each in _SAMPLING_STEPS if each <= max(most, 1))
+        sample = pixels[::step]
+        self._means += sample.mean(0, np.float64)
+        # The sample mostly settles it, and is far quicker to sort.
+        for values in (sample[:_SAMPLED_PIXELS], sample, pixels):
+            if self.levels is not None:
+                levels = np.union1d(self.levels, values)
+                self.levels = levels if len(levels) <= 256 else None
         if self._counts is not None:
-            self._count(rows, self._counts)
+            self._follow_tops(self._counts)
+            self._count(sample, step, self._counts)
+            if step > 1:
+                self._count(np.stack([minima, maxima]), 1, self._counts)
 
-    def _count(self, rows: Array, counts: Array) -> None:
+    def _follow_tops(self, counts: Array) -> None:
         tops = _codes(self.magnitudes)
-        starts = np.arange(0, counts.size, _BINS).reshape(-1, 2, 1)
-        moved = starts + np.minimum(
-            np.arange(_BINS) + (tops - self._tops)[:, None, None], _BINS - 1
-        )
-        bins = np.minimum(tops[:, None] - _codes(rows), _BINS - 1) + starts[:, 0]
-        bins += (rows < 0) * _BINS
-        counts.ravel()[:] = np.bincount(moved.ravel(), counts.ravel(), counts.size) + np.bincount(
-            bins.ravel(), minlength=counts.size
-        )
-        self._tops = tops
+        grown = np.flatnonzero(tops != self._tops)
+        starts = np.arange(0, 2 * _BINS * len(grown), _BINS).reshape(-1, 2, 1)
+        rises = (tops - self._tops)[grown, None, None]
+        moved = starts + np.minimum(np.arange(_BINS) + rises, _BINS - 1)
+        totals = np.bincount(moved.ravel(), counts[grown].ravel(), moved.size)
+        counts[grown], self._tops = totals.reshape(moved.shape), tops
 
-    def distribution(self, gains: Array | None = None, *, unseen: bool = False) -> Distribution:
-        """Of all channels together, each times its gain. `unseen` stretches each to its reach."""
+    def _count(self, pixels: Array, times: int, counts: Array) -> None:
+        bins = np.minimum(self._tops - _codes(pixels), _BINS - 1)
+        bins += np.arange(0, counts.size, 2 * _BINS, dtype=np.int32)
+        bins += (pixels < 0) * np.int32(_BINS)
+        np.add.at(counts.reshape(-1), bins.ravel(), np.float32(times))
+
+    def distribution(self, by: Rescaling | None = None, *, unseen: bool = False) -> Distribution:
+        """Of all channels together, once rescaled. `unseen` stretches each to its reach."""
         if self._counts is None:
             values = np.stack([self.maxima, self.minima], 1)[:, :, None]
             counts = np.ones_like(values)
@@ -164,46 +198,46 @@ class Statistics:
             values = (
                 values * np.where(seen > 0, self.reach / np.maximum(seen, 1e-30), 1)[:, :, None]
             )
-        if gains is not None:
-            values = values * gains[:, None, None]
+        if by is not None:
+            values = by.applied(values, 0)
         values, counts = values[counts > 0], counts[counts > 0]
         order = np.argsort(values, kind="stable")
         return Distribution(values[order].astype(np.float64), counts[order].astype(np.float64))
 
 
-@dataclass(frozen=True, eq=False)
+Seen = Mapping[str, Statistics]
+
+
 class Observations:
-    frames: int
-    tensors: Mapping[str, Statistics]
-    """Every float tensor that is not a constant."""
+    """Of every float tensor that is not a constant."""
 
-
-def _may_have_weights(network: Network, layer: Layer) -> bool:
-    return isinstance(layer.op, Weighted) or any(name in network.constants for name in layer.inputs)
-
-
-def observe(network: Network, frames: Iterable[Arrays], udl: UDLBundle | None) -> Observations:
-    tensors, depths = {}, relative_depths(network)
-    for name, axis in channel_axes(network).items():
-        tensor, reader = network.tensors[name], network.only_consumer(name)
-        if tensor.dtype == FLOAT32:
-            needs_mean = any(_may_have_weights(network, x) for x in network.consumers[name])
-            tensors[name] = Statistics(
+    def __init__(self, network: Network, udl: UDLBundle | None) -> None:
+        self._network, self._udl = network, udl
+        self.frames = 0
+        self.tensors: dict[str, Statistics] = {}
+        depths, norms = relative_depths(network), norm_layers(network)
+        for name, axis in channel_axes(network).items():
+            tensor, reader = network.tensors[name], network.only_consumer(name)
+            if tensor.dtype != FLOAT32:
+                continue
+            readers, producer = network.consumers[name], network.producers.get(name)
+            # What an activation cuts off does not count towards any range, and norms need none.
+            is_cut = bool(reader and activation_bounds(reader))
+            is_in_norm = bool(readers) and all(x and x.name in norms for x in (producer, *readers))
+            self.tensors[name] = Statistics(
                 1 if axis is None else tensor.shape[axis],
                 axis,
                 depth=depths[name],
-                # What an activation cuts off does not count towards any range.
-                histogram=name in network.input_names or not (reader and activation_bounds(reader)),
-                mean=tensor.shape if needs_mean else None,
+                histogram=producer is None or not (is_cut or is_in_norm),
             )
-    count = 0
-    for shapes, alike in groupby(frames, lambda frame: [array.shape for array in frame]):
-        sized = network.resized(dict(zip(network.input_names, shapes, strict=True)))
-        with reference_overrides(sized, udl) as overrides:
-            for frame in alike:
-                count += 1
-                for name, value in walk(sized, frame, overrides):
-                    if name in tensors:
-                        tensors[name].add(value)
-    require(count > 0, "there are no frames to calibrate on; give at least one, and better 100")
-    return Observations(count, tensors)
+
+    def copy(self) -> Observations:
+        twin = copy.copy(self)
+        twin.tensors = copy.deepcopy(self.tensors)
+        return twin
+
+    def add(self, frames: Iterable[Arrays]) -> None:
+        for value_of in tensors_of(self._network, frames, self._udl):
+            self.frames += 1
+            for name, statistics in self.tensors.items():
+                statistics.add(value_of(name))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from tidl.backends.plan.norms import Norm, fuse_norms
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import (
     Convolution,
@@ -49,11 +50,55 @@ def keeps_scale(layer: Layer) -> bool:
     return isinstance(op, Movement | MaxPool | Resize) or activation_bounds(layer) is not None
 
 
-def scale_owner(network: Network, name: str) -> str:
-    """The earliest tensor whose scale this one inherits."""
-    while (layer := network.producers.get(name)) and keeps_scale(layer):
-        name = layer.inputs[0]
-    return name
+def scale_owners(network: Network) -> dict[str, str]:
+    """For each tensor, the earliest one whose scale it inherits."""
+    owners = {name: name for name in network.tensors}
+    for layer in filter(keeps_scale, network.layers):
+        owners.update(dict.fromkeys(layer.outputs, owners[layer.inputs[0]]))
+    return owners
+
+
+def tail_layers(network: Network) -> set[str]:
+    """The layers that no layer with weights depends on."""
+    feeding: set[str] = set()
+    tail = set()
+    for layer in reversed(network.layers):
+        if isinstance(layer.op, Weighted) or feeding.intersection(layer.outputs):
+            feeding.update(layer.inputs)
+        else:
+            tail.add(layer.name)
+    return tail
+
+
+def norm_layers(network: Network) -> set[str]:
+    """Those that spell out a layer, RMS, group or instance norm."""
+    found = set()
+    for norm in fuse_norms(network).layers:
+        pending = list(norm.outputs) if isinstance(norm.op, Norm) else []
+        while pending:
+            layer = network.producers.get(name := pending.pop())
+            if layer and name not in norm.inputs and layer.name not in found:
+                found.add(layer.name)
+                pending += layer.inputs
+    return found
+
+
+def is_quantized(network: Network) -> bool:
+    """Wholly or in part."""
+    return any(tensor.scale for tensor in network.tensors.values()) or any(
+        isinstance(layer.op, Weighted) and layer.op.is_integer for layer in network.layers
+    )
+
+
+def can_be_quantized(network: Network) -> bool:
+    """Whether it is in float, or another tool has left some of its weights so."""
+    weighted = (layer.op for layer in network.layers if isinstance(layer.op, Weighted))
+    is_unfinished = network.calibration is None and not all(op.is_integer for op in weighted)
+    return is_unfinished or not is_quantized(network)
+
+
+def groups_of(op: Weighted) -> int:
+    return op.groups if isinstance(op, Convolution) else 1
 
 
 def relative_depths(network: Network) -> dict[str, float]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from tidl.graph.fixed_point import Requantization
-from tidl.graph.ops import Weighted
+from tidl.graph.ops import Convolution, Weighted
 from tidl.graph.shapes import along
 from tidl.graph.tensor import Array, Tensor
-from tidl.quantization.structure import by_channel
+from tidl.quantization.statistics import Rescaling, Statistics
+from tidl.quantization.structure import by_channel, groups_of
 
 _LARGEST_WEIGHT = 127
 # Leaves half of a 32-bit accumulator for the products.
@@ -19,27 +21,93 @@ _LARGEST_BIAS = 2.0**30
 _SMALLEST_GAIN = 2.0**-32
 
 
-def quantize_weights(op: Weighted, source: Tensor, output: Tensor, mean: Array | None) -> Weighted:
-    """Given the layer's `mean` input, the bias takes up the mean error of the rounded weights."""
-    assert source.scale is not None and output.scale is not None
-    weights, bias = op.weights.astype(np.float64), op.bias.astype(np.float64)
-    scales = np.maximum(
-        np.abs(by_channel(weights, 0)).max(1) / _LARGEST_WEIGHT,
-        np.maximum(np.abs(bias) / _LARGEST_BIAS, output.scale * _SMALLEST_GAIN) / source.scale,
+def grouped(op: Weighted, weights: Array) -> Array:
+    """As (group, output channel, input channel, tap)."""
+    shape = (groups_of(op), len(weights) // groups_of(op), weights.shape[1], -1)
+    return weights.astype(np.float64).reshape(shape)
+
+
+def mean_inputs(op: Weighted, source: Tensor, seen: Statistics) -> Array:
+    """The mean of each channel that a layer reads, which need not be those of the statistics."""
+    means, count = (
+        along(seen.mean, seen.axis, len(source.shape)),
+        op.weights.shape[1] * groups_of(op),
     )
+    if means.size == means.shape[op.channel_axis] == count:
+        return seen.mean
+    spread = np.moveaxis(np.broadcast_to(means, source.shape), op.channel_axis, -1)
+    return np.asarray(spread.reshape(-1, count).mean(0))
+
+
+def response(op: Weighted, weights: Array, inputs: Array) -> Array:
+    """Each output's mean sum, with these weights, where each input channel has one value."""
+    # Not a matrix product, whose bits would depend on the CPU's BLAS.
+    sums = (grouped(op, weights).sum(3) * inputs.reshape(groups_of(op), 1, -1)).sum(2).ravel()
+    if isinstance(op, Convolution) and op.transposed:
+        sums /= math.prod(op.window.strides)
+    return np.asarray(sums)
+
+
+def rescale_weights(
+    op: Weighted, incoming: Rescaling | None, outgoing: Rescaling | None
+) -> Weighted:
+    """The same layer, between tensors whose channels are rescaled."""
+    if incoming is None and outgoing is None:
+        return op
+    weights, bias = grouped(op, op.weights), op.bias.astype(np.float64)
+    if incoming is not None:
+        weights /= incoming.gains.reshape(len(weights), 1, -1, 1)
+        bias -= response(op, weights.reshape(op.weights.shape), incoming.offsets)
+    if outgoing is not None:
+        weights *= outgoing.gains.reshape(len(weights), -1, 1, 1)
+        bias = outgoing.applied(bias, 0)
+    weights = weights.reshape(op.weights.shape)
+    return replace(op, weights=weights.astype(np.float32), bias=bias.astype(np.float32))
+
+
+def quantize_weights(
+    op: Weighted, source: Tensor, output: Tensor, mean: Array | None, in_pairs: bool
+) -> Weighted:
+    """Given the `mean` of each input, the bias takes up the mean error of the rounded weights.
+
+    `in_pairs` lets no two neighbours add up past int8, where that speeds up x86 without VNNI.
+    """
+    weights, bias = op.weights.astype(np.float64), op.bias.astype(np.float64)
+    sizes = np.abs(by_channel(weights, 0)).max(1)
+    if in_pairs and _is_multiplied_in_pairs(op):
+        sizes = np.maximum(sizes, _largest_pairs(weights))
+    finest = np.full(len(bias), float(np.finfo(np.float32).tiny))
+    if source.scale and output.scale:
+        finest = (
+            np.maximum(np.abs(bias) / _LARGEST_BIAS, output.scale * _SMALLEST_GAIN) / source.scale
+        )
+    scales = np.maximum(sizes / _LARGEST_WEIGHT, finest)
     steps = along(scales, 0, weights.ndim)
     rounded = _round_kernels(weights / steps)
     if mean is not None:
-        errors = replace(op, weights=rounded * steps - weights).products(mean)
-        bias -= by_channel(errors, op.channel_axis).mean(1)
+        bias -= response(op, rounded * steps - weights, mean)
+    op = replace(op, weights=rounded.astype(np.int8), scales=scales.astype(np.float32))
+    if not (source.scale and output.scale):
+        return replace(op, bias=bias.astype(np.float32))
     units = scales * source.scale
     return replace(
         op,
-        weights=rounded.astype(np.int8),
         bias=np.rint(bias / units).clip(-1.5 * _LARGEST_BIAS, 1.5 * _LARGEST_BIAS).astype(np.int32),
         requantization=Requantization.float32(units / output.scale),
-        scales=scales.astype(np.float32),
     )
+
+
+def _is_multiplied_in_pairs(op: Weighted) -> bool:
+    """Winograd, which suits 3x3 at stride 1, works in 16 bits on any weights."""
+    window = op.window if isinstance(op, Convolution) else None
+    takes_winograd = window is not None and (window.kernel, window.strides) == ((3, 3), (1, 1))
+    return op.weights.shape[1] > 1 and not takes_winograd
+
+
+def _largest_pairs(weights: Array) -> Array:
+    """For each output. Kernels go along a window's row, and through each pixel's channels."""
+    rows = np.moveaxis(weights, 1, -1).reshape(len(weights), *weights.shape[2:3], -1)
+    return np.asarray(np.abs(by_channel(rows[..., :-1:2] + rows[..., 1::2], 0)).max(1))
 
 
 def _round_kernels(steps: Array) -> Array:
@@ -57,8 +125,11 @@ def _round_kernels(steps: Array) -> Array:
 
 def real_weights(op: Weighted, source: Tensor, output: Tensor) -> Weighted:
     """The float layer that an integer one stands for, without its activation."""
-    assert op.requantization is not None and source.scale is not None and output.scale is not None
-    units = op.requantization.gains * output.scale
-    weights = (op.weights * along(units / source.scale, 0, op.weights.ndim)).astype(np.float32)
-    bias = (op.bias * units).astype(np.float32)
+    if op.requantization is None:
+        assert op.scales is not None
+        scales, bias = op.scales, op.bias
+    else:
+        units = op.requantization.gains * (output.scale or 1)
+        scales, bias = units / (source.scale or 1), (op.bias * units).astype(np.float32)
+    weights = (op.weights * along(scales, 0, op.weights.ndim)).astype(np.float32)
     return replace(op, weights=weights, bias=bias, requantization=None, scales=None)

@@ -71,7 +71,7 @@ class StatedBoxes:
 
     def layout(self, network: Network) -> BoxLayout:
         outputs = network.outputs
-        if names := _classes_scores_and_boxes(outputs):
+        if names := classes_scores_and_boxes(outputs):
             return names, self._chosen
         for name in network.output_names:
             if layer := _suppression_behind(network, name):
@@ -79,7 +79,7 @@ class StatedBoxes:
         chooses = any(isinstance(layer.op, NonMaxSuppression | TopK) for layer in network.layers)
         if chooses and len(outputs) == 1 and outputs[0].shape[-1:] == (6,):
             return network.output_names, self._rows
-        if names := _boxes_and_score_rows(outputs):
+        if names := boxes_and_score_rows(outputs):
             return names, self._suppressed
         raise TidlError(
             "--boxes needs outputs that shape, type or name tells apart: N x 4 boxes with "
@@ -142,7 +142,7 @@ def _suppression_behind(network: Network, name: str) -> Layer | None:
     return layer if layer is not None and isinstance(layer.op, NonMaxSuppression) else None
 
 
-def _classes_scores_and_boxes(outputs: Sequence[Tensor]) -> tuple[str, ...]:
+def classes_scores_and_boxes(outputs: Sequence[Tensor]) -> tuple[str, ...]:
     def holds_classes(tensor: Tensor) -> bool:
         name = tensor.name.lower()
         return holds_indices(tensor) or (
@@ -162,7 +162,7 @@ def _classes_scores_and_boxes(outputs: Sequence[Tensor]) -> tuple[str, ...]:
     return fitting[0] if len(fitting) == 1 else ()
 
 
-def _boxes_and_score_rows(outputs: Sequence[Tensor]) -> tuple[str, ...]:
+def boxes_and_score_rows(outputs: Sequence[Tensor]) -> tuple[str, ...]:
     orders = [outputs, outputs[::-1]] if len(outputs) == 2 else []
     fitting = [
         (boxes.name, scores.name)

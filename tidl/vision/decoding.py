@@ -50,7 +50,7 @@ class Decoder:
         with suppress(TidlError):
             self._input = image_input(model)
         require(self.task is None or self.boxes is None, "give --task or --boxes, not both")
-        self._last = _last_operation(model)
+        self._last = last_operation(model)
         self._class_axis = 0 if self._input is not None and self._input.channels_first else -1
         self._layout = self._box_layout() if self.task is None else None
         self.kind: Kind = "boxes" if self._layout else self._kind_of_output()
@@ -191,7 +191,7 @@ class Decoder:
         return Result("segments", outputs, shares, mask=(mask, seen))
 
 
-def _last_operation(network: Network) -> Operation | None:
+def last_operation(network: Network) -> Operation | None:
     """What computes the first output, before changes of shape and type."""
     name = network.output_names[0]
     while layer := network.producers.get(name):

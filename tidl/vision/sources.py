@@ -87,11 +87,10 @@ class Sources:
 
         yield from islice(every(), self._limit)
 
-    def for_calibration(self, progress: Callable[[int], None]) -> Iterator[tuple[Array, ...]]:
+    def for_calibration(self) -> Iterator[tuple[Array, ...]]:
         frame = None
         for frame in self.frames():
             yield frame.arrays
-            progress(1)
         require(frame is not None, "none of the calibration files can be read")
 
     def _count(self, path: Path) -> int | None:
