@@ -58,7 +58,7 @@ bench-growth: build
 bench-sizes: build $(VENV)/bench.stamp
 	$(BIN)/python -m bench.sizes
 
-accuracy: build
+accuracy: build $(VENV)/bench.stamp
 	$(BIN)/python -m bench.accuracy
 
 # It shares a build folder with test-memory, so it waits if both are asked for.

@@ -34,7 +34,7 @@ def against_best_peer(
     return Figure(f"{name}: best peer's over ours", detail, min(peers) / ours)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, *rows]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
     lines.insert(1, ["-" * width for width in widths])
@@ -76,7 +76,7 @@ def _start_tables(starts: Sequence[Start]) -> list[str]:
             [start.model, *map(text, cost.values()), f"{cost['OpenVINO'] / cost['tidl']:.2f}"]
             for start, cost in zip(starts, costs, strict=True)
         )
-        parts += [f"### {title}", _table(["Model", *costs[0], "OpenVINO's over ours"], rows)]
+        parts += [f"### {title}", table(["Model", *costs[0], "OpenVINO's over ours"], rows)]
     return parts
 
 
@@ -101,24 +101,23 @@ def markdown(results: Results) -> str:
         if races := [race for race in results.races if (race.group, race.mode) == (group, mode)]:
             title = f"{group}, {mode.lower()}" if group else mode
             header = ["Model", *races[0].timings, "Ratio", "Of minima", *["Of peak"] * (not group)]
-            parts += [f"### {title}", _summary(races), _table(header, map(_race_row, races))]
+            parts += [f"### {title}", _summary(races), table(header, map(_race_row, races))]
     if any(race.wrong_peers for race in results.races):
         parts.append("† The peer's output was wrong. Its time still counts in the ratio.")
     if results.starts:
         parts += _start_tables(results.starts)
     if results.figures:
         header = ["Measurement", "Quantities", "Result"]
-        parts += ["### Other costs", _table(header, map(_figure_row, results.figures))]
+        parts += ["### Other costs", table(header, map(_figure_row, results.figures))]
     return "\n\n".join(parts)
 
 
 def against_baseline(results: Results) -> str:
     header = ["Mode", "Model", "Baseline", "Ours", "Ratio", "Of minima"]
-    table = _table(header, map(_change_row, results.changes))
+    changes = table(header, map(_change_row, results.changes))
     mean = statistics.geometric_mean(change.ratio for change in results.changes)
-    return (
-        f"{table}\n\nThe baseline's time over ours, turn by turn. The geometric mean is {mean:.3f}."
-    )
+    method = "The baseline's time over ours, turn by turn."
+    return f"{changes}\n\n{method} The geometric mean is {mean:.3f}."
 
 
 def as_json(results: Results) -> str:
@@ -129,12 +128,16 @@ def as_json(results: Results) -> str:
     return json.dumps(content, indent=1) + "\n"
 
 
+def publish(page: Path, mark: str, text: str) -> None:
+    """Replace the page's block that is marked with a make target."""
+    begin, end = (f"<!-- {mark}: {which} -->" for which in ("begin", "end"))
+    before, _, after = re.split(f"{begin}|{end}", page.read_text(encoding="utf-8"))
+    page.write_text(f"{before}{begin}\n\n{text}\n\n{end}{after}", encoding="utf-8")
+
+
 def update_docs(part: str, results: Results, docs: Path) -> None:
     from bench.chart import draw
 
-    page = docs / "performance.md"
-    begin, end = (f"<!-- {MARKS[part]}: {which} -->" for which in ("begin", "end"))
-    before, _, after = re.split(f"{begin}|{end}", page.read_text(encoding="utf-8"))
-    page.write_text(f"{before}{begin}\n\n{markdown(results)}\n\n{end}{after}", encoding="utf-8")
+    publish(docs / "performance.md", MARKS[part], markdown(results))
     if part == "classic":
         draw(results, docs / "images" / "speed.svg")
