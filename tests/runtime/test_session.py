@@ -368,6 +368,27 @@ def test_a_containers_quota_caps_the_cores(monkeypatch, tmp_path, text, count):
     assert cores.usable_cores() == count
 
 
+@pytest.mark.parametrize(
+    ("capacities", "allowed", "count"),
+    [
+        ([414] * 4 + [1024] * 4, range(8), 4),
+        ([414] * 4 + [1024] * 4, range(4), 4),
+        ([414] * 4 + [1024] * 4, range(5), 1),
+        ([280] * 4 + [850] * 3 + [1024], range(8), 4),
+        ([1024] * 4, range(6), 6),
+    ],
+)
+def test_little_cores_are_left_out(monkeypatch, tmp_path, capacities, allowed, count):
+    for cpu, capacity in enumerate(capacities):
+        (tmp_path / f"cpu{cpu}").mkdir()
+        (tmp_path / f"cpu{cpu}/cpu_capacity").write_text(f"{capacity}\n")
+    monkeypatch.setattr(cores, "_CPUS", tmp_path)
+    monkeypatch.setattr(cores, "_QUOTA_FILE", tmp_path / "none")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(allowed))
+    with tidl.Session(rotations()) as session:
+        assert (session.devices, session.threads) == (count, count)
+
+
 def test_bad_arguments():
     for asked in ({"devices": 0}, {"threads": 0}, {"threads": 65}, {"devices": -1}):
         with pytest.raises(tidl.TidlError, match="must be from 1 to"):

@@ -7,13 +7,30 @@ import os
 from pathlib import Path
 
 _QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
+_CPUS = Path("/sys/devices/system/cpu")
+# Arm's little cores have a third to a half of the big ones' capacity, and middle cores far more.
+_LEAST_CAPACITY = 0.6
 # Past this, one frame's layers are too short to keep more threads busy.
 _MOST_THREADS_BY_DEFAULT = 8
 
 
+def _fast_cores() -> int:
+    """A step waits for its last part and a stream for its oldest frame, so little cores get none.
+
+    Linux moves busy threads to the big cores by itself, while there are enough of those.
+    """
+    allowed = os.sched_getaffinity(0)
+    try:
+        capacities = [int((_CPUS / f"cpu{cpu}/cpu_capacity").read_bytes()) for cpu in allowed]
+    except (OSError, ValueError):
+        return len(allowed)
+    least = _LEAST_CAPACITY * max(capacities)
+    return sum(capacity >= least for capacity in capacities)
+
+
 def usable_cores() -> int:
-    """The process's CPU affinity, capped by its container's quota."""
-    cores = len(os.sched_getaffinity(0))
+    """The fast cores in the process's CPU affinity, capped by its container's quota."""
+    cores = _fast_cores()
     try:
         quota, period = map(int, _QUOTA_FILE.read_text().split())
     except (OSError, ValueError):
