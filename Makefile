@@ -15,7 +15,7 @@ THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
 
 .PHONY: demo test build lint format zoo bench bench-zoo bench-growth bench-sizes accuracy fuzz soak dist clean
-.PHONY: test-slow test-memory test-threads test-arm test-dist test-models
+.PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
@@ -81,7 +81,10 @@ test-models: build
 	$(BIN)/python -m bench.agreement $(MODELS)
 
 test-arm: build
-	TIDL_TEST_EXAMPLES=$(ARM_EXAMPLES) .ci/arm $(BIN)/python
+	TIDL_TEST_EXAMPLES=$(ARM_EXAMPLES) .ci/arm $(BIN)/python test
+
+test-arm-full: build
+	TIDL_TEST_EXAMPLES=$(ARM_EXAMPLES) .ci/arm $(BIN)/python full
 
 test-dist: build $(VENV)/dist.stamp
 	$(BIN)/pytest tests/distribution

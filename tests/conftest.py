@@ -19,6 +19,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    """TIDL_TEST_SETS names the best instruction sets that this CPU must have. No others run."""
+    if wanted := os.environ.get("TIDL_TEST_SETS", "").split():
+        from tidl._core.kernels.isa import DESCRIPTORS
+
+        found = list(DESCRIPTORS)
+        if found[: len(wanted)] != wanted:
+            raise pytest.UsageError(f"this CPU has {found}, not {wanted}")
+        for name in found[len(wanted) :]:
+            del DESCRIPTORS[name]
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of third-party models and frames."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 import tidl
-from tests.backends.layers import assert_like_reference, pick, run_guarded, values_for
+from tests.backends.layers import assert_like_reference, pick, record, run_guarded, values_for
 from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings
 from tidl.graph.evaluate import evaluate
@@ -80,6 +80,7 @@ def run_everywhere(network, rng, frames):
         program = Program(network, Settings(("CpuAcc",), instruction_set=name, threads=threads))
         results.append(run_guarded(program, frames))
         assert list(map(bits, results[-1])) == list(map(bits, results[0])), (name, threads)
+    record(network, frames, results[0])
     return results[0], [place.kernel.split(" (")[0] for place in program.placement]
 
 

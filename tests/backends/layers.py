@@ -1,6 +1,7 @@
 """Random layers, and a check of CpuAcc against the reference arithmetic."""
 
 import os
+import pickle
 import warnings
 
 import numpy as np
@@ -98,6 +99,13 @@ def run_guarded(program, frames):
     return [room[65:-65].copy().view(tensor.dtype).reshape(tensor.shape) for room, tensor in pairs]
 
 
+def record(network, frames, results):
+    """Keeps a run for acc/test_replay.py, if TIDL_TEST_RECORD names a file."""
+    if path := os.environ.get("TIDL_TEST_RECORD"):
+        with open(path, "ab") as file:
+            pickle.dump((os.environ["PYTEST_CURRENT_TEST"], network, frames, results), file)
+
+
 def assert_like_reference(got, wanted, message=""):
     """Integers are equal, and floats within docs/arithmetic.md's share of the largest."""
     assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), message
@@ -117,8 +125,8 @@ def assert_exact(network, rng, instruction_set, frames=None, **settings):
         program = Program(
             network, Settings(("CpuAcc",), instruction_set=instruction_set, **settings)
         )
-    for got, wanted in zip(
-        run_guarded(program, frames), evaluate(program.network, frames), strict=True
-    ):
+    results = run_guarded(program, frames)
+    record(program.network, frames, results)
+    for got, wanted in zip(results, evaluate(program.network, frames), strict=True):
         np.testing.assert_array_equal(got, wanted, strict=True, err_msg=str(program.placement))
     return [place.kernel for place in program.placement]

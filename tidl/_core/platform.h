@@ -56,7 +56,8 @@ static inline void* map_pages(size_t size) {
 #define prefer_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
 
 /* Each stands for all that its instruction set needs, the system's support included. */
-enum { CPU_AVX2 = 1, CPU_AVX_VNNI = 2, CPU_AVX512 = 4, CPU_AVX512_VNNI = 8, CPU_NEON_DOT = 16 };
+enum { CPU_AVX2 = 1, CPU_AVX_VNNI = 2, CPU_AVX512 = 4, CPU_AVX512_VNNI = 8 };
+enum { CPU_NEON_DOT = 16, CPU_NEON_I8MM = 32 };
 
 /* A thread's float control, which other libraries change, is STANDARD_FLOATS when it rounds to
  * nearest and keeps denormals. */
@@ -98,7 +99,9 @@ static inline void set_float_control(uint64_t bits) {
     __asm__ volatile("msr fpcr, %0" : : "r"(bits) : "memory");
 }
 static inline unsigned cpu_features(void) {
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? CPU_NEON_DOT : 0;
+    enum { HAS_I8MM = 1 << 13 }; /* HWCAP2_I8MM, which manylinux_2_28's headers lack */
+    if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return 0;
+    return CPU_NEON_DOT | (getauxval(AT_HWCAP2) & HAS_I8MM ? CPU_NEON_I8MM : 0);
 }
 #else
 #define cpu_relax() ((void)0)

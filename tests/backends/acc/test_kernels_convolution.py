@@ -175,6 +175,22 @@ def test_pairs_around_the_16_bit_limit_are_exact_to_the_unit(monkeypatch, isa, m
     assert (run_guarded(program, [np.full(source.shape, 255, np.uint8)])[0] == 100).all()
 
 
+@pytest.mark.parametrize("groups", [1, 16])
+def test_the_largest_signed_products_do_not_wrap(isa, groups):
+    """A byte of 0 is -128 to Arm's multiplies, and two such products pass 16 bits."""
+    op = ops.Convolution(
+        weights=np.full((16, 16 // groups, 3, 3), -128, np.int8),
+        bias=np.full(16, 100, np.int32),
+        requantization=Requantization.float32(1.0),
+        window=ops.Window((3, 3), (2, 2)),
+        groups=groups,
+        channels_last=True,
+    )
+    source, output = (Tensor(n, (1, s, s, 16), np.uint8, 1.0) for n, s in (("x", 7), ("y", 3)))
+    program = Program(network_of((op, [source], [output])), Settings(instruction_set=isa))
+    assert (run_guarded(program, [np.zeros(source.shape, np.uint8)])[0] == 100).all()
+
+
 def test_winograd_stops_at_its_bound(monkeypatch, isa):
     force(monkeypatch, "winograd")
     network, frame = flat_layer(127, 115, 3, 6, 2**-18)

@@ -156,6 +156,9 @@ def channel_block(rng, isa, kernel, pixels, channels, steps, largest=2047):
         depth = own = 2 if int16 else 4
     shape = (steps, vectors * lanes, depth)
     starts, hops = rng.integers(50, size=pixels), rng.integers(50, size=steps)
+    # Runs of adjacent steps, which may be read together.
+    for step in np.flatnonzero(rng.random(steps - 1) < pick(rng, (0, 0.7, 1))):
+        hops[step + 1] = hops[step] + depth
     reads = (starts[:, None] + hops)[..., None, None] + np.arange(depth)
     reads = reads + own * np.arange(vectors * lanes)[:, None]
     if int16:
@@ -163,6 +166,10 @@ def channel_block(rng, isa, kernel, pixels, channels, steps, largest=2047):
         weights = values(rng, shape, -(2**15), 2**15 - 1, np.int16)
     else:
         image, weights = values(rng, reads.max() + 1), byte_weights(rng, isa, shape)
+        if isa.widens and kernel == "dense_bytes":
+            weights[..., 2::4], weights[..., 3::4] = (
+                weights[..., at::4].clip(-127) for at in (2, 3)
+            )
     seen = image[reads].astype(np.int64) - (0 if int16 else isa.input_offset)
     fields = {
         "input": placed(image),
@@ -175,6 +182,14 @@ def channel_block(rng, isa, kernel, pixels, channels, steps, largest=2047):
         "channels": channels,
         "prefetches": pixels % 2,
     }
+    if kernel == "dense_bytes" and isa.byte_run:
+        runs = weights.reshape(-1, lanes, depth // isa.byte_run, isa.byte_run)
+        fields["weights"] = runs.swapaxes(1, 2).copy()
+    if kernel.startswith("dense") and isa.gather:
+        panels = blank(-(-pixels // 12) * 12 * -(-steps * depth * image.itemsize // 8) * 8)
+        isa.gather(C.ChannelBlock(**fields), panels, not int16)
+        fields["input"] = placed(panels, 0)
+        assert_holds(panels, panels[:0], spare=len(panels))
     return fields, (seen * weights).sum((1, 3))
 
 
@@ -194,7 +209,7 @@ def block_widths(isa):
 def test_channel_blocks(rng, isa, kernel, method):
     # Tiles have 8, 6, 4, 2 or 1 pixels.
     for channels, pixels in product(block_widths(isa), (*range(1, 10), 11, 12, 13, 15, 16, 17)):
-        fields, sums = channel_block(rng, isa, kernel, pixels, channels, pick(rng, (1, 2, 9)))
+        fields, sums = channel_block(rng, isa, kernel, pixels, channels, pick(rng, (1, 2, 6, 9)))
         first, output = pick(rng, (0, 64)), blank(pixels, channels + 3)
         requant, wanted = requantization(rng, method, sums[:, :channels], first)
         fields |= {"output": output, "output_offsets": row_offsets(output), "channel": first}
@@ -214,10 +229,14 @@ def test_raw_sums_wrap_at_32_bits(rng, isa):
 @pytest.mark.parametrize(("stride", "height"), [(1, 2), (1, 1), (2, 1)])
 def test_depthwise_3x3(rng, isa, stride, height, method):
     size = isa.vector_bytes
-    for channels, width, left in product(around(size, 2 * size), (1, 2, 3, 6), (0, 1, 2)):
+    if isa.widens and height == 2:
+        pytest.skip("it gives one row at a time")
+    for channels, width, left in product((8, *around(size, 2 * size)), (1, 2, 3, 6), (0, 1, 2)):
         outputs, fill = (left + width - 1) // stride + 1, pick(rng, (0, 7, 255))
         image = placed(values(rng, (4, width, channels + 3)))
         taps = values(rng, (3, 3, channels), -128, 127, np.int8)
+        if isa.widens:
+            taps.reshape(9, -1)[1::2] = taps.reshape(9, -1)[1::2].clip(-127)
         padded = np.pad(image[..., :channels], ((0, 0), (left, 3), (0, 0)), constant_values=fill)
         seen = padded.astype(np.int64) - isa.input_offset
         sums = sum(
@@ -229,7 +248,9 @@ def test_depthwise_3x3(rng, isa, stride, height, method):
         weights = np.zeros((len(order) // size, 3 - stride, 3, size, 4), np.int8)
         for row, y, x in np.ndindex(3 - stride, 3, 3):
             weights[:, row, x, :, row + y] = taps[y, x, order].reshape(-1, size)
-        if isa.clips_pairs:
+        if isa.widens:
+            weights = taps[..., order].reshape(9, -1, size).swapaxes(0, 1).copy()
+        elif isa.clips_pairs:
             vectors = weights.reshape(-1, size).astype(np.int16)
             weights = np.hstack((vectors[:, ::2], vectors[:, 1::2]))
         requant, wanted = requantization(rng, method, sums, order=order)

@@ -159,6 +159,8 @@ def with_depths(isa, byte_depth, int16_depth):
 @pytest.mark.parametrize("depths", [(8, 4), (64, 32), (2, 1)])
 @pytest.mark.parametrize("method", ["dense", "dense 16-bit", "winograd"])
 def test_other_depths_are_exact(monkeypatch, isa, method, depths):
+    if descriptor(isa).gather:
+        pytest.skip("its panels have one depth")
     deep = with_depths(isa, *depths)
     force(monkeypatch, method)
     draw = partial(random_layer, kind=method, largest=185)

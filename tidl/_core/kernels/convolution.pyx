@@ -8,7 +8,7 @@ from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from tidl._core.kernels.isa cimport (
-    Geometry, InstructionSet, Span, VectorKernel, aim, share_of, taps_inside
+    Geometry, InstructionSet, Span, VectorKernel, aim, panel_bytes, share_of, taps_inside
 )
 from tidl._core.exec.buffer cimport Buffer
 from tidl._core.exec.kernel cimport Kernel, Scratch
@@ -27,6 +27,9 @@ cdef struct Pixels:
 
 cdef enum:
     MOST_PIXEL_LISTS = 2
+    # Estimates: panels stay in the first cache, but weights are read once for each group of them.
+    GROUP_BYTES = 12 << 10
+    FEWEST_GROUP_PIXELS = 48
 
 
 cdef int32_t* fill_grid(int32_t* offsets, rows, Py_ssize_t columns, Py_ssize_t step) except NULL:
@@ -101,7 +104,7 @@ cdef class BandedConvolution(VectorKernel):
 cdef class DenseConvolution(BandedConvolution):
     """A `padded_width` of 0 says that no window leaves the image, so nothing need be copied."""
 
-    cdef Py_ssize_t packed_bytes
+    cdef Py_ssize_t packed_bytes, panels_start, group_pixels
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -110,6 +113,18 @@ cdef class DenseConvolution(BandedConvolution):
         )
         self.packed_bytes = (pixels * self.shape.pixel_stride + 127) // 64 * 64
         self.scratch_bytes = self.packed_bytes * ((self.padded_width > 0) + 2 * self.int16)
+        self.panels_start, self.group_pixels = self.scratch_bytes, self.pixels[0].count
+        if self.isa.gather:
+            self.reserve_panels()
+
+    cdef void reserve_panels(self) noexcept:
+        cdef Py_ssize_t index, length = 0, pixels = self.group_pixels, groups
+        for index in range(self.pass_count):
+            length = max(length, self.passes[index].steps)
+        length *= self.isa.byte_depth if self.requant and not self.int16 else 4
+        groups = max(pixels // max(GROUP_BYTES // length, <Py_ssize_t>FEWEST_GROUP_PIXELS), 1)
+        self.group_pixels = ((pixels - 1) // groups // 12 + 1) * 12
+        self.scratch_bytes += panel_bytes(self.isa, self.group_pixels, length)
 
     cdef inline Py_ssize_t rows_read(self, Py_ssize_t rows) noexcept nogil:
         cdef Geometry* shape = &self.shape
@@ -163,17 +178,30 @@ cdef class DenseConvolution(BandedConvolution):
         cdef int band = part // self.chunks
         cdef Span passes = share_of(self.pass_count, part % self.chunks, self.chunks)
         cdef ChannelBlock block
-        cdef Py_ssize_t index
+        cdef const uint8_t* source = self.pack_band(operands[0], band, scratch)
+        cdef uint8_t* panels = scratch.data + self.panels_start
+        cdef const int32_t* gathered
+        cdef Py_ssize_t index, first = 0, pixels = 1
         block.prefetches = True
-        block.input = self.pack_band(operands[0], band, scratch)
-        for index in range(passes.first, passes.end):
-            self.describe(&block, index, band, operands)
-            if not self.requant:
-                self.isa.dense_floats(&block)
-            elif self.int16:
-                self.isa.dense_int16(&block)
-            else:
-                self.isa.dense_bytes(&block)
+        while first < pixels:
+            gathered = NULL
+            for index in range(passes.first, passes.end):
+                self.describe(&block, index, band, operands)
+                block.input, pixels = source, block.pixels
+                block.pixels = min(pixels - first, self.group_pixels)
+                block.input_offsets += first
+                block.output_offsets += first
+                if self.isa.gather:
+                    if block.step_offsets != gathered:
+                        self.isa.gather(&block, panels, self.requant and not self.int16)
+                    block.input, gathered = panels, block.step_offsets
+                if not self.requant:
+                    self.isa.dense_floats(&block)
+                elif self.int16:
+                    self.isa.dense_int16(&block)
+                else:
+                    self.isa.dense_bytes(&block)
+            first += self.group_pixels
         return 0
 
 

@@ -33,7 +33,7 @@ cdef class Depthwise3x3Convolution(VectorKernel):
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Geometry* shape = &self.shape
         cdef DepthwiseRow row = self.row
-        cdef int together = 3 - row.stride, tap
+        cdef int together = 1 if self.isa.widens else 3 - row.stride, tap
         cdef Span own = share_of((shape.output_height + together - 1) // together, part, self.parts)
         cdef Py_ssize_t row_bytes = shape.output_width * shape.output_pixel_stride, index, y, source
         for index in range(own.first, own.end):

@@ -22,7 +22,8 @@ cdef struct Span:
 cdef class InstructionSet:
     cdef const IsaDescriptor* descriptor
     cdef readonly object vector_bytes, block_vectors, pixel_vectors, input_offset, clips_pairs
-    cdef readonly object depths, byte_cycles, int16_cycles
+    cdef readonly object depths, byte_run, widens, gathers
+    cdef readonly object byte_cycles, int16_cycles, dense_cycles, far_bytes_per_cycle
 
 
 cdef class PackedRequantization(Kernel):
@@ -57,6 +58,15 @@ cdef inline void aim(
         block.output += block.channel * (1 if epilogue.to_bytes.gains else 4)
     else:
         block.output = operands[1] + pixel * stride + block.channel
+
+
+cdef inline Py_ssize_t panel_bytes(
+    const IsaDescriptor* isa, Py_ssize_t pixels, Py_ssize_t length
+) noexcept nogil:
+    """The room that `gather` needs for pixels of `length` bytes, in whole cache lines."""
+    if not isa.gather:
+        return 0
+    return ((pixels + 11) // 12 * 12 * ((length + 7) // 8 * 8) + 63) // 64 * 64
 
 
 cdef inline Span share_of(Py_ssize_t count, int part, int parts) noexcept nogil:

@@ -35,6 +35,12 @@ class InstructionSet:
     """Of bytes, and of int16."""
     byte_cycles: Final[float]
     int16_cycles: Final[float]
+    dense_cycles: Final[tuple[float, float]]
+    """For a step of each of those depths."""
+    far_bytes_per_cycle: Final[float]
+    byte_run: Final[int]
+    widens: Final[bool]
+    gathers: Final[bool]
     def __init__(self, name: str) -> None: ...
     def peak_macs_per_second(self) -> float: ...
 

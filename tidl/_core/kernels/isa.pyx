@@ -30,7 +30,10 @@ cdef class InstructionSet:
         self.vector_bytes, self.input_offset = own.vector_bytes, own.input_offset
         self.block_vectors, self.pixel_vectors = own.block_vectors, own.pixel_vectors
         self.byte_cycles, self.int16_cycles = own.byte_cycles, own.int16_cycles
-        self.clips_pairs = own.clips_pairs
+        self.dense_cycles = own.dense_cycles or own.byte_cycles, own.int16_cycles
+        self.far_bytes_per_cycle = own.far_bytes_per_cycle
+        self.clips_pairs, self.widens = own.clips_pairs, own.widens
+        self.byte_run, self.gathers = own.byte_run, own.gather != NULL
 
     def peak_macs_per_second(self):
         """The best of many short bursts of exact multiply-adds on one core."""

@@ -120,8 +120,10 @@ cdef extern from "microkernels.h" nogil:
         const char* name
         int (*is_usable)() nogil
         int vector_bytes, block_vectors, pixel_vectors, input_offset, byte_depth, int16_depth
-        bint clips_pairs
-        double byte_cycles, int16_cycles
+        int byte_run
+        bint clips_pairs, widens
+        double byte_cycles, int16_cycles, dense_cycles, far_bytes_per_cycle
+        void (*gather)(const ChannelBlock*, uint8_t*, bint) nogil
         void (*dense_bytes)(const ChannelBlock*) nogil
         void (*dense_int16)(const ChannelBlock*) nogil
         void (*depthwise_bytes)(const ChannelBlock*) nogil

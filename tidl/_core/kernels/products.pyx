@@ -9,7 +9,7 @@ from libc.stdint cimport int16_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from tidl._core.exec.kernel cimport Kernel, Scratch
-from tidl._core.kernels.isa cimport InstructionSet, Span, VectorKernel, share_of
+from tidl._core.kernels.isa cimport InstructionSet, Span, VectorKernel, panel_bytes, share_of
 from tidl._core.kernels.microkernels cimport ChannelBlock, Rows
 
 
@@ -42,7 +42,7 @@ cdef class Product(VectorKernel):
     cdef Matrix left, right
     cdef ChannelBlock rows
     cdef const int64_t* starts
-    cdef Py_ssize_t batch, row_bytes, result_stride, right_bytes
+    cdef Py_ssize_t batch, row_bytes, result_stride, right_bytes, panels_bytes
     cdef int chunks, operand_count
 
     def __init__(
@@ -55,7 +55,12 @@ cdef class Product(VectorKernel):
         self.batch, self.operand_count = starts.shape
         self.result_stride = result_stride
         self.rows.steps = self.steps_of(&self.right)
-        self.scratch_bytes = self.right_bytes = self.packed_bytes(&self.right)
+        self.right_bytes = self.packed_bytes(&self.right)
+        # Panels lie ahead of the rest. Attention's are as long as the right matrix is wide.
+        self.panels_bytes = panel_bytes(
+            self.isa, ROWS_AT_ONCE, 4 * max(self.rows.steps, self.right.columns)
+        )
+        self.scratch_bytes = self.panels_bytes + self.right_bytes
         self.rows.requant, self.rows.epilogue = self.requant, self.epilogue
         if self.epilogue:
             self.rows.input_offsets = self.multiples(ROWS_AT_ONCE, self.left.row_stride)
@@ -104,11 +109,15 @@ cdef class Product(VectorKernel):
             to += steps * width
 
     cdef void multiply(
-        self, ChannelBlock block, const Matrix* right, const uint8_t* packed, uint8_t* result
+        self, ChannelBlock block, const Matrix* right, uint8_t* scratch, Py_ssize_t start,
+        uint8_t* result,
     ) noexcept nogil:
         cdef Span columns = Span(0, 0)
         cdef int lanes = self.isa.vector_bytes // 4
-        block.weights = packed
+        block.weights = scratch + start
+        if self.isa.gather:
+            self.isa.gather(&block, scratch - self.panels_bytes, False)
+            block.input = scratch - self.panels_bytes
         while columns.end < right.columns:
             columns = self.block_of(right, columns.end)
             block.channels = columns.end - columns.first
@@ -134,7 +143,7 @@ cdef class Product(VectorKernel):
                     <int16_t*>(widened + row * self.row_bytes),
                 )
             block.input = widened
-        self.multiply(block, &self.right, scratch, result)
+        self.multiply(block, &self.right, scratch, 0, result)
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Span batch = share_of(self.batch, part // self.chunks, self.parts // self.chunks)
@@ -142,18 +151,19 @@ cdef class Product(VectorKernel):
         cdef Span own = share_of(runs, part % self.chunks, self.chunks)
         cdef ChannelBlock block = self.rows
         cdef uint8_t* matrices[4]
+        cdef uint8_t* room = scratch.data + self.panels_bytes
         cdef int last = self.operand_count - 1
         for index in range(batch.first, batch.end):
             for at in range(self.operand_count):
                 matrices[at] = operands[at] + self.starts[index * self.operand_count + at]
             if scratch.holds != index:
-                self.prepare(matrices, scratch.data)
+                self.prepare(matrices, room)
                 scratch.holds = index
             for at in range(own.first, own.end):
                 row = at * ROWS_AT_ONCE
                 block.input = matrices[0] + row * self.left.row_stride
                 block.pixels = min(self.left.rows - row, <Py_ssize_t>ROWS_AT_ONCE)
-                self.compute(block, matrices[last] + row * self.result_stride, scratch.data)
+                self.compute(block, matrices[last] + row * self.result_stride, room)
         return 0
 
 
@@ -201,7 +211,7 @@ cdef class Attention(Product):
         # An odd number of cache lines keeps the rows out of each other's sets.
         self.row_bytes = padded(4 * self.right.columns) | 64
         self.scores_start = self.right_bytes + self.packed_bytes(&self.values)
-        self.scratch_bytes = self.scores_start + ROWS_AT_ONCE * self.row_bytes
+        self.scratch_bytes = self.panels_bytes + self.scores_start + ROWS_AT_ONCE * self.row_bytes
         self.scores = self.rows
         self.scores.steps = self.values.rows
         self.scores.step_offsets = self.multiples(self.values.rows, 4)
@@ -218,7 +228,7 @@ cdef class Attention(Product):
             scores, scores, self.row_bytes, self.row_bytes, block.pixels, 4 * self.right.columns
         )
         cdef Py_ssize_t row
-        self.multiply(block, &self.right, scratch, scores)
+        self.multiply(block, &self.right, scratch, 0, scores)
         self.isa.softmax_rows(&rows, self.beta, False)
         # One NaN spreads through its row's total to the whole row.
         for row in range(rows.rows * self.zeroes_nan):
@@ -226,4 +236,4 @@ cdef class Attention(Product):
                 memset(scores + row * self.row_bytes, 0, rows.length)
         block = self.scores
         block.input, block.pixels = scores, rows.rows
-        self.multiply(block, &self.values, scratch + self.right_bytes, result)
+        self.multiply(block, &self.values, scratch, self.right_bytes, result)

@@ -6,7 +6,9 @@ and one of `chunks` runs of channel blocks. Weights are [block][36 positions][st
 
 from libc.stdint cimport int32_t, uint8_t
 
-from tidl._core.kernels.isa cimport Geometry, InstructionSet, Span, VectorKernel, aim, share_of
+from tidl._core.kernels.isa cimport (
+    Geometry, InstructionSet, Span, VectorKernel, aim, panel_bytes, share_of
+)
 from tidl._core.exec.kernel cimport Kernel, Scratch
 from tidl._core.kernels.microkernels cimport ChannelBlock
 
@@ -39,9 +41,12 @@ cdef class WinogradConvolution(VectorKernel):
         cdef int step_bytes = 2 * self.isa.int16_depth if self.requant else 4
         cdef Py_ssize_t transformed_bytes = shape.channels * (2 if self.requant else 1)
         self.tile_bytes = (transformed_bytes + 63) // 64 * 64
-        self.position_bytes = batch * self.tile_bytes | 64
+        self.position_bytes = 64 | max(
+            batch * self.tile_bytes, panel_bytes(self.isa, batch, self.tile_bytes)
+        )
         self.sums_bytes = 36 * self.block_bytes + 64
         self.scratch_bytes = 36 * self.position_bytes + batch * self.sums_bytes
+        self.scratch_bytes += self.position_bytes if self.isa.gather else 0
         self.products.steps = (transformed_bytes + step_bytes - 1) // step_bytes
         self.channel_bytes = step_bytes * self.products.steps
         self.products.step_offsets = self.multiples(self.products.steps, step_bytes)
@@ -71,6 +76,15 @@ cdef class WinogradConvolution(VectorKernel):
             else:
                 self.isa.winograd_input(pixels, shape.channels, target, self.position_bytes)
             target += self.tile_bytes
+
+    cdef void gather(self, Span tiles, uint8_t* panels) noexcept nogil:
+        """Each position's panels take the place of the position before it."""
+        cdef ChannelBlock block = self.products
+        cdef Py_ssize_t position
+        block.pixels = tiles.end - tiles.first
+        for position in range(36):
+            block.input = panels + (position + 1) * self.position_bytes
+            self.isa.gather(&block, panels + position * self.position_bytes, False)
 
     cdef void transform_outputs(self, ChannelBlock block, Span tiles) noexcept nogil:
         cdef Geometry* shape = &self.shape
@@ -102,7 +116,11 @@ cdef class WinogradConvolution(VectorKernel):
         cdef ChannelBlock block
         cdef Py_ssize_t index, position
         if scratch.holds != batch:
-            self.transform_inputs(operands[0], tiles, scratch.data)
+            if self.isa.gather:
+                self.transform_inputs(operands[0], tiles, scratch.data + self.position_bytes)
+                self.gather(tiles, scratch.data)
+            else:
+                self.transform_inputs(operands[0], tiles, scratch.data)
             scratch.holds = batch
         for index in range(blocks.first, blocks.end):
             block = self.products

@@ -10,6 +10,12 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
 }
 
 /* Each group uses those before it. */
+#ifdef NEON
+#include "arm/rescaling.h"
+#else
+#include "rescaling.h"
+#endif
+
 #include "requantization.h"
 
 #include "movement.h"
@@ -22,7 +28,6 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
 
 #include "floats/epilogue.h"
 
-#include "depthwise_3x3.h"
 #include "elementwise.h"
 #include "input_packing.h"
 #include "matrix.h"
@@ -32,12 +37,24 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
 
 #include "floats/depthwise.h"
 #include "floats/reduction.h"
-#include "floats/tiles.h"
 #include "floats/winograd.h"
+
+#ifdef NEON
+#include "arm/depthwise_3x3.h"
+#include "arm/panels.h"
+#include "arm/products.h"
+#include "arm/tiles.h"
+#else
+#include "depthwise_3x3.h"
+#include "floats/tiles.h"
+#define BYTE_DEPTH 4
+#define FAR_BYTES_PER_CYCLE 16
+#endif
 
 #define ALL_MICROKERNELS                                                                           \
     .vector_bytes = VECTOR_BYTES, .block_vectors = BLOCK_VECTORS, .pixel_vectors = PIXEL_VECTORS,  \
-    .byte_depth = 4, .int16_depth = 2, .clips_pairs = CLIPS_PAIRS, .is_usable = is_usable,         \
+    .byte_depth = BYTE_DEPTH, .int16_depth = 2, .clips_pairs = CLIPS_PAIRS,                        \
+    .far_bytes_per_cycle = FAR_BYTES_PER_CYCLE, .is_usable = is_usable,                            \
     .dense_bytes = dense_bytes, .dense_int16 = dense_int16, .depthwise_bytes = depthwise_bytes,    \
     .depthwise_int16 = depthwise_int16, .depthwise_3x3 = depthwise_3x3, .sparse = sparse,          \
     .interleave_bytes = interleave_bytes, .interleave_int16 = interleave_int16, .widen = widen,    \

@@ -163,12 +163,14 @@ INLINE void channel_block(const ChannelBlock *block, int kind) {
     else channel_tiles(block, 1, kind);
 }
 
-MICROKERNEL void dense_bytes(const ChannelBlock *block) { channel_block(block, 0); }
-MICROKERNEL void dense_int16(const ChannelBlock *block) { channel_block(block, INT16); }
 MICROKERNEL void depthwise_bytes(const ChannelBlock *block) { channel_block(block, DEPTHWISE); }
 MICROKERNEL void depthwise_int16(const ChannelBlock *block) {
     channel_block(block, DEPTHWISE | INT16);
 }
+
+#ifndef NEON
+MICROKERNEL void dense_bytes(const ChannelBlock *block) { channel_block(block, 0); }
+MICROKERNEL void dense_int16(const ChannelBlock *block) { channel_block(block, INT16); }
 
 MICROKERNEL int64_t saturate_multipliers(int rounds) {
     enum { ROWS = 6, COLUMNS = 2 };
@@ -187,3 +189,4 @@ MICROKERNEL int64_t saturate_multipliers(int rounds) {
         unknown[0] = sums[at / COLUMNS][at % COLUMNS];
     return (int64_t)rounds * ROWS * COLUMNS * LANES * DENSEST_DEPTH;
 }
+#endif

@@ -38,7 +38,8 @@ typedef struct {
     float offset;
 
     /* FIXED: (sum * multiplier + nudge) >> (32 + shift). FIXED_SIGNED takes 2^31 from a negative
-     * product first. Even and odd channels' nudges lie apart, as 64-bit lanes want them. */
+     * product first. A nudge is 2^30 + 2^(31 + shift). Even and odd channels' nudges lie apart, as
+     * 64-bit lanes want them. */
     const int32_t *multipliers, *shifts;
     const int64_t *even_nudges, *odd_nudges;
 
@@ -145,6 +146,7 @@ typedef struct {
 /* One output row of a 3x3 depthwise convolution at stride 2, or two at stride 1, the second `below`
  * bytes on. Weights are [vector of channels][output row][kernel column][channel][4 input rows].
  * With `clips_pairs`, each vector of those is two of int16: the even rows', then the odd rows'.
+ * With `widens`, there is one output row, and weights are [vector of channels][9 taps][channel].
  * The method is not REQUANT_SCALAR. */
 typedef struct {
     const uint8_t *rows[4], *weights;
@@ -234,9 +236,21 @@ typedef struct {
     /* Whether byte microkernels clip the sum of a lane's first two products, and of its last two,
      * to 16 bits. The planner then keeps each such pair of weights' sum within +-128. */
     int clips_pairs;
-    /* Cycles for one step of one vector of channels, for the planner's cost model. */
-    double byte_cycles, int16_cycles;
+    /* Unless it is 0, `dense_bytes` takes a step's weights for a vector of channels as
+     * [byte_depth / byte_run][channel][byte_run]. */
+    int byte_run;
+    /* Whether two products meet in 16 bits, so that their weights must not both be -128. They are
+     * bytes 0 and 2, and 1 and 3, of each four in `dense_bytes`; taps 0 and 1, 2 and 3 and so on in
+     * `depthwise_3x3`. */
+    int widens;
+    /* For the planner's cost model: cycles for four bytes, or two int16, of one vector of channels,
+     * the same for a step of `dense_bytes` if that differs, and the pace of weights from afar. */
+    double byte_cycles, int16_cycles, dense_cycles, far_bytes_per_cycle;
 
+    /* Unless it is NULL, the three dense microkernels read panels at `input`, and no offsets into
+     * it. This copies what those offsets reach: exactly that, unless the steps are of bytes. Panels
+     * take at most the pixels, rounded up to 12, times a pixel's bytes, rounded up to 8. */
+    void (*gather)(const ChannelBlock *, uint8_t *panels, int of_bytes);
     void (*dense_bytes)(const ChannelBlock *);
     void (*dense_int16)(const ChannelBlock *);
     void (*depthwise_bytes)(const ChannelBlock *);

@@ -10,13 +10,16 @@
  *   pack_int16(a, b), pack_bytes(a, b)     saturate to int16, and to uint8, per lane
  *   gather_quads(v), scatter_quads(v)      restore the order after two packs, or before two zips
  *   add_saturated16, min_bytes, max_bytes, widen_half(address)
- *   scale_and_round(sum, scale, offset)    ties to even; results stay below 2^22
- *   multiply_even(a, b)                    the even int32s' 64-bit products
- *   odd_ints(v), high_halves(even, odd)    move odd int32s down; interleave int64s' top halves
  *   load_some(address, count), store_some(address, v, first, count)     touch only `count` bytes
  *   look_up_bytes(v, table), pick16(address, picks)
  *   fused(a, b, c), square_root(v)         of floats: a * b + c, rounded once
  *   larger(a, b), smaller(a, b)            b if they are equal or either is NaN
+ *
+ * and for rescaling.h, which Arm replaces:
+ *
+ *   scale_and_round(sum, scale, offset)    ties to even; results stay below 2^22
+ *   multiply_even(a, b)                    the even int32s' 64-bit products
+ *   odd_ints(v), high_halves(even, odd)    move odd int32s down; interleave int64s' top halves
  */
 #include <assert.h>
 #include <string.h>
@@ -24,7 +27,7 @@
 #include "microkernels.h"
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
-#define MICROKERNEL static __attribute__((noinline)) TARGET
+#define MICROKERNEL static __attribute__((noinline, unused)) TARGET
 #ifndef UNROLL
 #define UNROLL _Pragma("GCC unroll 36")
 #endif

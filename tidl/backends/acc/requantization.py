@@ -73,13 +73,13 @@ def pack_requantization(
             return PackedRequantization(
                 _FLOAT, 128, low, high, initial, scales=scales, offset=offset
             )
-    if rule.shifts is not None:
+    if rule.rounding is Rounding.TWICE:
+        assert rule.shifts is not None
         shifts = np.where(rule.multipliers == 0, 32, rule.shifts).astype(np.int64)
         if shifts.min() >= 32:
-            twice = rule.rounding is Rounding.TWICE
-            nudges = spread((1 << (shifts - 1)) + (twice << 30), np.int64)
+            nudges = spread((1 << (shifts - 1)) + (1 << 30), np.int64)
             return PackedRequantization(
-                _FIXED_SIGNED if twice and low < zero else _FIXED,
+                _FIXED_SIGNED if low < zero else _FIXED,
                 zero,
                 low,
                 high,

@@ -1,7 +1,8 @@
 """Fits any weights to the byte microkernels, exactly, by splitting those that are too large.
 
 A weight must fit int8. Where the instruction set clips pairs, two neighbours must also add up to
-at most 128 either way, since 255 times that is the most that 16 bits hold.
+at most 128 either way, since 255 times that is the most that 16 bits hold. Where it widens, two
+weights whose products meet must not both be -128.
 """
 
 from __future__ import annotations
@@ -15,9 +16,11 @@ _LARGEST_PAIR = 128
 _SAMPLED_OUTPUTS, _SAMPLED_STEPS = 192, 32
 
 
-def split_steps(weights: Array, places: Array, clips_pairs: bool) -> tuple[Array, Array]:
+def split_steps(
+    weights: Array, places: Array, clips_pairs: bool, widens: bool
+) -> tuple[Array, Array]:
     """Repeats each step of (channels, steps, depth) weights that does not fit, for its rest."""
-    if weights.dtype == np.int8 and not clips_pairs:
+    if weights.dtype == np.int8 and not clips_pairs and not (widens and weights.min() == -128):
         return weights, places
     weights, parts, repeated = weights.astype(np.int16, copy=False), [], []
     while weights.size:
@@ -25,6 +28,9 @@ def split_steps(weights: Array, places: Array, clips_pairs: bool) -> tuple[Array
         if clips_pairs:
             sums = part[..., ::2] + part[..., 1::2]
             part[..., 1::2] -= sums - sums.clip(-_LARGEST_PAIR, _LARGEST_PAIR)
+        if widens:
+            for first in (0, 1):
+                part[..., first + 2 :: 4] += part[..., first::4] + part[..., first + 2 :: 4] == -256
         parts.append(part.astype(np.int8))
         repeated.append(places)
         unfinished = (weights != part).any(axis=0).any(axis=1)

@@ -14,14 +14,7 @@ from tidl._core.kernels.convolution import DenseConvolution
 from tidl._core.kernels.isa import VectorKernel
 from tidl.backends.acc.conv.byte_weights import repeats_of_steps
 from tidl.backends.acc.conv.pass_table import Pass, PassTable, PixelList, pack_passes
-from tidl.backends.acc.conv.problem import (
-    FAR_BYTES_PER_CYCLE,
-    REQUANT_CYCLES,
-    Filter,
-    Method,
-    Pair,
-    Problem,
-)
+from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Filter, Method, Pair, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 
@@ -67,8 +60,8 @@ def _cycles(problem: Problem, machine: Machine, width: int, int16: bool) -> floa
         packed_vectors += steps * vectors
         multiplies += steps * (vectors + exposed / vectors)
     repeats = 1.0 if int16 else machine.packed(_repeats, problem.filter, width)
-    computing = multiplies * problem.pixels * (isa.int16_cycles if int16 else isa.byte_cycles)
-    fetching = packed_vectors * machine.lanes * depth * (1 + int16) / FAR_BYTES_PER_CYCLE
+    computing = multiplies * problem.pixels * isa.dense_cycles[int16]
+    fetching = packed_vectors * machine.lanes * depth * (1 + int16) / isa.far_bytes_per_cycle
     requantizing = problem.pixels * ceil_div(problem.outputs, machine.lanes) * REQUANT_CYCLES
     return max(computing, fetching) * repeats + requantizing
 
@@ -198,4 +191,5 @@ def _pack(
         places[1] += (spanned.start * inputs + places[2] * depth) * item_bytes
         return channels.start, weights.reshape(count, -1, depth), places[:2].T
 
-    return pack_passes(machine, own, int16, starmap(block, _blocks(outputs, groups, width)))
+    passes = starmap(block, _blocks(outputs, groups, width))
+    return pack_passes(machine, own, int16, passes, is_dense=True)

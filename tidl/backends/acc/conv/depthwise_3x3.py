@@ -23,9 +23,15 @@ def depthwise_3x3_methods(problem: Problem, machine: Machine) -> Iterator[Method
         and window.strides in ((1, 1), (2, 2))
     ):
         return
+    if isa.widens:
+        pairs = problem.filter.weights.reshape(-1, 9)[:, :8].reshape(-1, 2)
+        if (pairs == -128).all(1).any():
+            return
     if machine.packed(_zipped, problem.filter)[1].is_scalar:
         return
     column = 2 * isa.int16_cycles if isa.clips_pairs else isa.byte_cycles
+    # Taps that are widened where they lie need no sums across a lane.
+    column /= 1 + isa.widens
     # The three multiply-adds are counted. The zips' cost and the last factor are estimates.
     each = 3 * column + (REQUANT_CYCLES + window.strides[0] ** 2) / 2
     cycles = problem.pixels * 4 * ceil_div(problem.channels, isa.vector_bytes) * each * 0.9
@@ -34,7 +40,7 @@ def depthwise_3x3_methods(problem: Problem, machine: Machine) -> Iterator[Method
 
 def _build(problem: Problem, machine: Machine, cycles: float, strides: Pair) -> VectorKernel:
     zipped, requant = machine.packed(_zipped, problem.filter)
-    phases = 3 - problem.window.strides[0]
+    phases = 1 if machine.isa.widens else 3 - problem.window.strides[0]
     weights = machine.packed(_pack, zipped, phases)
     shape, blank = problem.geometry(strides), problem.blank_pixels(problem.size[1], strides[0])
     parts = machine.parts(cycles, ceil_div(problem.output_size[0], phases))
@@ -56,7 +62,9 @@ def _pack(machine: Machine, zipped: Filter, phases: int) -> Array:
     weights: Array = np.zeros((len(columns), phases, 3, width, 4), np.int8)
     for phase in range(phases):
         weights[:, phase, ..., phase : phase + 3] = columns
-    if machine.isa.clips_pairs:
+    if machine.isa.widens:
+        weights = columns.transpose(0, 3, 1, 2)
+    elif machine.isa.clips_pairs:
         weights = weights.reshape(-1, machine.lanes, 2, 2).transpose(0, 3, 1, 2)
     packed = machine.allocate(weights.size, np.int16 if machine.isa.clips_pairs else np.int8)
     packed[:] = weights.ravel()

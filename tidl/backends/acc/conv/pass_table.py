@@ -38,29 +38,38 @@ class PixelList(NamedTuple):
     last_band_rows: int
 
 
-def pack_passes(machine: Machine, own: Filter, int16: bool, passes: Iterable[Pass]) -> PassTable:
+def pack_passes(
+    machine: Machine, own: Filter, int16: bool, passes: Iterable[Pass], is_dense: bool = False
+) -> PassTable:
     """Lays each pass out as [step][channel][depth], without the steps that are all zero."""
-    blocks, kept, table, size, step_count = [], [], [], 0, 0
+    isa, blocks, table, size, step_count = machine.isa, [], [], 0, 0
+    kept: list[Array] = []
+    # Passes with the same steps share their panels, which is worth a few steps of zeros.
+    most_used = 0.75 if is_dense and isa.gathers else 1
     for channel, weights, places in passes:
         weights = np.ascontiguousarray(weights, np.int16 if int16 else None)
         if not int16:
-            weights, places = split_steps(weights, places, machine.isa.clips_pairs)
+            weights, places = split_steps(weights, places, isa.clips_pairs, is_dense and isa.widens)
         used = np.bitwise_or.reduce(weights).any(axis=1)
         # NumPy transposes far faster if a step's weights are one item.
         block = weights.view(f"V{weights[0, 0].nbytes}")[..., 0]
-        if not used.all():
+        if np.count_nonzero(used) < most_used * len(used):
             used[0] |= not used.any()
             block, places = block[:, used], places[used]
+        if not (isa.gathers and kept and np.array_equal(places, kept[-1])):
+            kept.append(places)
+            step_count += len(places)
         vectors = ceil_div(len(block), machine.lanes)
-        table.append((size, step_count, len(places), vectors, channel, len(block)))
+        table.append((size, step_count - len(places), len(places), vectors, channel, len(block)))
         blocks.append(block)
-        kept.append(places)
         size += len(places) * vectors * machine.lanes * block.itemsize
-        step_count += len(places)
     packed = machine.allocate(size, np.uint8)
     for block, (start, _, steps, vectors, *_) in zip(blocks, table, strict=True):
         target = packed[start:].view(block.dtype)[: steps * vectors * machine.lanes]
         target.reshape(steps, -1)[:, : len(block)] = block.T
+    if is_dense and not int16 and isa.byte_run:
+        runs = packed.view(f"u{isa.byte_run}")
+        runs[:] = runs.reshape(-1, machine.lanes, isa.depths[0] // isa.byte_run).mT.ravel()
     requant = own.packed_requantization(machine, int16)
     return PassTable(
         requant,

@@ -21,8 +21,7 @@ from tidl.graph.tensor import Array, Tensor
 if TYPE_CHECKING:
     from tidl._core.kernels.isa import Geometry
 
-# Estimates of what the last cache delivers to a core, and of requantizing one vector.
-FAR_BYTES_PER_CYCLE = 16
+# An estimate, for one vector.
 REQUANT_CYCLES = 2.0
 
 Pair = tuple[int, int]

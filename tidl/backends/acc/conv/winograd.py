@@ -15,7 +15,7 @@ import numpy as np
 from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.isa import PackedRequantization, VectorKernel
 from tidl._core.kernels.winograd import WinogradConvolution
-from tidl.backends.acc.conv.problem import FAR_BYTES_PER_CYCLE, Filter, Method, Pair, Problem
+from tidl.backends.acc.conv.problem import Filter, Method, Pair, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 from tidl.graph.tensor import Array
@@ -43,7 +43,8 @@ def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     # A narrow block exposes its broadcasts, by the same estimate as in dense.py.
     computing = packed_vectors * tiles * isa.int16_cycles * (1 + 0.25 / min(vectors, 4) ** 2)
     packed_bytes = packed_vectors * machine.lanes * depth * 2
-    fetching = (packed_bytes + 2 * max(packed_bytes - _LAST_CACHE_BYTES, 0)) / FAR_BYTES_PER_CYCLE
+    far_bytes = packed_bytes + 2 * max(packed_bytes - _LAST_CACHE_BYTES, 0)
+    fetching = far_bytes / isa.far_bytes_per_cycle
     inputs = ceil_div(problem.channels, 2 * machine.lanes)
     transforming = tiles * (inputs * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES)
     # Eight times the weights come from main memory, which prefetching did not hide when measured.

@@ -1,0 +1,40 @@
+/* ../rescaling.h in Arm's own rounding instructions. */
+
+typedef struct {
+    Floats scale, offset;
+    Ints multiplier, left_shift;
+} Scaling;
+
+/* REQUANT_FLOAT without an offset, as all but TI's networks have it. */
+enum { REQUANT_SCALED = -1 };
+
+INLINE Scaling scaling_across(const Requantization *requant, ptrdiff_t channel, int method) {
+    if (method <= REQUANT_FLOAT)
+        return (Scaling){(Floats)load(requant->scales + channel), splat_float(requant->offset)};
+    return (Scaling){.multiplier = load(requant->multipliers + channel),
+                     .left_shift = ~load(requant->shifts + channel)};
+}
+
+INLINE Scaling scaling_of(const Requantization *requant, int channel, int method) {
+    if (method <= REQUANT_FLOAT)
+        return (Scaling){splat_float(requant->scales[channel]), splat_float(requant->offset)};
+    return (Scaling){.multiplier = splat(requant->multipliers[channel]),
+                     .left_shift = splat(~requant->shifts[channel])};
+}
+
+/* The nudge's two terms are the roundings of sqrdmulh, at bit 31, and of srshl. */
+INLINE Ints rescale(Ints sum, const Scaling *by, int method) {
+    if (method <= REQUANT_FLOAT) {
+        Floats real = __builtin_convertvector(sum, Floats) * by->scale;
+        if (method == REQUANT_FLOAT) real += by->offset;
+        return (Ints)vcvtnq_s32_f32((float32x4_t)real);
+    }
+    int32x4_t once = vqrdmulhq_s32((int32x4_t)sum, (int32x4_t)by->multiplier);
+    if (method == REQUANT_FIXED_SIGNED) once = vsraq_n_s32(once, (int32x4_t)sum, 31);
+    return (Ints)vrshlq_s32(once, (int32x4_t)by->left_shift);
+}
+
+INLINE int cheapest_method(const Requantization *requant) {
+    const int is_scaled = requant->method == REQUANT_FLOAT && requant->offset == 0;
+    return is_scaled ? REQUANT_SCALED : requant->method;
+}
