@@ -12,30 +12,8 @@ import numpy as np
 from tidl.backends.acc.geometry import ceil_div
 from tidl.graph.tensor import Array
 
-_LARGEST_PAIR = 128
+LARGEST_PAIR = 128
 _SAMPLED_OUTPUTS, _SAMPLED_STEPS = 192, 32
-
-
-def split_steps(
-    weights: Array, places: Array, clips_pairs: bool, widens: bool
-) -> tuple[Array, Array]:
-    """Repeats each step of (channels, steps, depth) weights that does not fit, for its rest."""
-    if weights.dtype == np.int8 and not clips_pairs and not (widens and weights.min() == -128):
-        return weights, places
-    weights, parts, repeated = weights.astype(np.int16, copy=False), [], []
-    while weights.size:
-        part = weights.clip(-128, 127)
-        if clips_pairs:
-            sums = part[..., ::2] + part[..., 1::2]
-            part[..., 1::2] -= sums - sums.clip(-_LARGEST_PAIR, _LARGEST_PAIR)
-        if widens:
-            for first in (0, 1):
-                part[..., first + 2 :: 4] += part[..., first::4] + part[..., first + 2 :: 4] == -256
-        parts.append(part.astype(np.int8))
-        repeated.append(places)
-        unfinished = (weights != part).any(axis=0).any(axis=1)
-        weights, places = weights[:, unfinished] - part[:, unfinished], places[unfinished]
-    return np.ascontiguousarray(np.concatenate(parts, axis=1)), np.concatenate(repeated)
 
 
 def repeats_of_steps(weights: Array, block: int, depth: int, clips_pairs: bool) -> float:
@@ -84,7 +62,7 @@ def pair_taps(taps: Array, values: Array, per_list: int) -> tuple[Array, Array]:
     pairs = order[np.stack((positions, mirrored), axis=1)[positions <= mirrored]]
     weights = values[pairs].astype(np.int16)
     weights[pairs[:, 0] == pairs[:, 1], 1] = 0
-    too_large = np.abs(weights[:, 0] + weights[:, 1]) > _LARGEST_PAIR
+    too_large = np.abs(weights[:, 0] + weights[:, 1]) > LARGEST_PAIR
     pairs, weights = (np.repeat(each, 1 + too_large, axis=0) for each in (pairs, weights))
     seconds = np.cumsum(1 + too_large)[too_large] - 1
     weights[seconds - 1, 1] = weights[seconds, 0] = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import starmap
 from operator import le
 
@@ -17,6 +17,7 @@ from tidl.backends.acc.conv.pass_table import Pass, PassTable, PixelList, pack_p
 from tidl.backends.acc.conv.problem import REQUANT_CYCLES, Filter, Method, Pair, Problem
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
+from tidl.graph.tensor import Array
 
 # Estimates: a band stays in the first cache while the weights fit there too, else in the second.
 # Floats go through theirs in chunks, and on Xeon model 85 did best with four times as much.
@@ -173,6 +174,12 @@ def _pack(
     outputs, inputs, rows, columns = own.weights.shape
     depth, item_bytes = machine.isa.depths[int16], 1 + int16
 
+    @cache
+    def places_of(taps: int, length: int, group: int) -> Array:
+        places = np.indices((rows, taps, length // depth)).reshape(3, -1)
+        places[1] = places[1] * tap_bytes + (group * inputs + places[2] * depth) * item_bytes
+        return places[:2].T
+
     def block(channels: range, spanned: range) -> Pass:
         count = len(channels)
         weights = own.weights[channels.start : channels.stop].transpose(0, 2, 3, 1)
@@ -186,10 +193,8 @@ def _pack(
             weights = weights.reshape(count, rows, 1, -1)
         if spare := -weights.shape[-1] % depth:
             weights = np.pad(weights, ((0, 0), (0, 0), (0, 0), (0, spare)))
-        places = np.indices((rows, weights.shape[2], weights.shape[3] // depth)).reshape(3, -1)
-        places[1] *= tap_bytes
-        places[1] += (spanned.start * inputs + places[2] * depth) * item_bytes
-        return channels.start, weights.reshape(count, -1, depth), places[:2].T
+        places = places_of(*weights.shape[2:], spanned.start)
+        return channels.start, weights.reshape(count, -1, depth), places
 
     passes = starmap(block, _blocks(outputs, groups, width))
     return pack_passes(machine, own, int16, passes, is_dense=True)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
-from tidl.backends.acc.conv.byte_weights import split_steps
+from tidl._core.kernels.byte_packing import pack_steps
+from tidl.backends.acc.conv.byte_weights import LARGEST_PAIR
 from tidl.backends.acc.conv.problem import Filter
 from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
@@ -44,29 +45,28 @@ def pack_passes(
     """Lays each pass out as [step][channel][depth], without the steps that are all zero."""
     isa, blocks, table, size, step_count = machine.isa, [], [], 0, 0
     kept: list[Array] = []
+    rules = 0 if int16 else LARGEST_PAIR if isa.clips_pairs else 256, is_dense and isa.widens
     # Passes with the same steps share their panels, which is worth a few steps of zeros.
     most_used = 0.75 if is_dense and isa.gathers else 1
     for channel, weights, places in passes:
-        weights = np.ascontiguousarray(weights, np.int16 if int16 else None)
-        if not int16:
-            weights, places = split_steps(weights, places, isa.clips_pairs, is_dense and isa.widens)
-        used = np.bitwise_or.reduce(weights).any(axis=1)
-        # NumPy transposes far faster if a step's weights are one item.
-        block = weights.view(f"V{weights[0, 0].nbytes}")[..., 0]
-        if np.count_nonzero(used) < most_used * len(used):
-            used[0] |= not used.any()
-            block, places = block[:, used], places[used]
+        repeats = np.empty(len(places), np.int32)
+        pack_steps(np.ascontiguousarray(weights, np.int16), *rules, repeats)
+        if (used := np.count_nonzero(repeats)) >= most_used * len(repeats):
+            repeats = np.maximum(repeats, 1)
+        repeats[0] |= not used
+        places = places.repeat(repeats, axis=0)
         if not (isa.gathers and kept and np.array_equal(places, kept[-1])):
             kept.append(places)
             step_count += len(places)
-        vectors = ceil_div(len(block), machine.lanes)
-        table.append((size, step_count - len(places), len(places), vectors, channel, len(block)))
-        blocks.append(block)
-        size += len(places) * vectors * machine.lanes * block.itemsize
+        vectors = ceil_div(len(weights), machine.lanes)
+        table.append((size, step_count - len(places), len(places), vectors, channel, len(weights)))
+        blocks.append((weights, repeats))
+        size += len(places) * vectors * machine.lanes * weights.shape[2] * (1 + int16)
     packed = machine.allocate(size, np.uint8)
-    for block, (start, _, steps, vectors, *_) in zip(blocks, table, strict=True):
-        target = packed[start:].view(block.dtype)[: steps * vectors * machine.lanes]
-        target.reshape(steps, -1)[:, : len(block)] = block.T
+    targets = np.split(packed, [start for start, *_ in table[1:]])
+    for (weights, repeats), target, (_, _, steps, *_) in zip(blocks, targets, table, strict=True):
+        whole = np.ascontiguousarray(weights, np.int16)
+        pack_steps(whole, *rules, repeats, target.reshape(steps, -1))
     if is_dense and not int16 and isa.byte_run:
         runs = packed.view(f"u{isa.byte_run}")
         runs[:] = runs.reshape(-1, machine.lanes, isa.depths[0] // isa.byte_run).mT.ravel()
