@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -82,7 +82,7 @@ class Network:
         for record in self.calibration.tensors if self.calibration else ():
             if record.minima.flags.writeable:
                 _freeze(record)
-        vars(self)["_work"] = sum(map(self._check_layer, self.layers))
+        vars(self)["_work"] = _total(list(map(self._check_layer, self.layers)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Unpickling goes through the constructor, so the copy is checked and read-only too."""
@@ -97,7 +97,7 @@ class Network:
 
     def within_limits(self) -> Network:
         """Itself. Only finished networks are asked: passes fuse most of a literal one away."""
-        size, work = sum(tensor.nbytes for tensor in self.tensors.values()), vars(self)["_work"]
+        size, work = _total([x.nbytes for x in self.tensors.values()]), vars(self)["_work"]
         require(
             size <= MAX_NETWORK_BYTES,
             f"the network's tensors take {size:,} bytes; the limit is {MAX_NETWORK_BYTES:,}",
@@ -238,6 +238,11 @@ class Network:
 
 
 @per_size
+def _total(numbers: Sequence[int]) -> int:
+    return sum(numbers)
+
+
+@per_size
 def _check_constant(value: Array, tensor: Tensor) -> None:
     if (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
         raise TidlError(
@@ -292,12 +297,12 @@ def _is_resized(op: Operation, known: _Checked, inputs: Tensors, outputs: Tensor
     return op.infer(inputs)[0] == outputs[0].shape
 
 
-def _freeze(value: object) -> None:
+def _freeze(value: Any) -> None:
     if isinstance(value, np.ndarray):
         value.flags.writeable = False
-    elif isinstance(value, tuple) or is_dataclass(value):
+    elif isinstance(value, tuple) or hasattr(value, "__dataclass_fields__"):
         for part in value if isinstance(value, tuple) else vars(value).values():
-            if not isinstance(part, int):
+            if part is not None and not isinstance(part, (int, float, str)):
                 _freeze(part)
 
 

@@ -125,8 +125,8 @@ class Tensor:
             return np.asarray(array).astype(self.dtype, copy=False)
         with np.errstate(over="ignore"):
             steps = np.rint(np.asarray(array, np.float32) / np.float32(self.scale))
-        stored = np.clip(np.nan_to_num(steps) + np.float32(self.zero_point), *self.limits)
-        return np.asarray(stored).astype(self.dtype)
+        stored = np.where(np.isnan(steps), np.float32(0), steps) + np.float32(self.zero_point)
+        return np.asarray(stored.clip(*self.limits)).astype(self.dtype)
 
     def dequantize(self, array: ArrayLike) -> Array:
         """Turn stored values into float32 real ones. Without a scale they stay as they are."""

@@ -9,7 +9,7 @@ import numpy as np
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Elementwise, MatrixProduct, Operation, Select, Softmax
 from tidl.graph.ops.base import Arrays, Shapes, Tensors, real_values
-from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.passes.pruning import pruned
 from tidl.graph.shapes import common_shape
 from tidl.graph.sizes.tape import per_size, pinned
 from tidl.graph.tensor import FLOAT32, Array, Tensor
@@ -47,7 +47,7 @@ def fuse_attention(network: Network) -> Network:
     layers = [_as_attention(network, layer) or layer for layer in network.layers]
     if layers == list(network.layers):
         return network
-    return drop_unused_layers(network.rebuilt(layers))
+    return pruned(network, layers)
 
 
 def _as_attention(network: Network, last: Layer) -> Layer | None:

@@ -25,7 +25,8 @@ _Key = TypeVarTuple("_Key")
 
 # Estimates: the work that pays for handing a part to another core, and enough parts to even out.
 _SMALLEST_PART_CYCLES, _PARTS_PER_THREAD = 2500, 4
-_LARGEST_SLAB = 16 << 20
+# Pages cost nothing until they are written, but each slab ends in a huge page that is part empty.
+_LARGEST_SLAB = 64 << 20
 
 
 class Machine:

@@ -16,7 +16,7 @@ import numpy as np
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Elementwise, Operation, Pointwise, Reduce
 from tidl.graph.ops.base import Arrays, Tensors, real_values
-from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.passes.pruning import pruned
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 Powers = tuple[int, ...]
@@ -64,7 +64,7 @@ def fuse_norms(network: Network) -> Network:
                         )
     if not found:
         return network
-    return drop_unused_layers(network.rebuilt(found.get(x.name, x) for x in network.layers))
+    return pruned(network, [found.get(x.name, x) for x in network.layers])
 
 
 class _Algebra:

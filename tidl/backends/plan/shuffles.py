@@ -22,7 +22,7 @@ from tidl.graph.ops import (
     Transpose,
 )
 from tidl.graph.passes.copies import is_conversion
-from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.passes.pruning import pruned
 from tidl.graph.sizes.tape import is_fixed, same_shape
 from tidl.graph.tensor import Array, Shape, Tensor
 
@@ -66,7 +66,7 @@ def untangle_shuffles(network: Network) -> Network:
     emitter = _Emitter(network, routes)
     for layer in network.layers:
         emitter.add(layer)
-    return drop_unused_layers(network.rebuilt(emitter.layers, emitter.tensors, emitter.constants))
+    return pruned(network, emitter.layers, emitter.tensors, emitter.constants)
 
 
 def _follow(network: Network, layer: Layer, routes: dict[str, _Route]) -> dict[str, _Route]:

@@ -29,11 +29,11 @@ from tidl.graph.tensor import Array, Shape
 OLDEST_OPSET = 7
 
 _LIST_FIELDS = {
-    "float32": "float_data",
-    "float64": "double_data",
-    "int64": "int64_data",
-    "uint32": "uint64_data",
-    "uint64": "uint64_data",
+    TensorProto.FLOAT: "float_data",
+    TensorProto.DOUBLE: "double_data",
+    TensorProto.INT64: "int64_data",
+    TensorProto.UINT32: "uint64_data",
+    TensorProto.UINT64: "uint64_data",
 }
 
 
@@ -199,7 +199,7 @@ class _Parser:
         elif proto.HasField("raw_data"):
             data = raw or proto.raw_data
         else:
-            listed = np.array(getattr(proto, _LIST_FIELDS.get(dtype.name, "int32_data")))
+            listed = np.array(getattr(proto, _LIST_FIELDS.get(proto.data_type, "int32_data")))
             data = listed.astype(np.uint16 if dtype == np.float16 else dtype).tobytes()
         require(len(data) == size, f"{what} holds {len(data)} bytes, but its shape needs {size}")
         if dtype == np.bool_:

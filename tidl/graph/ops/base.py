@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tidl.graph.errors import require
+from tidl.graph.errors import TidlError, require
 from tidl.graph.tensor import Array, Shape, Tensor
 
 Arrays = Sequence[Array]
@@ -19,13 +19,14 @@ Tensors = Sequence[Tensor]
 
 
 @dataclass(frozen=True, eq=False)
-class Operation(ABC):
+class Operation:
     """A computation and its parameters. `compute` is the definition that CpuAcc must match.
 
     Its fields and its inputs' shapes fix its outputs' shapes. Output tensors add only encodings.
     Between them, `infer` and `check` refuse whatever would take a kernel out of bounds.
     """
 
+    # It is no ABC, whose isinstance is slow enough to show in the time of loading.
     kind: ClassVar[str]
     arity: ClassVar[int] = 1
     is_variadic: ClassVar[bool] = False
@@ -35,7 +36,7 @@ class Operation(ABC):
         """The outputs' shapes, or TidlError if the inputs' do not fit. By default, the input's."""
         return [inputs[0].shape]
 
-    def check(self, inputs: Tensors, outputs: Tensors) -> None:  # noqa: B027
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
         """Raise TidlError unless the encodings and the parameters' values fit."""
 
     @abstractmethod
@@ -84,10 +85,8 @@ def output_shapes(op: Operation, inputs: Tensors, count: int) -> Shapes:
 
 
 def require_shape(tensor: Tensor, shape: Sequence[int]) -> None:
-    require(
-        tensor.shape == tuple(shape),
-        f"tensor {tensor.name!r} has shape {tensor.shape}, but must have {tuple(shape)}",
-    )
+    if tensor.shape != (wanted := tuple(shape)):
+        raise TidlError(f"tensor {tensor.name!r} has shape {tensor.shape}, but must have {wanted}")
 
 
 def require_axis(axis: int, tensor: Tensor) -> None:
@@ -95,23 +94,24 @@ def require_axis(axis: int, tensor: Tensor) -> None:
 
 
 def require_same_type(source: Tensor, target: Tensor) -> None:
-    require(
-        source.dtype == target.dtype,
-        f"tensor {target.name!r} is {target.dtype}, but must be {source.dtype} as its input is",
-    )
+    # NumPy takes microseconds to name a type, so common checks do that only when they fail.
+    if source.dtype != target.dtype:
+        raise TidlError(
+            f"tensor {target.name!r} is {target.dtype}, but must be {source.dtype} as its input is"
+        )
 
 
-def require_choice(value: str, choices: Sequence[str]) -> None:
-    require(value in choices, f"{value!r} is not one of {', '.join(choices)}")
+def require_choice(value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise TidlError(f"{value!r} is not one of {', '.join(choices)}")
 
 
 def require_table(table: Array, inputs: Tensors, output: Tensor) -> None:
-    require(
-        all(tensor.is_byte for tensor in (*inputs, output))
-        and table.shape == (256,) * len(inputs)
-        and table.dtype == output.dtype,
-        f"a table maps bytes to bytes, with 256 {output.dtype} entries along each input's axis",
-    )
+    on_bytes = all(tensor.is_byte for tensor in (*inputs, output))
+    if not on_bytes or (table.shape, table.dtype) != ((256,) * len(inputs), output.dtype):
+        raise TidlError(
+            f"a table maps bytes to bytes, with 256 {output.dtype} entries along each input's axis"
+        )
 
 
 def look_up(table: Array, values: Arrays, inputs: Tensors) -> Array:

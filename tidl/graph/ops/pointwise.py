@@ -120,7 +120,7 @@ class Pointwise(Operation):
         if self.table is not None:
             require_table(self.table, inputs, outputs[0])
             return
-        require_choice(self.function, list(FUNCTIONS))
+        require_choice(self.function, FUNCTIONS)
         count = FUNCTIONS[self.function][0]
         require(len(self.parameters) == count, f"{self.function} takes {count} parameters")
         require(

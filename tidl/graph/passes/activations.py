@@ -9,7 +9,7 @@ import numpy as np
 
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Elementwise, Pointwise
-from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.passes.pruning import pruned
 from tidl.graph.passes.tables import pointwise_sources, probe
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 
@@ -37,7 +37,7 @@ def recognize_activations(network: Network) -> Network:
         _recognize(network, layer, order) if isinstance(layer.op, Elementwise) else layer
         for layer in network.layers
     ]
-    return drop_unused_layers(network.rebuilt(layers))
+    return pruned(network, layers)
 
 
 def _recognize(network: Network, last: Layer, order: Mapping[str, int]) -> Layer:

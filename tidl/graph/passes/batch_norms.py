@@ -10,7 +10,7 @@ from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Convolution, Elementwise, Operation, Weighted, Window
 from tidl.graph.passes.copies import is_conversion
 from tidl.graph.passes.folding import absorb_followers
-from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.passes.pruning import pruned
 from tidl.graph.passes.scaled_weights import ScaledWeights, per_filter
 from tidl.graph.sizes.formula import Formula, count_of, form, is_open
 from tidl.graph.tensor import FLOAT32, Array, Shape
@@ -26,9 +26,7 @@ def fold_batch_norms(network: Network) -> Network:
 
 def convolve_batch_norms(network: Network) -> Network:
     """A batch norm of a dequantized image becomes a depthwise layer, which can run on bytes."""
-    return drop_unused_layers(
-        network.rebuilt(_as_depthwise(network, layer) or layer for layer in network.layers)
-    )
+    return pruned(network, [_as_depthwise(network, layer) or layer for layer in network.layers])
 
 
 def _as_depthwise(network: Network, second: Layer) -> Layer | None:

@@ -25,7 +25,7 @@ from tidl.graph.ops import (
 )
 from tidl.graph.ops.window import image_shape
 from tidl.graph.passes.copies import is_conversion
-from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.passes.pruning import pruned
 from tidl.graph.passes.scaled_weights import ScaledWeights
 from tidl.graph.sizes.formula import is_open
 from tidl.graph.tensor import FLOAT32, Tensor
@@ -46,7 +46,7 @@ def absorb_conversions(network: Network) -> Network:
     rewriter = _Rewriter(network)
     for layer in network.layers:
         rewriter.add(layer)
-    return drop_unused_layers(network.rebuilt(rewriter.layers, rewriter.tensors))
+    return pruned(network, rewriter.layers, rewriter.tensors)
 
 
 def never_blends(op: Resize, source: Tensor) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Pointwise, Reshape, Transpose
-from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.passes.pruning import pruned
 from tidl.graph.sizes.formula import form
 
 
@@ -33,7 +33,7 @@ def merge_rearrangements(network: Network) -> Network:
             layer = replace(layer, op=Transpose(order), inputs=before.inputs)
         latest[layer.outputs[0]] = layer
         layers.append(layer)
-    return drop_unused_layers(network.rebuilt(layers))
+    return pruned(network, layers)
 
 
 def drop_copies(network: Network) -> Network:
@@ -58,9 +58,8 @@ def drop_copies(network: Network) -> Network:
 
 def rewired(layer: Layer, names: Mapping[str, str]) -> Layer:
     """The layer with other names for some of its tensors."""
-    inputs, outputs = (
-        tuple(names.get(x, x) for x in side) for side in (layer.inputs, layer.outputs)
-    )
+    inputs = tuple([names.get(x, x) for x in layer.inputs])
+    outputs = tuple([names.get(x, x) for x in layer.outputs])
     if (inputs, outputs) == (layer.inputs, layer.outputs):
         return layer
     return replace(layer, inputs=inputs, outputs=outputs)
@@ -74,6 +73,9 @@ def _is_copy(network: Network, layer: Layer) -> bool:
         return False
     if isinstance(layer.op, Transpose):
         return layer.op.order == tuple(range(len(source.shape)))
+    # Only a scale so large that real values overflow can make a conversion change a byte.
+    if is_conversion(layer) and (source.scale or 1) < 1e36:
+        return True
     if isinstance(layer.op, Pointwise) and source.is_byte:
         return np.array_equal(layer.op.tabulate(source, output), source.every_value())
     return isinstance(layer.op, Reshape) or is_conversion(layer)

@@ -19,7 +19,7 @@ from tidl.graph.ops import (
     Weighted,
 )
 from tidl.graph.ops.window import image_axes
-from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.passes.pruning import pruned
 from tidl.graph.passes.scaled_weights import ScaledWeights
 from tidl.graph.sizes.formula import form, is_open
 
@@ -34,9 +34,7 @@ def fold_clamps(network: Network) -> Network:
 
 def fold_pads(network: Network) -> Network:
     """A border of real zeros becomes the padding of the convolutions that read it."""
-    return drop_unused_layers(
-        network.rebuilt(_with_pad(network, layer) or layer for layer in network.layers)
-    )
+    return pruned(network, [_with_pad(network, layer) or layer for layer in network.layers])
 
 
 def absorb_followers(network: Network, absorb: Absorber) -> Network:

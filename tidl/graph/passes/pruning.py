@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
-from tidl.graph.network import Network
+from collections.abc import Iterable, Mapping
+
+from tidl.graph.network import Layer, Network
+from tidl.graph.tensor import Array, Tensor
 
 
 def drop_unused_layers(network: Network) -> Network:
+    return pruned(network, network.layers)
+
+
+def pruned(
+    network: Network,
+    layers: Iterable[Layer],
+    tensors: Iterable[Tensor] = (),
+    constants: Mapping[str, Array] | None = None,
+) -> Network:
+    """`Network.rebuilt` without the unused layers, which then need no checking."""
     needed = set(network.output_names)
     kept = []
-    for layer in reversed(network.layers):
-        if needed.intersection(layer.outputs):
+    for layer in reversed(list(layers)):
+        if not needed.isdisjoint(layer.outputs):
             needed.update(layer.inputs)
             kept.append(layer)
-    return network.rebuilt(reversed(kept))
+    return network.rebuilt(reversed(kept), tensors, constants)

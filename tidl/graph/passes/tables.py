@@ -10,7 +10,7 @@ import numpy as np
 from tidl.graph.evaluate import compute_layer
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Cast, Elementwise, Pointwise, Reshape, Select, Term
-from tidl.graph.passes.pruning import drop_unused_layers
+from tidl.graph.passes.pruning import pruned
 from tidl.graph.sizes.formula import form
 from tidl.graph.tensor import Array, Tensor
 
@@ -69,7 +69,7 @@ def fold_pointwise_into_tables(network: Network) -> Network:
                 op = Pointwise(trace.label or "identity", table=trace.values, formula=formula)
                 layer = Layer(layer.name, op, (trace.root,), layer.outputs, layer.index)
         layers.append(layer)
-    return drop_unused_layers(network.rebuilt(layers))
+    return pruned(network, layers)
 
 
 def _extend(network: Network, layer: Layer, traces: Mapping[str, _Trace]) -> _Trace | None:
