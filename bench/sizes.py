@@ -8,6 +8,7 @@ import gc
 import sys
 import tempfile
 import time
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -62,13 +63,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
     settings, shares = Settings(threads=parser.parse_args().threads), []
+    warnings.filterwarnings("ignore", "too few frames")
     print("| Model | Type | Fixed plan | First plan | New size | Of first |\n" + "|---" * 6 + "|")
     for path, sizes in models():
         random = np.random.default_rng(0)
         first, *frames = (random.random((n, 3, *size), np.float32) for n, *size in sizes)
         real = tidl.load(path)
         real = real.resized({real.inputs[0].name: first.shape})
-        quantized = tidl.quantize(real, [first], ranges="minmax")
+        quantized = tidl.quantize(real, [first], ranges="minmax", min_agreement=0)
         for kind, network in (("float32", real), ("bytes", quantized)):
             with tempfile.TemporaryDirectory() as folder:
                 tidl.save(network, saved := Path(folder, "model.tidl"))

@@ -20,6 +20,8 @@ from tidl.backends.plan.program import Program
 from tidl.backends.settings import Settings
 from tidl.graph.evaluate import evaluate
 
+pytestmark = pytest.mark.filterwarnings("ignore:too few frames")
+
 FIRST = (1, 3, 24, 20)
 METHODS = [
     "dense",
@@ -36,9 +38,12 @@ def noise(shape):
     return np.random.default_rng(0).normal(size=shape).astype(np.float32)
 
 
-def loaded(path, quantized, first=FIRST):
+def loaded(path, quantized, first=FIRST, portable=True):
     network = tidl.load(path, input_shapes={"x": first})
-    return tidl.quantize(network, [noise(first)], ranges="minmax") if quantized else network
+    if not quantized:
+        return network
+    frames = [noise(first)]
+    return tidl.quantize(network, frames, ranges="minmax", min_agreement=0, portable=portable)
 
 
 @pytest.fixture
@@ -78,7 +83,7 @@ def test_random_graphs_give_a_fresh_plans_bits_at_any_size(tmp_path, seed):
         return pick(rng, (1, 1, 2, 3)), 3, height, width
 
     path = open_graph(tmp_path, seed, [pick(rng, STEPS + LAYERS) for _ in range(3)])
-    tidl.save(loaded(path, seed % 2, some_shape()), tmp_path / "saved.tidl")
+    tidl.save(loaded(path, seed % 2, some_shape(), seed % 4 == 1), tmp_path / "saved.tidl")
     network = tidl.load(tmp_path / "saved.tidl")
     settings = Settings(
         ("CpuAcc", "CpuRef")[seed % 7 == 0 :],
