@@ -132,14 +132,18 @@ def test_every_method_of_convolution_replays(tmp_path, monkeypatch, planner, met
 
 
 @pytest.mark.parametrize("fast_math", [False, True])
-def test_another_size_packs_nothing(tmp_path, monkeypatch, fast_math):
+def test_another_size_packs_nothing(tmp_path, monkeypatch, planner, fast_math):
     path = open_graph(tmp_path, 0, [open_graphs.shuffle, open_graphs.excitation, layer_norm])
     force(monkeypatch, "dense")
     for quantized in (False, True):
         programs = sizes.Programs(loaded(path, quantized), Settings(fast_math=fast_math))
-        with mock.patch.object(Machine, "allocate", side_effect=MemoryError) as allocate:
-            assert programs.at([(2, 3, 17, 28)]).schedule.outputs[0].shape == (2, 2, 17, 28)
-        allocate.assert_not_called()
+        planner.reset_mock()
+        with mock.patch.object(Machine, "allocate", side_effect=MemoryError):
+            # Narrow convolutions take 1, 2, 4, 8 or 16 pixels as one, where the width allows.
+            for width in (27, 26, 28, 24, 32):
+                (output,) = programs.at([(2, 3, 17, width)]).schedule.outputs
+                assert output.shape == (2, 2, 17, width)
+        planner.assert_not_called()
 
 
 def test_a_size_that_takes_another_course_is_recorded_too(tmp_path, planner):

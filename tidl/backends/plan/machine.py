@@ -33,7 +33,7 @@ class Machine:
     def __init__(self, instruction_set: str, threads: int, store: WeightStore | None) -> None:
         self.name, self._store = instruction_set, {} if store is None else store
         self.isa = InstructionSet(instruction_set)
-        self.threads = threads
+        self.threads, self.has_other_sizes = threads, store is not None
         self.lanes = self.isa.vector_bytes // 4
         self.block_channels = self.lanes * self.isa.block_vectors
         self._slab = np.empty(0, np.uint8)

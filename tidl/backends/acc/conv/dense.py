@@ -75,11 +75,18 @@ def _build(
     width: int, int16: bool, problem: Problem, machine: Machine, cycles: float, strides: Pair
 ) -> VectorKernel:
     pixel_stride, output_stride = strides
+    variant = problem.groups, width, int16, problem.window.dilations[1] * pixel_stride * (1 + int16)
     if problem.filter.output.is_byte and strides == (problem.channels, problem.outputs):
-        problem = _best_widened(problem, machine, width, int16)
+        choices = _widenings(problem, machine)
+        if machine.has_other_sizes:
+            # Another width may take another of these small filters.
+            for choice in choices.values():
+                machine.packed(_pack, choice.filter, *variant)
+        fitting = [x for count, x in choices.items() if problem.output_size[1] % count == 0]
+        if len(fitting) > 1:
+            problem = min(fitting, key=lambda choice: _cycles(choice, machine, width, int16))
         output_stride = problem.outputs
-    tap_bytes = problem.window.dilations[1] * pixel_stride * (1 + int16)
-    table = machine.packed(_pack, problem.filter, problem.groups, width, int16, tap_bytes)
+    table = machine.packed(_pack, problem.filter, *variant)
     return bind(problem, machine, table, int16, cycles, (pixel_stride, output_stride))
 
 
@@ -110,18 +117,20 @@ def bind(
     )
 
 
-def _best_widened(problem: Problem, machine: Machine, width: int, int16: bool) -> Problem:
-    """Adjacent output pixels of few channels may fill the lanes better as one."""
-    window, (height, columns), choices = problem.window, problem.output_size, [problem]
-    if problem.groups > 1 or window.dilations[1] > 1 or problem.outputs >= machine.lanes * 2:
-        return problem
+def _widenings(problem: Problem, machine: Machine) -> dict[int, Problem]:
+    """By how many output pixels count as one. With few channels, several fill the lanes better."""
+    window, (height, columns), choices = problem.window, problem.output_size, {1: problem}
+    if problem.groups > 1 or window.dilations[1] > 1:
+        return choices
     for count in (2, 4, 8, 16):
-        if columns % count == 0 and (count - 1) * problem.outputs < machine.lanes * 2:
+        if (count - 1) * problem.outputs >= machine.lanes * 2:
+            break
+        if columns % count == 0 or machine.has_other_sizes:
             (down, across), kernel = window.strides, (window.kernel[0], window.reach(1, count))
             own = machine.packed(_widened, problem.filter, count, across)
             wide = replace(window, kernel=kernel, strides=(down, across * count))
-            choices.append(Problem(own, wide, 1, problem.size, (height, columns // count)))
-    return min(choices, key=lambda choice: _cycles(choice, machine, width, int16))
+            choices[count] = Problem(own, wide, 1, problem.size, (height, columns // count))
+    return choices
 
 
 def _widened(_: Machine, own: Filter, pixels: int, stride: int) -> Filter:
