@@ -166,6 +166,19 @@ def test_a_factor_that_leaves_a_side_unchanged(agree, mode, antialias, width):
     agree(m.proto(y), m.normal(1, 2, 3, width))
 
 
+def test_a_factor_that_leaves_a_side_unchanged_with_channels_last(agree):
+    m = Model(18)
+    y = m.Resize(m.input([1, 3, 4, 2]), "", [1, 1.3, 1.3, 1], mode="cubic")
+    agree(m.proto(y), m.normal(1, 3, 4, 2))
+
+
+@pytest.mark.parametrize("factors", [[1, 1, 2, 2.0], [1, 1, 1.5, 0.5], [1, 2, 3.0, 1]])
+def test_a_map_of_classes_is_resized(agree, factors):
+    m = Model()
+    classes = m.Cast(m.ArgMax(m.input(IMAGE), axis=1), to=TensorProto.INT32)
+    agree(m.proto(m.Resize(classes, "", factors)))
+
+
 def half_precision(shape=IMAGE):
     m = Model()
     x = m.input(shape, np.float16)

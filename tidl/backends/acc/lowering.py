@@ -23,6 +23,7 @@ _ON_ANY_TYPE: dict[type[ops.Operation], Lowering] = {
     ops.Pad: movement.lower_pad,
     ops.Pointwise: pointwise.lower_pointwise,
     ops.Reshape: movement.lower_reshape,
+    ops.Resize: lower_resize,
     ops.Slice: movement.lower_slice,
     ops.Split: movement.lower_split,
     ops.Transpose: movement.lower_transpose,
@@ -37,7 +38,6 @@ _ON_BYTES: dict[type[ops.Operation], Lowering] = {
     ops.MatrixProduct: products.lower_matrix_product,
     ops.MaxPool: pooling.lower_max_pool,
     ops.Reduce: reduction.lower_reduce,
-    ops.Resize: lower_resize,
     ops.Softmax: reduction.lower_softmax,
 }
 

@@ -10,15 +10,15 @@ from tidl._core.exec.kernel import Kernel
 from tidl._core.kernels.resize import Bilinear, FloatBilinear
 from tidl.backends.acc.conv.lowering import image_order
 from tidl.backends.acc.movement import take
-from tidl.backends.plan.builder import PlanBuilder
+from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, unsigned_flip
-from tidl.graph.ops import ArgMax, Blending, Resize, Samples, Sampling
+from tidl.graph.ops import ArgMax, Blending, Resize, Samples
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.sampling import FRACTION_BITS
 from tidl.graph.ops.window import image_axes, image_shape
 from tidl.graph.sizes.tape import per_size, surely_equal
-from tidl.graph.tensor import Array, Tensor
+from tidl.graph.tensor import FLOAT32, Array, Tensor
 
 # Sample of _core/kernels/resize.pyx.
 _SAMPLE = np.dtype([("first", "i4"), ("second", "i4"), ("share", "i4"), ("fraction", "f4")])
@@ -34,10 +34,11 @@ def lower_resize(builder: PlanBuilder, op: Resize, inputs: Tensors, outputs: Ten
     planar = feeds_argmax or not builder.has(source, image_order(op.channels_last, planar=False))
     order = image_order(op.channels_last, planar)
     batch, channels, height, width = image_shape(source, op.channels_last)
-    samples = per_size(Sampling.samples)
-    rows, columns = samples(op.rows, height), samples(op.columns, width)
+    rows, columns = per_size(Resize.samples_at)(op, height, width)
     down, across = image_axes(op.channels_last)[2:]
     is_nearest = _is_nearest(rows) and _is_nearest(columns)
+    if not (is_nearest or source.is_byte or source.dtype == FLOAT32):
+        raise Declined(f"it blends only bytes and float32, not {source.dtype}")
     may_repeat = is_nearest and not (planar or source.is_byte)
     if may_repeat and surely_equal(_strays(rows, height) + _strays(columns, width), 0):
         return _lower_repeating(builder, source, output, order)

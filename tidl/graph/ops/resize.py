@@ -34,7 +34,9 @@ class Resize(Operation):
     blending: Blending = Blending.FIXED
 
     def samples(self, source: Tensor) -> tuple[Samples, Samples]:
-        height, width = image_shape(source, self.channels_last)[2:]
+        return self.samples_at(*image_shape(source, self.channels_last)[2:])
+
+    def samples_at(self, height: int, width: int) -> tuple[Samples, Samples]:
         # onnxruntime leaves an image alone if both sides stay the same, whatever the factors.
         is_scaled = bool(self.rows.factor or self.columns.factor)
         if is_scaled and (self.rows.count(height), self.columns.count(width)) == (height, width):

@@ -10,7 +10,6 @@ from tidl.backends.acc.conv import lowering as convolution
 from tidl.backends.acc.floats import elementwise, reduction
 from tidl.backends.acc.floats.functions import PAIRS, activation_of
 from tidl.backends.acc.pointwise import convert, real_twin
-from tidl.backends.acc.resize import lower_resize
 from tidl.backends.plan.attention import Attention
 from tidl.backends.plan.builder import Lowering, OtherTypes, PlanBuilder
 from tidl.backends.plan.norms import Norm
@@ -29,7 +28,6 @@ _ON_FLOATS: dict[type[ops.Operation], Lowering] = {
     ops.MaxPool: pooling.lower_max_pool,
     ops.Pointwise: elementwise.lower_pointwise,
     ops.Reduce: reduction.lower_reduce,
-    ops.Resize: lower_resize,
     ops.Softmax: reduction.lower_softmax,
 }
 

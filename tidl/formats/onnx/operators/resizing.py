@@ -77,9 +77,11 @@ def _resize(
         for axis, target in zip(chosen, targets, strict=True)
     }
     if mode == "cubic" or antialias:
-        # As in `Resize.samples`, but antialiasing leaves alone each axis that keeps its size.
+        # As in `Resize.samples_at`, but antialiasing leaves alone each axis that keeps its size.
+        # onnxruntime's cubic kernel for channels last is the antialiasing one.
+        is_last = rank == 4 and 1 in rules and rules[1].factor not in (None, 1)
         idle = [axis for axis, rule in rules.items() if _is_idle(rule, source.shape[axis])]
-        for axis in idle if antialias or len(idle) == len(rules) else ():
+        for axis in idle if antialias or is_last or len(idle) == len(rules) else ():
             rules[axis] = rules[axis] if rules[axis].factor is None else Sampling(way)
     if mode == "nearest" or (mode == "linear" and not (antialias and may_shrink)):
         return _resample(site, source, rules)
