@@ -87,6 +87,8 @@ def test_the_logarithm_of_a_negative_byte_is_the_least(agree):
         ("MUL", [], options("Add", fusedActivationFunction=RELU), "Function of AddOptions"),
         ("STRIDED_SLICE", [[0], [1], [1]], options("StridedSlice", newAxisMask=2), "NewAxisMask"),
         ("STRIDED_SLICE", [[1], [0], [-1]], options("StridedSlice", shrinkAxisMask=1), "stride -1"),
+        ("STRIDED_SLICE", [[2], [3], [1]], options("StridedSlice", offset=True), "length 3 must"),
+        ("STRIDED_SLICE", [[0], [3], [1]], options("StridedSlice", offset=1, endMask=1), "EndMask"),
         ("READ_VARIABLE", [], None, "keeps no state"),
         ("UNIDIRECTIONAL_SEQUENCE_LSTM", [], None, "no recurrent layers"),
     ],
@@ -96,6 +98,13 @@ def test_what_is_not_honoured_is_refused(load, kind, constants, table, message):
     x = model.input(4, 4)
     model.add(kind, [x, *([x] if kind == "MUL" else map(model.integers, constants))], table=table)
     with pytest.raises(tidl.TidlError, match=message):
+        load(model)
+
+
+def test_bytes_without_a_scale_are_not_dequantized(load):
+    model = Model(np.float32)
+    model.add("DEQUANTIZE", [model.input(4, dtype=np.int8)])
+    with pytest.raises(tidl.TidlError, match="'t0' is int8 with no scale"):
         load(model)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tidl.formats.empty import tensor_or_empty
-from tidl.formats.tflite.node import Node
+from tidl.formats.tflite.node import Node, stated_encoding
 from tidl.formats.tflite.schema import TensorRecord
 from tidl.graph.errors import require
 from tidl.graph.ops import Broadcast, Cast, Pointwise
@@ -41,8 +41,11 @@ def _dequantize(node: Node) -> None:
     require(node.output().dtype == FLOAT32, f"gives {node.output().dtype}, not floats")
     if node.is_constant(0) and not node.follows_size(0):
         node.finish_constant(real_constant(node, 0))
-    else:
-        node.finish(Pointwise("identity"), [node.input()])
+        return
+    record = node.record(0)
+    is_real = record.dtype.kind == "f" or stated_encoding(record).scale is not None
+    require(is_real, f"tensor {record.name!r} is {record.dtype} with no scale")
+    node.finish(Pointwise("identity"), [node.input()])
 
 
 def _densify(node: Node) -> None:

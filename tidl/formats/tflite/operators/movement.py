@@ -148,10 +148,15 @@ def _strided_cuts(node: Node, shape: Shape) -> tuple[Slice, Shape]:
             require(-size <= start < size, f"index {start} leaves an axis of {size}")
             cuts.append((start, start + 1 or None, 1))
         else:
-            first = None if open_start[at] else start
-            end = end + _position(first, step, shape[len(cuts)]) if node.option("Offset") else end
-            cut = (first, None if open_end[at] else end, step)
+            first, is_length = None if open_start[at] else start, node.option("Offset")
+            stop = end + _position(first, step, shape[len(cuts)]) if is_length else end
+            cut = (first, None if open_end[at] else stop, step)
             sides += sliced(shape[len(cuts) :], Slice((cut,)))[:1]
+            # LiteRT would size the output by the length, and fill it by the bounds.
+            require(
+                not is_length or sides[-1] == -(-end // step),
+                f"with Offset, the length {end} must fit the axis and agree with EndMask",
+            )
             cuts.append(cut)
     return Slice(tuple(cuts)), (*sides, *shape[len(cuts) :])
 
