@@ -91,6 +91,36 @@ def reshapes(m, x, count):
 
 
 @onnx_graph
+def slices(m, x, count):
+    return [chain(lambda x: m.Slice(x, [-1], [-9], [1], [-1]), conv(m, x), count)]
+
+
+@onnx_graph
+def pads(m, x, count):
+    return [conv(m, chain(lambda x: m.Pad(x, [0] * 7 + [1]), x, count))]
+
+
+@onnx_graph
+def tables(m, x, count):
+    return [m.qdq(chain(lambda x: m.Mul(x, m.Sigmoid(x)), m.qdq(x, 0.02), count // 2), 0.02)]
+
+
+@onnx_graph
+def transformer(m, x, count):
+    def step(x):
+        x = m.LayerNormalization(x, m.normal(2), m.normal(2))
+        return m.MatMul(m.Softmax(m.MatMul(x, x)), x)
+
+    return [chain(step, x, count // 12)]
+
+
+@onnx_graph
+def open_batch(m, x, count):
+    images = m.input(["batch", *IMAGE[1:]], name="images")
+    return [chain(lambda x: m.Reshape(m.Tanh(conv(m, x)), m.Shape(x)), images, count // 3)]
+
+
+@onnx_graph
 def gains(m, x, count):
     return [chain(lambda x: m.Mul(m.Reshape(x, IMAGE), -1.0), conv(m, x), count // 2)]
 

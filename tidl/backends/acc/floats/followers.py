@@ -59,8 +59,10 @@ def _fuse_floats(builder: PlanBuilder, output: Tensor) -> Followers:
     layer = _follower(builder, found.output)
     if not (layer and isinstance(layer.op, Elementwise) and layer.op.function == "add"):
         return found
+    if len(layer.inputs) != 2:
+        return found
     others = [tensor for tensor in builder.network.inputs_of(layer) if tensor != found.output]
-    if len(layer.inputs) != 2 or len(others) != 1 or not builder.is_ready(others[0]):
+    if len(others) != 1 or not builder.is_ready(others[0]):
         return found
     if others[0].dtype != FLOAT32 or not same_shape(others[0].shape, output.shape):
         return found
