@@ -32,17 +32,15 @@ for paths in json.loads(sys.argv[1]):
 TOO_MANY = limits.MAX_NODES + 1
 
 
-def tflite_chain(shape, count=1):
+def tflite_fan(shape, count=1):
     model = Model(np.float32)
     x = model.input(*shape)
-    for _ in range(count):
-        x = model.add("RELU", [x])
-    return model
+    return model.finish(*(model.add("RELU", [x]) for _ in range(count)))
 
 
 def tflite_layers():
     """One operator's table, listed again and again."""
-    model = tflite_chain((1,))
+    model = tflite_fan((1,))
     operator = model.graph.operators[0]
     operator.Pack = functools.cache(operator.Pack)
     model.graph.operators *= TOO_MANY
@@ -73,9 +71,10 @@ def onnx_model(nodes, shape=(1,), **extra):
     return helper.make_model(graph, opset_imports=opsets, **extra).SerializeToString()
 
 
-def onnx_chain(shape, count=1):
-    nodes = [helper.make_node("Sin", [str(at)], [str(at + 1)]) for at in range(count)]
-    return onnx_model(nodes, shape)
+def onnx_fan(shape, count=1):
+    names = [str(at + 1) for at in range(count)]
+    nodes = [helper.make_node("Sin", ["0"], [name]) for name in names]
+    return onnx_model([*nodes, helper.make_node("Sum", names, ["sum"])], shape)
 
 
 def onnx_recursion():
@@ -90,7 +89,7 @@ def enlarged(description):
 
 
 def native(folder, change, count=1):
-    tidl.save(tidl.load(tflite_chain((1,), count).content()), folder / "small.tidl")
+    tidl.save(tidl.load(tflite_fan((1,), count).content()), folder / "small.tidl")
     _, description, arrays = container.unpack((folder / "small.tidl").read_bytes())
     change(description)
     return container.pack(description, arrays)
@@ -119,21 +118,21 @@ def test_files_past_the_limits(tmp_path, monkeypatch):
         *((f"size.{x}", None, limits.MAX_FILE_BYTES) for x in ("onnx", "tflite", "tidl", "bin")),
         ("size.txt", b"#" * (2 << 20), 1 << 20),
         ("layers.tflite", tflite_layers(), limits.MAX_NODES),
-        ("layers.onnx", onnx_chain((1,), TOO_MANY), limits.MAX_NODES),
+        ("layers.onnx", onnx_fan((1,), TOO_MANY), limits.MAX_NODES),
         ("layers.bin", ti_with(pair, 0, TOO_MANY), records.RECORD_COUNT),
         ("header.tidl", (1 << 26).to_bytes(8, "little") + b'{"', limits.MAX_DESCRIPTION_BYTES),
-        ("tensor.tflite", tflite_chain(huge).content(), limits.MAX_TENSOR_ELEMENTS),
-        ("tensor.onnx", onnx_chain(huge), limits.MAX_TENSOR_ELEMENTS),
+        ("tensor.tflite", tflite_fan(huge).content(), limits.MAX_TENSOR_ELEMENTS),
+        ("tensor.onnx", onnx_fan(huge), limits.MAX_TENSOR_ELEMENTS),
         ("tensor.bin", ti_with(pair, height, 1 << 24), limits.MAX_TENSOR_ELEMENTS),
         (
             "tensor.tidl",
             native(tmp_path, lambda x: x["tensors"]["t0"].update(shape=huge)),
             limits.MAX_TENSOR_ELEMENTS,
         ),
-        ("rank.tflite", tflite_chain((1,) * 9).content(), limits.MAX_RANK),
-        ("rank.onnx", onnx_chain((1,) * 9), limits.MAX_RANK),
-        ("memory.tflite", tflite_chain(large, 16).content(), limits.MAX_NETWORK_BYTES),
-        ("memory.onnx", onnx_chain(large, 16), limits.MAX_NETWORK_BYTES),
+        ("rank.tflite", tflite_fan((1,) * 9).content(), limits.MAX_RANK),
+        ("rank.onnx", onnx_fan((1,) * 9), limits.MAX_RANK),
+        ("memory.tflite", tflite_fan(large, 16).content(), limits.MAX_NETWORK_BYTES),
+        ("memory.onnx", onnx_fan(large, 16), limits.MAX_NETWORK_BYTES),
         ("memory.tidl", native(tmp_path, enlarged, 16), limits.MAX_NETWORK_BYTES),
         ("work.tflite", tflite_work(), limits.MAX_FRAME_WORK),
         ("work.onnx", onnx_model([pool], (1, 1, 4096, 4096)), limits.MAX_FRAME_WORK),
@@ -167,6 +166,30 @@ def test_floats_that_loading_fuses_away_do_not_count():
         x = m.quantize(m.Relu(m.Conv(m.dequantize(x, 0.02), weights)), 0.02)
     assert limits.MAX_NETWORK_BYTES < 24 * 3 * 4 * 32 * 1080 * 1920
     assert len(tidl.load(m.proto(x).SerializeToString()).layers) == 24
+
+
+def test_tensors_that_are_not_needed_together_do_not_add_up():
+    m = onnx_models.Model()
+    x = m.input([1, 64, 1080, 1920])
+    for _ in range(20):
+        x = m.Relu(m.conv(x, 64, 64))
+    network = tidl.load(m.proto(x).SerializeToString())
+    assert sum(tensor.nbytes for tensor in network.tensors.values()) > limits.MAX_NETWORK_BYTES
+
+
+def test_a_call_counts_as_one_node_beside_its_functions(monkeypatch):
+    def load(count):
+        calls = [
+            helper.make_node("F", [str(at)], [str(at + 1)], domain="mine") for at in range(count)
+        ]
+        body = [helper.make_node("Sin", ["0"], ["1"])]
+        function = helper.make_function("mine", "F", ["0"], ["1"], body, [])
+        return tidl.load(onnx_model(calls, functions=[function]))
+
+    monkeypatch.setattr("tidl.formats.onnx.reader.MAX_NODES", 10)
+    assert len(load(5).layers) == 5
+    with pytest.raises(tidl.TidlError, match="over 10 nodes"):
+        load(6)
 
 
 def test_layers_are_limited_only_for_long_lists_of_operands(monkeypatch):

@@ -20,7 +20,7 @@ MAX_TENSORS = 4 * MAX_NODES
 MAX_OPERANDS = 1 << 12
 MAX_RANK = 8
 MAX_TENSOR_ELEMENTS = 1 << 28
-# All tensors together.
+# The tensors that are needed at one time.
 MAX_NETWORK_BYTES = 1 << 34
 # Multiplications, window taps and elements moved; `cost.layer_work` counts them.
 MAX_FRAME_WORK = 1 << 41

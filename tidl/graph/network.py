@@ -98,15 +98,27 @@ class Network:
     def within_limits(self) -> Network:
         """Itself. Only finished networks are asked: passes fuse most of a literal one away."""
         size, work = _total([x.nbytes for x in self.tensors.values()]), vars(self)["_work"]
+        size = size if size <= MAX_NETWORK_BYTES else self._most_live_bytes()
         require(
             size <= MAX_NETWORK_BYTES,
-            f"the network's tensors take {size:,} bytes; the limit is {MAX_NETWORK_BYTES:,}",
+            f"its tensors take {size:,} bytes at once; the limit is {MAX_NETWORK_BYTES:,}",
         )
         require(
             work <= MAX_FRAME_WORK,
             f"a frame takes {work:,} operations; the limit is {MAX_FRAME_WORK:,}",
         )
         return self
+
+    def _most_live_bytes(self) -> int:
+        """A computed tensor that is no output lives until its last reader has run."""
+        most = live = sum(self.tensors[x].nbytes for x in (*self.input_names, *self.constants))
+        for layer in self.layers:
+            live += sum(tensor.nbytes for tensor in self.outputs_of(layer))
+            most = max(most, live)
+            for name in set(layer.inputs) - self.output_set:
+                if name in self.producers and self.consumers[name][-1] is layer:
+                    live -= self.tensors[name].nbytes
+        return most
 
     def _check_wiring(self) -> None:
         known: set[str] = set()

@@ -114,6 +114,8 @@ class _Translation:
         except (ValueError, IndexError, ArithmeticError) as error:
             self._refuse(node, f"its inputs and attributes do not fit together ({error})")
         else:
+            # The Identity that gives a call's result is counted in its place.
+            self._node_count -= bool(inlined)
             for inner in inlined:
                 self._add(inner, depth + 1)
 
