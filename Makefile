@@ -5,9 +5,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= auto
 FUZZ_CASES ?= 100000
+FUZZ_GRAPHS ?= 3000
 ARM_EXAMPLES ?= 10
 TIDL_ZOO ?= build/zoo
 ZOO_VENV ?= build/zoo-venv
+FLOORS_VENV ?= build/floors-venv
 PHOTOS ?= $(or $(TIDL_TEST_DATA),../shared/data)/imagenet/calibration
 CORE := setup.py $(shell find tidl -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 PLANNER_TESTS := $(wildcard tests/backends/acc/test_kernels*.py) tests/backends/plan
@@ -15,7 +17,7 @@ THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
 
 .PHONY: demo test build lint format zoo bench bench-zoo bench-growth bench-sizes accuracy fuzz soak dist clean
-.PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models
+.PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models test-floors
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
@@ -64,6 +66,8 @@ accuracy: build $(VENV)/bench.stamp
 # It shares a build folder with test-memory, so it waits if both are asked for.
 fuzz: build | $(filter test-memory,$(MAKECMDGOALS))
 	$(BIN)/python -m tests.sanitized_build address -- -m tests.fuzz --cases $(FUZZ_CASES)
+	$(BIN)/python -m tests.sanitized_build address -- \
+		-m tests.fuzz --readers graphs --cases $(FUZZ_GRAPHS)
 
 # --capture=sys lets the message of an assertion or a sanitizer out before the process aborts.
 test-memory: build
@@ -79,6 +83,9 @@ test-threads: build
 
 test-models: build
 	$(BIN)/python -m bench.agreement $(MODELS)
+
+test-floors: build $(FLOORS_VENV)/floors.stamp
+	PYTHONPATH=$(CURDIR) $(FLOORS_VENV)/bin/pytest -n $(JOBS) -m "not slow" $(TESTS)
 
 test-arm: build
 	TIDL_TEST_EXAMPLES=$(ARM_EXAMPLES) .ci/arm $(BIN)/python test
@@ -96,12 +103,17 @@ clean:
 	rm -rf build dist tidl/_core/*.so tidl/_core/*/*.so $(VENV)/*.stamp
 
 # Dependency groups need pip 25.1.
-$(BIN)/pip $(ZOO_VENV)/bin/pip: %/bin/pip:
+$(BIN)/pip $(ZOO_VENV)/bin/pip $(FLOORS_VENV)/bin/pip: %/bin/pip:
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet "pip>=25.1"
 
 $(ZOO_VENV)/zoo.stamp: pyproject.toml | $(ZOO_VENV)/bin/pip
 	$(ZOO_VENV)/bin/pip install --quiet --group zoo
+	touch $@
+
+$(FLOORS_VENV)/floors.stamp: pyproject.toml | $(FLOORS_VENV)/bin/pip
+	$(FLOORS_VENV)/bin/python -m tests.floors > $(FLOORS_VENV)/floors.txt
+	$(FLOORS_VENV)/bin/pip install --quiet --group test --requirement $(FLOORS_VENV)/floors.txt
 	touch $@
 
 $(VENV)/demo.stamp: pyproject.toml $(CORE) | $(BIN)/pip

@@ -95,14 +95,7 @@ def run(path, *frames, **arguments):
         return session.run(frames if len(frames) > 1 else frames[0])
 
 
-def oracle(path, *frames, also=(), optimize=True):
-    """onnxruntime's outputs by name, with those of the tensors in `also`."""
-    model = onnx.load(path)
-    present = {output.name for output in model.graph.output}
-    computed = {name for node in model.graph.node for name in node.output}
-    extra = sorted(computed.intersection(also) - present)
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
-    shifted = make_unsigned(model.graph) if also else set()
+def peer_session(model, optimize=True):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     levels = onnxruntime.GraphOptimizationLevel
@@ -111,7 +104,18 @@ def oracle(path, *frames, also=(), optimize=True):
     )
     # Without this, its integer kernels saturate on CPUs that lack VNNI.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def oracle(path, *frames, also=(), optimize=True):
+    """onnxruntime's outputs by name, with those of the tensors in `also`."""
+    model = onnx.load(path)
+    present = {output.name for output in model.graph.output}
+    computed = {name for node in model.graph.node for name in node.output}
+    extra = sorted(computed.intersection(also) - present)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
+    shifted = make_unsigned(model.graph) if also else set()
+    session = peer_session(model, optimize)
     feeds = {x.name: frame for x, frame in zip(session.get_inputs(), frames, strict=True)}
     names = [output.name for output in session.get_outputs()]
     results = dict(zip(names, session.run(None, feeds), strict=True))
@@ -140,13 +144,15 @@ def assert_close(results, expected, tolerance=1e-4):
         np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance * reach)
 
 
-def assert_layers_agree(path, *frames):
+def assert_layers_agree(path, *frames, is_fused=True):
     """Given onnxruntime's inputs, weighted layers give its bytes, and others are within a step.
 
+    Unless `is_fused`, onnxruntime computes in float, and every layer may be a step away.
     Returns the names of the layers that were compared.
     """
     network = tidl.load(path)
-    expected = oracle(path, *frames, also=[t.name for t in network.tensors.values() if t.is_byte])
+    byte_names = [tensor.name for tensor in network.tensors.values() if tensor.is_byte]
+    expected = oracle(path, *frames, also=byte_names, optimize=is_fused)
     values = {**network.constants, **dict(zip(network.input_names, frames, strict=True))}
     exact = {node.name for node in onnx.load(path).graph.node if node.op_type in INTEGER_KERNELS}
     compared = []
@@ -157,7 +163,7 @@ def assert_layers_agree(path, *frames):
             if name in expected and network.tensors[name].is_byte:
                 assert result.shape == expected[name].shape, layer.name
                 steps = np.abs(result.astype(int) - expected[name]).max()
-                assert steps <= (0 if layer.name in exact else 1), layer.name
+                assert steps <= (0 if is_fused and layer.name in exact else 1), layer.name
                 compared.append(layer.name)
             elif name in expected:
                 assert_close([result], [expected[name]])

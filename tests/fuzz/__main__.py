@@ -1,5 +1,7 @@
 """Fuzzes the readers: `python -m tests.fuzz --cases 1000`. `make fuzz` adds the sanitizers.
 
+`--readers graphs` checks valid random graphs in place of damaged files.
+
 A case depends only on the seed, the reader and its number, so `--start N --cases 1` repeats one,
 and `--start` resumes a run. Chunks run in child processes, and a crash costs one case.
 """
@@ -22,6 +24,7 @@ import tests.conftest  # noqa: F401  It turns the peers' telemetry off.
 from tests.fuzz import originals as makers
 from tests.fuzz.cases import OUTCOMES, READERS, run_case, write_case
 
+GRAPHS = "graphs"
 CHUNK = 1000
 SECONDS_PER_CASE = 60
 COUNTED = (*OUTCOMES, "faults")
@@ -66,11 +69,20 @@ class Chunk:
         for number in range(self.current.value, self.numbers.stop):
             self.current.value = number
             signal.alarm(SECONDS_PER_CASE)
-            paths = write_case(self.reader, self.originals, self.seed, number, self.scratch)
             try:
-                self.counts[COUNTED.index(run_case(self.reader, paths, number))] += 1
+                self.counts[COUNTED.index(self.run(number))] += 1
             except Exception:
                 self.report(traceback.format_exc())
+
+    def run(self, number):
+        if self.reader == GRAPHS:
+            # Only here, so that onnxruntime stays out of the process that forks.
+            from tests.fuzz.graphs.checks import check_graph
+
+            check_graph((self.seed, number), self.scratch)
+            return "ran"
+        paths = write_case(self.reader, self.originals, self.seed, number, self.scratch)
+        return run_case(self.reader, paths, number)
 
     def report(self, text):
         kept = self.folder / f"{self.reader}-{self.seed}-{self.current.value}"
@@ -88,7 +100,8 @@ class Chunk:
 
 
 def fuzz(reader, given):
-    originals, totals = originals_of(reader, given.folder), Counter(dict.fromkeys(COUNTED, 0))
+    originals = None if reader == GRAPHS else originals_of(reader, given.folder)
+    totals = Counter(dict.fromkeys(COUNTED, 0))
     stop, began = given.start + given.cases, time.monotonic()
     size = min(CHUNK, -(-given.cases // given.jobs))
     waiting, running = list(range(given.start, stop, size)), []
@@ -114,7 +127,7 @@ def main():
     parser.add_argument("--cases", type=int, default=1000, help="for each reader")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--start", type=int, default=0, help="the first case's number")
-    parser.add_argument("--readers", nargs="+", choices=READERS, default=READERS)
+    parser.add_argument("--readers", nargs="+", choices=(*READERS, GRAPHS), default=READERS)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument(
         "--folder", type=Path, default=Path("build/fuzz"), help="keeps originals and faulty cases"

@@ -4,6 +4,7 @@ import pytest
 
 from tests.fuzz import originals
 from tests.fuzz.cases import READERS, run_case, write_case
+from tests.fuzz.graphs.checks import check_graph
 
 
 @pytest.mark.parametrize("reader", READERS)
@@ -15,3 +16,8 @@ def test_every_damaged_file_runs_or_is_refused(reader, tmp_path):
     )
     # Damage that is always caught at the door would test nothing behind it.
     assert outcomes["ran"] >= 8 and outcomes["refused"] >= 8, outcomes
+
+
+@pytest.mark.parametrize("number", range(20))
+def test_random_graphs(number, tmp_path):
+    check_graph((0, number), tmp_path)
