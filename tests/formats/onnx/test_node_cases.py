@@ -9,6 +9,7 @@ from tidl.formats.onnx.operators import CONVERTERS
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
+    pytest.importorskip("onnx", "1.24", "older releases expect wrong results in some cases")
     cases, folder = node_cases.collect(), tmp_path_factory.mktemp("cases")
     return cases, {case.name: node_cases.verdict(case, folder) for case in cases}
 

@@ -39,7 +39,7 @@ def test_einsum(tmp_path, model, equation, other):
     assert_agrees(tmp_path, model, model.Einsum(*operands, equation=equation))
 
 
-@pytest.mark.parametrize("equation", ["...ij->...ji", "abcd", "abcc->ab", "abc->a", "abcd->e"])
+@pytest.mark.parametrize("equation", ["...i...->i", "abc", "abcc->ab", "abc->a", "abcd->e"])
 def test_other_equations_are_refused(tmp_path, model, equation):
     with pytest.raises(tidl.TidlError, match="its equation"):
         tidl.load(model.save(tmp_path, model.Einsum("x", equation=equation)))

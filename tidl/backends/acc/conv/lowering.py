@@ -93,7 +93,7 @@ def _filter_of(builder: PlanBuilder, op: Weighted, source: Tensor, output: Tenso
         raise Declined("its weights are float32, and its tensors are not")
     weights = op.weights if op.weights.ndim == 4 else op.weights[:, :, None, None]
     edges = unsigned_zero(source), replace(output, shape=())
-    gains = np.float64(1 if op.scales is None else op.scales) * (source.scale or 1)
+    gains = np.asarray(1 if op.scales is None else op.scales, np.float64) * (source.scale or 1)
     own = Filter(weights, op.bias, op.requantization or Requantization.float32(gains), *edges)
     # Another size may bring an operation with other pads. Keeping this one keeps its arrays' ids.
     key = id(op.weights), id(op.bias), op.requantization, source.scale, *edges
