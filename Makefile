@@ -18,6 +18,7 @@ THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 
 .PHONY: demo test build lint format zoo bench bench-zoo bench-growth bench-sizes accuracy fuzz soak dist clean
 .PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models test-floors
+.PHONY: bench-arm
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
@@ -53,6 +54,10 @@ zoo: $(ZOO_VENV)/zoo.stamp
 bench-zoo: override BENCH += --part zoo
 bench bench-zoo: build $(VENV)/bench.stamp
 	$(BIN)/pytest bench -q --benchmark-columns=median,min,rounds --benchmark-sort=name $(BENCH)
+
+bench-arm: build $(VENV)/bench.stamp
+	.ci/arm $(BIN)/python build onnxruntime ai-edge-litert
+	$(BIN)/python -m bench.arm $(MODELS)
 
 bench-growth: build
 	$(BIN)/python -m bench.growth

@@ -15,7 +15,7 @@ import tidl
 from bench.agreement import Standard, check_each_byte_tensor
 from bench.forms import Form, make_forms, zoo_forms
 from bench.models import FLOAT, ROOT, Model, cpu_options
-from bench.peers import FLOAT32_PEERS, ONNXRUNTIME, OPENVINO, PEERS, Peer, Setting
+from bench.peers import FLOAT32_PEERS, ONNXRUNTIME, OPENVINO, PEERS, Peer, Setting, runnable
 from bench.timing import Call, fastest, survey
 from tidl.graph.tensor import Array
 
@@ -136,7 +136,7 @@ class Case:
         calls = [prepare(form, {}) for form in forms]
         best = fastest(calls)
         call, form, chosen = calls[best], forms[best], {}
-        for setting in settings:
+        for setting in runnable(settings, tidl.instruction_sets()[0]):
             other = prepare(form, {**chosen, **setting})
             if fastest([call, other]) == 1:
                 call, chosen = other, {**chosen, **setting}

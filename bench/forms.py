@@ -14,11 +14,11 @@ from bench.graphs.to_onnx import OnnxWriter
 from bench.graphs.to_tflite import TfliteWriter
 from bench.graphs.writer import Writer
 from bench.machine import is_x86_without_vnni
-from bench.models import QDQ, Model
+from bench.models import FLOAT, QDQ, Model
 from bench.peers import Peer
 from tidl.backends.plan.dead_channels import settle_dead_channels
 from tidl.backends.plan.shuffles import untangle_shuffles
-from tidl.graph.evaluate import walk
+from tidl.graph.evaluate import evaluate, walk
 from tidl.graph.network import Network
 from tidl.graph.tensor import Array
 
@@ -50,13 +50,13 @@ class Form:
         return is_right
 
 
-def make_forms(model: Model, network: Network, frame: Array, folder: Path) -> list[Form]:
-    """Every form that some peer reads."""
+def rebuilt_forms(model: Model, network: Network, frame: Array, folder: Path) -> dict[str, Form]:
+    """The network written anew as ONNX and TFLite, in each way that may suit a peer."""
     part = rewrites.trunk(network) if model.peers_run_trunk else network
     for rewrite in REWRITES:
         part = rewrite(part)
     short = rewrites.without_input_normalization(part)
-    wanted = {*network.output_names, *short.input_names, *part.input_names, *part.output_names}
+    wanted = {*short.input_names, *part.input_names, *part.output_names}
     values = {name: value for name, value in walk(network, [frame]) if name in wanted}
 
     writers: dict[str, Writer] = {"int8.onnx": OnnxWriter(short, interleaved=True, signed=True)}
@@ -66,13 +66,20 @@ def make_forms(model: Model, network: Network, frame: Array, folder: Path) -> li
         writers[f"{prefix}int8.tflite"] = TfliteWriter(graph)
     if (ungrouped := rewrites.without_groups(short)) is not short:
         writers["ungrouped.onnx"] = OnnxWriter(ungrouped, interleaved=True)
-    forms = {
+    if model.group == FLOAT:
+        writers = {"tflite": TfliteWriter(part)}
+    return {
         name: _rebuild(name, writer, values, folder / f"{model.key}.{name}")
         for name, writer in writers.items()
     }
+
+
+def make_forms(model: Model, network: Network, frame: Array, folder: Path) -> list[Form]:
+    """Every form that some peer reads."""
+    forms = rebuilt_forms(model, network, frame, folder)
     forms["xml"] = _in_openvinos_format(forms["nchw.onnx"], folder / f"{model.key}.nchw.xml")
     if network.board is None:
-        expected = tuple(values[name] for name in network.output_names)
+        expected = tuple(evaluate(network, [frame]))
         forms["own"] = Form("its own file", model.path, frame, expected)
     if model.float_path:
         real = network.inputs[0].dequantize(frame)

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-import openvino
 from ai_edge_litert.compiled_model import CompiledModel, CpuOptions, HardwareAccelerator, Options
 from ai_edge_litert.interpreter import Interpreter
 
@@ -55,6 +54,9 @@ def on_two_threads(first: Infer, second: Infer) -> Stream:
 
 
 def compile_openvino(path: Path, threads: int, streams: int = 1, **setting: Any) -> Any:
+    # Imported late, here and below, since bench.arm runs the other two without it.
+    import openvino
+
     config = {
         "PERFORMANCE_HINT": "LATENCY" if streams == 1 else "THROUGHPUT",
         "NUM_STREAMS": streams,
@@ -67,12 +69,16 @@ def compile_openvino(path: Path, threads: int, streams: int = 1, **setting: Any)
 
 def openvino_request(compiled: Any, frame: Array) -> Any:
     """A request that reads the frame in place."""
+    import openvino
+
     request = compiled.create_infer_request()
     request.set_input_tensor(openvino.Tensor(frame, shared_memory=True))
     return request
 
 
 def _openvino_infer(compiled: Any, frame: Array) -> Infer:
+    import openvino
+
     request = openvino_request(compiled, frame)
     # The binding's own method: its Python wrapper adds 20 µs of argument handling.
     infer = super(openvino.InferRequest, request).infer
@@ -86,6 +92,8 @@ def _openvino(path: Path, frame: Array, threads: int, setting: Setting) -> Infer
 
 
 def _openvino_streams(path: Path, frame: Array, setting: Setting) -> Stream:
+    import openvino
+
     config = dict(setting)
     jobs = config.pop("queued_requests", 0)
     compiled = compile_openvino(path, 2, streams=2, **config)
@@ -191,6 +199,12 @@ _BOUND = {"io_binding": True}
 _SMALL_BLOCKS = {"session.dynamic_block_base": "4"}
 _COMPILED_MODEL = {"api": "CompiledModel"}
 _LATEST = {"experimental_default_delegate_latest_features": True}
+
+
+def runnable(settings: Sequence[Setting], best_instruction_set: str) -> list[Setting]:
+    """CompiledModel loads a GPU library, which stops a Cortex-A72 with an illegal instruction."""
+    return [s for s in settings if s != _COMPILED_MODEL or best_instruction_set != "neon"]
+
 
 OPENVINO = Peer(
     "OpenVINO",

@@ -1,4 +1,4 @@
-"""A network as an int8 TFLite model."""
+"""A network as an int8 TFLite model, or a float one."""
 
 from __future__ import annotations
 
@@ -167,10 +167,19 @@ class TfliteWriter(Writer):
         self.operator(name, [row, *parameters], [result], options, **fields)
         self._reshape(result, output, self.written(output).shape)
 
+    def _numbers(
+        self, op: ops.Weighted, source: Tensor, output: Tensor
+    ) -> tuple[Array, Array | None, int]:
+        """The weights, their scales, and the tensor of biases."""
+        if not op.is_integer:
+            return op.weights, None, self.constant(op.bias)
+        weights, scales, bias = int8_weights(op, source, output)
+        return weights, scales, self.constant(bias, scales * source.scale)
+
     def write_convolution(self, op: ops.Convolution, inputs: Tensors, outputs: Tensors) -> None:
         assert not op.transposed
         (source,), (output,) = inputs, outputs
-        weights, scales, bias = int8_weights(op, source, output)
+        weights, scales, biases = self._numbers(op, source, output)
         index, fields = self._padded(op.window, source, output)
         fields["dilationHFactor"], fields["dilationWFactor"] = op.window.dilations
         fields["fusedActivationFunction"] = needs_relu(op, output)
@@ -181,15 +190,14 @@ class TfliteWriter(Writer):
         else:
             name, options = "CONV_2D", "Conv2D"
             filters = self.constant(weights.transpose(0, 2, 3, 1), scales)
-        biases = self.constant(bias, scales * source.scale)
         self.operator(name, [index, filters, biases], outputs, options, **fields)
 
     def write_dense(self, op: ops.Dense, inputs: Tensors, outputs: Tensors) -> None:
         (source,), (output,) = inputs, outputs
-        weights, scales, bias = int8_weights(op, source, output)
+        weights, scales, biases = self._numbers(op, source, output)
         self._on_row(
             "FULLY_CONNECTED",
-            [source, self.constant(weights, scales), self.constant(bias, scales * source.scale)],
+            [source, self.constant(weights, scales), biases],
             output,
             "FullyConnected",
             fusedActivationFunction=needs_relu(op, output),
