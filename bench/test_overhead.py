@@ -8,7 +8,7 @@ import numpy as np
 import tidl
 from bench import one_layer
 from bench.one_layer import CALLS, FRAME
-from bench.peers import PEERS, compile_openvino, onnxruntime_session, openvino_request
+from bench.peers import PEERS, compile_openvino, onnxruntime_session, openvino_request, runnable
 from bench.report import against_best_peer, duration
 from bench.timing import fastest, race, repeated
 from tidl.graph.evaluate import evaluate
@@ -32,7 +32,7 @@ def test_call(benchmark, results, seconds, tmp_path):
                 peer.prepare(path, frame, 1, setting)
                 for path, frame in frames.items()
                 if path.suffix in peer.suffixes
-                for setting in ({}, *peer.settings)
+                for setting in ({}, *runnable(peer.settings, tidl.instruction_sets()[0]))
             ]
             calls[peer.name] = ways[fastest(ways)]
         results.figures.append(figure("A call on one layer", benchmark, calls, seconds))

@@ -25,6 +25,7 @@ SHARED = ("dense_int16", "dense_floats", "depthwise_floats")
 OWN = ("dense_bytes", "depthwise_3x3", "sparse")
 # Plain NEON's widening additions are part of its multiply-add.
 MULTIPLY = re.compile(r"(smull|smlal|sadalp|saddw|sdot|usdot|usmmla|fmla)2?\s")
+SPILL = re.compile(r"\s[qd]\d+, .*\[sp")
 ITERATIONS = 100
 
 
@@ -59,18 +60,23 @@ def share(tool: str, core: str, loop: Sequence[str]) -> float:
     return least * ITERATIONS / analysis(tool, core, loop, "Total Cycles")
 
 
+def hottest(found: Sequence[list[str]], in_order: bool) -> list[str]:
+    """The loop of the largest tile. Of dense loops, only the in-order ones load at offsets."""
+    if in_order:
+        found = [loop for loop in found if re.search(r"\[x(9|10), #", "".join(loop))] or found
+    return max(found, key=lambda loop: (len(multiplies(loop)), -len(loop)))
+
+
 def main(tool: str = "llvm-mca") -> None:
     rows = []
     for name, cores in CORES.items():
         for function in (*OWN, *SHARED):
             found = loops("neon" if function in SHARED else name, function)
-            loop = max(found, key=lambda loop: (len(multiplies(loop)), -len(loop)))
-            spills = sum(bool(re.search(r"\s[qd]\d+, .*\[sp", line)) for line in loop)
-            shares = (f"{share(tool, core, loop):.0%} on {core}" for core in cores)
-            sizes = len(loop), len(multiplies(loop)), spills
-            rows.append([name, function, *map(str, sizes), *shares])
-    header = ["Set", "Loop", "Instructions", "Multiplies", "Spills", "In order", "Out of order"]
-    print(report.table(header, rows))
+            chosen = [hottest(found, in_order) for in_order in (True, False)]
+            spills = max(len(SPILL.findall("\n".join(loop))) for loop in chosen)
+            shares = (f"{share(tool, *each):.0%}" for each in zip(cores, chosen, strict=True))
+            rows.append([name, function, str(spills), *shares])
+    print(report.table(["Set", "Loop", "Spills", "In order", "Out of order"], rows))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ static inline void* map_pages(size_t size) {
 
 /* Each stands for all that its instruction set needs, the system's support included. */
 enum { CPU_AVX2 = 1, CPU_AVX_VNNI = 2, CPU_AVX512 = 4, CPU_AVX512_VNNI = 8 };
-enum { CPU_NEON_DOT = 16, CPU_NEON_I8MM = 32 };
+enum { CPU_NEON_DOT = 16, CPU_NEON_I8MM = 32, CPU_IN_ORDER = 64 };
 
 /* A thread's float control, which other libraries change, is STANDARD_FLOATS when it rounds to
  * nearest and keeps denormals. */
@@ -98,15 +98,25 @@ static inline uint64_t float_control(void) {
 static inline void set_float_control(uint64_t bits) {
     __asm__ volatile("msr fpcr, %0" : : "r"(bits) : "memory");
 }
+/* Of the calling core. Among big cores a little one may answer, which costs the big ones little. */
+static inline bool is_in_order(void) {
+    uint64_t id = 0;
+    if (getauxval(AT_HWCAP) & HWCAP_CPUID) __asm__ volatile("mrs %0, midr_el1" : "=r"(id));
+    const unsigned maker = id >> 24 & 0xFF, part = id >> 4 & 0xFFF;
+    /* Cortex-A34, A53, A35 and A55; A510; A520. */
+    return maker == 'A' && ((part >= 0xD02 && part <= 0xD05) || part == 0xD46 || part == 0xD80);
+}
 static inline unsigned cpu_features(void) {
     enum { HAS_I8MM = 1 << 13 }; /* HWCAP2_I8MM, which manylinux_2_28's headers lack */
-    if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return 0;
-    return CPU_NEON_DOT | (getauxval(AT_HWCAP2) & HAS_I8MM ? CPU_NEON_I8MM : 0);
+    const unsigned found = is_in_order() ? CPU_IN_ORDER : 0;
+    if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return found;
+    return found | CPU_NEON_DOT | (getauxval(AT_HWCAP2) & HAS_I8MM ? CPU_NEON_I8MM : 0);
 }
 #else
 #define cpu_relax() ((void)0)
 #define STANDARD_FLOATS 0
 #define float_control() 0
 #define set_float_control(bits) ((void)(bits))
+#define cpu_features() 0
 #endif
 #endif

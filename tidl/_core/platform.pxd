@@ -4,7 +4,8 @@ from libc.stdint cimport int64_t, uint64_t
 cdef extern from "platform.h" nogil:
     ctypedef struct Thread:
         pass
-    enum: FOREVER, EVERYONE, STANDARD_FLOATS
+    enum: FOREVER, EVERYONE, STANDARD_FLOATS, CPU_IN_ORDER
+    unsigned cpu_features()
     int64_t nanoseconds()
     bint start_thread(Thread* thread, void* (*body)(void*) noexcept nogil, void* argument)
     void join_thread(Thread thread)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.backends.acc.descriptors import C, descriptor
-from tests.backends.layers import GUARD, pick
+from tests.backends.layers import GUARD, pick, seeds
 from tidl._core.kernels import isa as extension
 
 # What a microkernel that is not exact may read around its input. AddressSanitizer holds it to that.
@@ -28,12 +28,18 @@ def isa(request):
 
 
 @pytest.fixture
-def rng():
-    return np.random.default_rng(0)
+def rng(request):
+    return np.random.default_rng(list(request.node.name.encode()))
 
 
 def around(*edges):
     return sorted({1} | {edge + step for edge in edges for step in (-1, 0, 1)} - {0})
+
+
+def sweep(rng, *axes):
+    """Every combination, or six for each of TIDL_TEST_EXAMPLES."""
+    cases = list(product(*axes))
+    return [cases[at] for at in rng.permutation(len(cases))[: 6 * len(seeds(len(cases)))]]
 
 
 def lengths(isa):
@@ -181,6 +187,7 @@ def channel_block(rng, isa, kernel, pixels, channels, steps, largest=2047):
         "vectors": vectors,
         "channels": channels,
         "prefetches": pixels % 2,
+        "in_order": pick(rng, (0, 1)),
     }
     if kernel == "dense_bytes" and isa.byte_run:
         runs = weights.reshape(-1, lanes, depth // isa.byte_run, isa.byte_run)
@@ -207,8 +214,8 @@ def block_widths(isa):
     "kernel", ["dense_bytes", "dense_int16", "depthwise_bytes", "depthwise_int16"]
 )
 def test_channel_blocks(rng, isa, kernel, method):
-    # Tiles have 8, 6, 4, 2 or 1 pixels.
-    for channels, pixels in product(block_widths(isa), (*range(1, 10), 11, 12, 13, 15, 16, 17)):
+    # Tiles have up to 8 pixels.
+    for channels, pixels in sweep(rng, block_widths(isa), (*range(1, 14), 15, 16, 17)):
         fields, sums = channel_block(rng, isa, kernel, pixels, channels, pick(rng, (1, 2, 6, 9)))
         first, output = pick(rng, (0, 64)), blank(pixels, channels + 3)
         requant, wanted = requantization(rng, method, sums[:, :channels], first)
@@ -218,7 +225,7 @@ def test_channel_blocks(rng, isa, kernel, method):
 
 
 def test_raw_sums_wrap_at_32_bits(rng, isa):
-    for channels, pixels in product(block_widths(isa), around(4, 6, 8)):
+    for channels, pixels in sweep(rng, block_widths(isa), around(4, 6, 8)):
         fields, sums = channel_block(rng, isa, "dense_int16", pixels, channels, 9, 2**15 - 1)
         output = blank(pixels, 4 * sums.shape[1] + 3)
         isa.dense_int16(C.ChannelBlock(**fields, output=output, output_offsets=row_offsets(output)))
@@ -231,7 +238,7 @@ def test_depthwise_3x3(rng, isa, stride, height, method):
     size = isa.vector_bytes
     if isa.widens and height == 2:
         pytest.skip("it gives one row at a time")
-    for channels, width, left in product((8, *around(size, 2 * size)), (1, 2, 3, 6), (0, 1, 2)):
+    for channels, width, left in sweep(rng, (8, *around(size, 2 * size)), (1, 2, 3, 6), range(3)):
         outputs, fill = (left + width - 1) // stride + 1, pick(rng, (0, 7, 255))
         image = placed(values(rng, (4, width, channels + 3)))
         taps = values(rng, (3, 3, channels), -128, 127, np.int8)
@@ -416,7 +423,7 @@ def test_look_up(rng, isa):
 
 @pytest.mark.parametrize("gap", [0, 3])
 def test_transpose(rng, isa, gap):
-    for rows, length in product(around(2, 4, 16, 32), around(2, 4, 16, 32, isa.vector_bytes)):
+    for rows, length in sweep(rng, around(2, 4, 16, 32), around(2, 4, 16, 32, isa.vector_bytes)):
         source, flip = spaced(rng, rows, length, 0, gap), pick(rng, (0, 128))
         target = blank(length, rows + gap)
         isa.transpose(rows_of(source, target), flip)

@@ -182,7 +182,7 @@ cdef class DenseConvolution(BandedConvolution):
         cdef uint8_t* panels = scratch.data + self.panels_start
         cdef const int32_t* gathered
         cdef Py_ssize_t index, first = 0, pixels = 1
-        block.prefetches = True
+        block.prefetches, block.in_order = True, self.in_order
         while first < pixels:
             gathered = NULL
             for index in range(passes.first, passes.end):

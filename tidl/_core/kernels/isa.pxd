@@ -23,7 +23,7 @@ cdef class InstructionSet:
     cdef const IsaDescriptor* descriptor
     cdef readonly object vector_bytes, block_vectors, pixel_vectors, input_offset, clips_pairs
     cdef readonly object depths, byte_run, widens, gathers
-    cdef readonly object byte_cycles, int16_cycles, dense_cycles, far_bytes_per_cycle
+    cdef readonly object byte_cycles, int16_cycles, dense_cycles, far_bytes_per_cycle, shuffling
 
 
 cdef class PackedRequantization(Kernel):
@@ -39,6 +39,7 @@ cdef class VectorKernel(Kernel):
     # Floats have no requantization. With an epilogue, a residual precedes the last operand.
     cdef const Requantization* requant
     cdef const Epilogue* epilogue
+    cdef bint in_order
 
     cdef int use(self, InstructionSet isa, int parts, Kernel finish=*) except -1
     cdef const int32_t* multiples(self, Py_ssize_t count, Py_ssize_t step) except NULL

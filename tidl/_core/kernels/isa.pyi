@@ -24,6 +24,8 @@ class Geometry(TypedDict):
 
 DESCRIPTORS: dict[str, int]
 """The address of each IsaDescriptor that this CPU can run, best first."""
+IN_ORDER: bool
+"""Whether kernels that are made from now on suit their loops to an in-order core."""
 
 class InstructionSet:
     vector_bytes: Final[int]
@@ -38,6 +40,7 @@ class InstructionSet:
     dense_cycles: Final[tuple[float, float]]
     """For a step of each of those depths."""
     far_bytes_per_cycle: Final[float]
+    shuffling: Final[float]
     byte_run: Final[int]
     widens: Final[bool]
     gathers: Final[bool]

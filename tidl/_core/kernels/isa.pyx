@@ -7,7 +7,7 @@ from tidl._core.exec.kernel cimport Kernel
 from tidl._core.kernels.microkernels cimport (
     REQUANT_SCALAR, IsaDescriptor, ScalarChannel, tidl_instruction_sets
 )
-from tidl._core.platform cimport nanoseconds
+from tidl._core.platform cimport CPU_IN_ORDER, cpu_features, nanoseconds
 
 
 cdef dict usable_descriptors():
@@ -21,6 +21,7 @@ cdef dict usable_descriptors():
 
 
 DESCRIPTORS = usable_descriptors()
+IN_ORDER = cpu_features() & CPU_IN_ORDER != 0
 
 
 cdef class InstructionSet:
@@ -31,7 +32,7 @@ cdef class InstructionSet:
         self.block_vectors, self.pixel_vectors = own.block_vectors, own.pixel_vectors
         self.byte_cycles, self.int16_cycles = own.byte_cycles, own.int16_cycles
         self.dense_cycles = own.dense_cycles or own.byte_cycles, own.int16_cycles
-        self.far_bytes_per_cycle = own.far_bytes_per_cycle
+        self.far_bytes_per_cycle, self.shuffling = own.far_bytes_per_cycle, own.shuffling
         self.clips_pairs, self.widens = own.clips_pairs, own.widens
         self.byte_run, self.gathers = own.byte_run, own.gather != NULL
 
@@ -87,7 +88,7 @@ cdef class PackedEpilogue(Kernel):
 
 cdef class VectorKernel(Kernel):
     cdef int use(self, InstructionSet isa, int parts, Kernel finish=None) except -1:
-        self.isa = isa.descriptor
+        self.isa, self.in_order = isa.descriptor, IN_ORDER
         self.parts = parts
         self.held.append(finish)
         if isinstance(finish, PackedEpilogue):

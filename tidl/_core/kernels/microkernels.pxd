@@ -74,7 +74,7 @@ cdef extern from "microkernels.h" nogil:
         const Epilogue* epilogue
         const uint8_t* residual
         const uint8_t* tokens
-        int pixels, steps, vectors, channel, channels, prefetches
+        int pixels, steps, vectors, channel, channels, prefetches, in_order
 
     ctypedef struct DepthwiseRow:
         const uint8_t* rows[4]
@@ -122,7 +122,7 @@ cdef extern from "microkernels.h" nogil:
         int vector_bytes, block_vectors, pixel_vectors, input_offset, byte_depth, int16_depth
         int byte_run
         bint clips_pairs, widens
-        double byte_cycles, int16_cycles, dense_cycles, far_bytes_per_cycle
+        double byte_cycles, int16_cycles, dense_cycles, far_bytes_per_cycle, shuffling
         void (*gather)(const ChannelBlock*, uint8_t*, bint) nogil
         void (*dense_bytes)(const ChannelBlock*) nogil
         void (*dense_int16)(const ChannelBlock*) nogil

@@ -62,6 +62,7 @@ cdef class Product(VectorKernel):
         )
         self.scratch_bytes = self.panels_bytes + self.right_bytes
         self.rows.requant, self.rows.epilogue = self.requant, self.epilogue
+        self.rows.in_order = self.in_order
         if self.epilogue:
             self.rows.input_offsets = self.multiples(ROWS_AT_ONCE, self.left.row_stride)
             self.rows.step_offsets = self.multiples(self.rows.steps, self.left.column_stride)

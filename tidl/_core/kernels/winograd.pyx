@@ -52,7 +52,7 @@ cdef class WinogradConvolution(VectorKernel):
         self.products.step_offsets = self.multiples(self.products.steps, step_bytes)
         self.products.input_offsets = self.multiples(batch, self.tile_bytes)
         self.products.output_offsets = self.multiples(batch, self.sums_bytes)
-        self.products.prefetches = True
+        self.products.prefetches, self.products.in_order = True, self.in_order
 
     cdef void transform_inputs(
         self, const uint8_t* image, Span tiles, uint8_t* target

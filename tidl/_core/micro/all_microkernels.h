@@ -49,12 +49,13 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
 #include "floats/tiles.h"
 #define BYTE_DEPTH 4
 #define FAR_BYTES_PER_CYCLE 16
+#define SHUFFLING 1
 #endif
 
 #define ALL_MICROKERNELS                                                                           \
     .vector_bytes = VECTOR_BYTES, .block_vectors = BLOCK_VECTORS, .pixel_vectors = PIXEL_VECTORS,  \
     .byte_depth = BYTE_DEPTH, .int16_depth = 2, .clips_pairs = CLIPS_PAIRS,                        \
-    .far_bytes_per_cycle = FAR_BYTES_PER_CYCLE, .is_usable = is_usable,                            \
+    .far_bytes_per_cycle = FAR_BYTES_PER_CYCLE, .shuffling = SHUFFLING, .is_usable = is_usable,    \
     .dense_bytes = dense_bytes, .dense_int16 = dense_int16, .depthwise_bytes = depthwise_bytes,    \
     .depthwise_int16 = depthwise_int16, .depthwise_3x3 = depthwise_3x3, .sparse = sparse,          \
     .interleave_bytes = interleave_bytes, .interleave_int16 = interleave_int16, .widen = widen,    \

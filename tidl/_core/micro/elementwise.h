@@ -4,10 +4,15 @@ INLINE void combine(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff
                     int second, const Requantization *requant, int multiplies, int method) {
     const Saturation to = saturation_of(requant);
     const Scaling by = method == REQUANT_SCALAR ? (Scaling){{0}} : scaling_of(requant, 0, method);
-    const Ints initial = splat(requant->initial[0]), zero = splat(0);
-    const Ints both = zip_low16(splat16(first), splat16(second));
+    const Ints initial = splat(requant->initial[0]);
     for (ptrdiff_t at = 0; at < count; at += VECTOR_BYTES) {
-        Ints x = load(a + at), y = load(b + at), low = zip_low8(x, y), high = zip_high8(x, y);
+        Ints x = load(a + at), y = load(b + at);
+#ifdef NEON
+        Ints sums[4];
+        combine_widely(x, y, first, second, initial, multiplies, sums);
+#else
+        const Ints zero = splat(0), both = zip_low16(splat16(first), splat16(second));
+        Ints low = zip_low8(x, y), high = zip_high8(x, y);
         Ints sums[4] = {zip_low8(low, zero), zip_high8(low, zero), zip_low8(high, zero),
                         zip_high8(high, zero)};
         UNROLL for (int v = 0; v < 4; v++) {
@@ -15,6 +20,7 @@ INLINE void combine(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff
             sums[v] = multiplies ? dot_int16(initial, (Ints)centred, (Ints)(centred >> 16))
                                  : dot_int16(initial, sums[v], both);
         }
+#endif
         Ints bytes = requantize_four(sums, requant, 0, method, &by, &to);
         if (count - at >= VECTOR_BYTES) store(target + at, bytes);
         else store_some(target + at, bytes, 0, count - at);
@@ -24,6 +30,11 @@ INLINE void combine(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff
 MICROKERNEL void add(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff_t count,
                      int first, int second, const Requantization *requant) {
     assert(first == (int16_t)first && second == (int16_t)second);
+#ifdef NEON
+    if (cheapest_method(requant) == REQUANT_SCALED)
+        combine(a, b, target, count, first, second, requant, 0, REQUANT_SCALED);
+    else
+#endif
     WITH_METHOD(requant, combine, a, b, target, count, first, second, requant, 0)
 }
 

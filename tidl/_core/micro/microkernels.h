@@ -141,6 +141,7 @@ typedef struct {
     const uint8_t *residual, *tokens;
     int pixels, steps, vectors, channel, channels;
     int prefetches; /* whether the next block's weights, which follow these, are still far away */
+    int in_order;   /* whether dense microkernels suit their loops to an in-order core */
 } ChannelBlock;
 
 /* One output row of a 3x3 depthwise convolution at stride 2, or two at stride 1, the second `below`
@@ -246,6 +247,7 @@ typedef struct {
     /* For the planner's cost model: cycles for four bytes, or two int16, of one vector of channels,
      * the same for a step of `dense_bytes` if that differs, and the pace of weights from afar. */
     double byte_cycles, int16_cycles, dense_cycles, far_bytes_per_cycle;
+    double shuffling; /* what zips and transpositions cost, as a multiple of their cost on x86 */
 
     /* Unless it is NULL, the three dense microkernels read panels at `input`, and no offsets into
      * it. This copies what those offsets reach: exactly that, unless the steps are of bytes. Panels

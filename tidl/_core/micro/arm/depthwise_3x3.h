@@ -11,21 +11,22 @@ typedef struct {
     const int32_t *initial;
     uint8_t *output;
     ptrdiff_t at, end, pixel_stride, output_stride, below;
-    Ints taps[12];
+    Ints taps[9];
     Scaling by[4];
     Saturation to;
     int count, fill;
 } Slide;
 
 INLINE Column next_column(Slide *own, int stride) {
-    Column column;
+    Column column = {0};
     const ptrdiff_t at = own->at;
     own->at += own->pixel_stride;
+    /* Hides the steps, of which GCC would keep a multiple for each row and turn. */
+    __asm__("" : "+r"(own->at), "+r"(own->output));
     if (__builtin_expect((size_t)at >= (size_t)own->end, 0)) {
-        int fill = own->fill;
-        /* So that it takes no vector register for the whole row. */
-        __asm__ volatile("" : "+r"(fill));
-        UNROLL for (int k = 0; k < 4; k++) column.parts[k] = splat8(fill);
+        /* Made anew in each register, or GCC would keep and move copies of it. */
+        UNROLL for (int k = 0; k < 3 + (BYTE_RUN != 2); k++)
+            __asm__ volatile("dup %0.16b, %w1" : "=w"(column.parts[k]) : "r"(own->fill));
         return column;
     }
     const int rows = BYTE_RUN != 2 && stride == 1 ? 4 : 3;
@@ -36,31 +37,44 @@ INLINE Column next_column(Slide *own, int stride) {
     return column;
 }
 
-INLINE void sum_window(const Slide *own, const Column *const *columns, int phase, Ints *sums) {
-    load_four(own->initial, sums);
+/* In assembly, since one load of four vectors needs adjacent registers, here v0 to v3. */
 #if BYTE_RUN == 2
-    UNROLL for (int first = 0; first < 9; first += 2) {
-        int16x8_t low, high;
-        UNROLL for (int tap = first; tap < least(first + 2, 9); tap++) {
-            const int8x16_t x = (int8x16_t)columns[tap % 3]->parts[tap / 3];
-            const int8x16_t weights = (int8x16_t)own->taps[tap];
-            low = tap == first ? vmull_s8(vget_low_s8(x), vget_low_s8(weights))
-                               : vmlal_s8(low, vget_low_s8(x), vget_low_s8(weights));
-            high = tap == first ? vmull_high_s8(x, weights) : vmlal_high_s8(high, x, weights);
-        }
-        sums[0] = (Ints)vaddw_s16((int32x4_t)sums[0], vget_low_s16(low));
-        sums[1] = (Ints)vaddw_high_s16((int32x4_t)sums[1], low);
-        sums[2] = (Ints)vaddw_s16((int32x4_t)sums[2], vget_low_s16(high));
-        sums[3] = (Ints)vaddw_high_s16((int32x4_t)sums[3], high);
-    }
+#define TAP(op, x, y, tap)                                                                         \
+    op " v4.8h, %[x" #x #y "].8b, %[w" #tap "].8b\n"                                               \
+    op "2 v5.8h, %[x" #x #y "].16b, %[w" #tap "].16b\n"
+#define ADD_PAIRS                                                                                  \
+    "saddw v0.4s, v0.4s, v4.4h\n saddw2 v1.4s, v1.4s, v4.8h\n"                                     \
+    "saddw v2.4s, v2.4s, v5.4h\n saddw2 v3.4s, v3.4s, v5.8h\n"
+#define WINDOW                                                                                     \
+    TAP("smull", 0, 0, 0) TAP("smlal", 1, 0, 1) ADD_PAIRS                                          \
+    TAP("smull", 2, 0, 2) TAP("smlal", 0, 1, 3) ADD_PAIRS                                          \
+    TAP("smull", 1, 1, 4) TAP("smlal", 2, 1, 5) ADD_PAIRS                                          \
+    TAP("smull", 0, 2, 6) TAP("smlal", 1, 2, 7) ADD_PAIRS TAP("smull", 2, 2, 8) ADD_PAIRS
+#define PART(x, y) [x##y] "w"(own->taps[y])
+#define WINDOW_INPUTS                                                                              \
+    PART(w, 0), PART(w, 1), PART(w, 2), PART(w, 3), PART(w, 4), PART(w, 5), PART(w, 6),            \
+    PART(w, 7), PART(w, 8) : "v4", "v5"
 #else
-    UNROLL for (int x = 0; x < 3; x++) {
-        Ints weights[4];
-        load_four(own->weights + (3 * phase + x) * 4 * VECTOR_BYTES, weights);
-        UNROLL for (int k = 0; k < 4; k++)
-            sums[k] = dot_centred(sums[k], columns[x]->parts[k], weights[k]);
-    }
+#define QUAD(at, k, weights) DOT " v" #k ".4s, %[x" #at #k "].16b, v" #weights ".16b\n"
+#define COLUMN(at, from)                                                                           \
+    "ld1 {v4.16b-v7.16b}, [%[" #from "]]\n"                                                        \
+    QUAD(at, 0, 4) QUAD(at, 1, 5) QUAD(at, 2, 6) QUAD(at, 3, 7)
+#define WINDOW COLUMN(0, w0) COLUMN(1, w1) COLUMN(2, w2)
+#define PART(name, at) [name##at] "r"(own->weights + (3 * phase + at) * 4 * VECTOR_BYTES)
+#define WINDOW_INPUTS                                                                              \
+    SEEN_AT(0, 3), SEEN_AT(1, 3), SEEN_AT(2, 3), PART(w, 0), PART(w, 1), PART(w, 2)                \
+    : "v4", "v5", "v6", "v7"
 #endif
+#define SEEN_AT(at, k) [x##at##k] "w"(columns[at]->parts[k])
+
+INLINE void sum_window(const Slide *own, const Column *const *columns, int phase, Ints *sums) {
+    register Ints a __asm__("v0"), b __asm__("v1"), c __asm__("v2"), d __asm__("v3");
+    __asm__ volatile("ld1 {v0.4s-v3.4s}, [%[initial]]\n" WINDOW
+                     : "=&w"(a), "=&w"(b), "=&w"(c), "=&w"(d)
+                     : [initial] "r"(own->initial), SEEN_AT(0, 0), SEEN_AT(0, 1), SEEN_AT(0, 2),
+                       SEEN_AT(1, 0), SEEN_AT(1, 1), SEEN_AT(1, 2), SEEN_AT(2, 0), SEEN_AT(2, 1),
+                       SEEN_AT(2, 2), WINDOW_INPUTS);
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
 
 /* `left` is at hand, and at stride 1 `middle` too. */

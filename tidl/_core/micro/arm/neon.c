@@ -14,6 +14,23 @@ INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
     return (Ints)((Wrapping)sum + (Wrapping)vpaddq_s32(low, high));
 }
 
+/* For sparse.h. Widening each row where it lies takes half the instructions of interleaving. */
+#define HAS_DOT_ROWS
+INLINE void add_row(Ints *sums, Ints row, int16x8_t weight) {
+    const uint8x16_t bytes = (uint8x16_t)row, offset = vdupq_n_u8(128);
+    const int16x8_t halves[] = {(int16x8_t)vsubl_u8(vget_low_u8(bytes), vget_low_u8(offset)),
+                                (int16x8_t)vsubl_high_u8(bytes, offset)};
+    UNROLL for (int k = 0; k < 4; k += 2)
+        __asm__("smlal %0.4s, %2.4h, %3.4h\n smlal2 %1.4s, %2.8h, %3.8h"
+                : "+&w"(sums[k]), "+w"(sums[k + 1]) : "w"(halves[k / 2]), "w"(weight));
+}
+
+INLINE void dot_rows(Ints *sums, Ints a, Ints b, Ints c, Ints d, Ints weights) {
+    const Int16s wide = (Int16s)vmovl_s8(vget_low_s8((int8x16_t)weights));
+    const Ints rows[] = {a, b, c, d};
+    UNROLL for (int tap = 0; tap < 4; tap++) add_row(sums, rows[tap], vdupq_n_s16(wide[tap]));
+}
+
 #include "all_microkernels.h"
 
 static int is_usable(void) { return 1; }

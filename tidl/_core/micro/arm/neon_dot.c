@@ -8,20 +8,17 @@
 #include "neon_vector.h"
 
 #define BYTE_RUN 4
+#define DOT "sdot"
 /* sdot wants both sides signed, so activations lose 128 and the planner makes up for it. */
 #define INPUT_OFFSET 128
 
-INLINE Ints dot_centred(Ints sum, Ints activations, Ints weights) {
-    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(activations), "w"(weights));
+INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
+    activations ^= splat8(128);
+    __asm__(DOT " %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(activations), "w"(weights));
     return sum;
 }
 
-INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
-    return dot_centred(sum, activations ^ splat8(128), weights);
-}
-
 #include "all_microkernels.h"
-#include "platform.h"
 
 static int is_usable(void) { return cpu_features() & CPU_NEON_DOT; }
 

@@ -9,16 +9,15 @@
 #include "neon_vector.h"
 
 #define BYTE_RUN 8
+#define DOT "usdot"
 #define INPUT_OFFSET 0
 
 INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
-    __asm__("usdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(activations), "w"(weights));
+    __asm__(DOT " %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(activations), "w"(weights));
     return sum;
 }
-#define dot_centred dot_bytes
 
 #include "all_microkernels.h"
-#include "platform.h"
 
 static int is_usable(void) { return cpu_features() & CPU_NEON_I8MM; }
 

@@ -1,9 +1,15 @@
 /* The operations that every 64-bit Arm has: all but `dot_bytes`. */
 #include <arm_neon.h>
 
+#if !defined(__clang__)
+/* These move work ahead or behind until sums spill. The last repeats the build's own flag. */
+#pragma GCC optimize("no-schedule-insns", "no-tree-ter", "fp-contract=off")
+#endif
+
 #define VECTOR_BYTES 16
 #include "vector.h"
 #include "unmasked.h"
+#include "platform.h"
 
 #define NEON
 #define BLOCK_VECTORS 4
@@ -27,6 +33,25 @@ INLINE Ints dot_int16(Ints sum, Ints a, Ints b) {
     int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
     int32x4_t high = vmull_high_s16((int16x8_t)a, (int16x8_t)b);
     return (Ints)((Wrapping)sum + (Wrapping)vpaddq_s32(low, high));
+}
+
+/* The sums of elementwise.h, for which Arm need not interleave its two inputs. */
+INLINE void combine_widely(Ints x, Ints y, int first, int second, Ints initial, int multiplies,
+                           Ints *sums) {
+    UNROLL for (int half = 0; half < 2; half++) {
+        int16x8_t a = (int16x8_t)(half ? zip_high8(x, splat(0)) : zip_low8(x, splat(0)));
+        int16x8_t b = (int16x8_t)(half ? zip_high8(y, splat(0)) : zip_low8(y, splat(0)));
+        int32x4_t low = (int32x4_t)initial, high = low;
+        if (multiplies) {
+            a -= (int16_t)first, b -= (int16_t)second;
+            low = vmlal_s16(low, vget_low_s16(a), vget_low_s16(b));
+            high = vmlal_high_s16(high, a, b);
+        } else {
+            low = vmlal_n_s16(vmlal_n_s16(low, vget_low_s16(a), first), vget_low_s16(b), second);
+            high = vmlal_high_n_s16(vmlal_high_n_s16(high, a, first), b, second);
+        }
+        sums[2 * half] = (Ints)low, sums[2 * half + 1] = (Ints)high;
+    }
 }
 
 INLINE Ints pack_int16(Ints a, Ints b) {
@@ -59,13 +84,6 @@ INLINE Ints gather_quads(Ints value) { return value; }
 INLINE Ints scatter_quads(Ints value) { return value; }
 INLINE Ints widen_half(const uint8_t *address) { return (Ints)vmovl_u8(vld1_u8(address)); }
 
-/* One instruction. The compiler would rather keep a copy in registers that it does not have. */
-INLINE void load_four(const void *address, Ints *four) {
-    __asm__ volatile("" : "+r"(address));
-    const int32x4x4_t loaded = vld1q_s32_x4(address);
-    UNROLL for (int at = 0; at < 4; at++) four[at] = (Ints)loaded.val[at];
-}
-
 INLINE Floats fused(Floats a, Floats b, Floats c) {
     return (Floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
 }
@@ -73,8 +91,15 @@ INLINE Floats fused(Floats a, Floats b, Floats c) {
 INLINE Floats square_root(Floats x) { return (Floats)vsqrtq_f32((float32x4_t)x); }
 
 /* Arm's own maximum and minimum treat zeros and NaN otherwise. */
-INLINE Floats larger(Floats a, Floats b) { return (Floats)choose(a > b, (Ints)a, (Ints)b); }
-INLINE Floats smaller(Floats a, Floats b) { return (Floats)choose(a < b, (Ints)a, (Ints)b); }
+#define A_IF_GREATER(name, left, right)                                                            \
+    INLINE Floats name(Floats a, Floats b) {                                                       \
+        Ints mask;                                                                                 \
+        __asm__("fcmgt %1.4s, %" #left ".4s, %" #right ".4s\n bit %0.16b, %2.16b, %1.16b"          \
+                : "+w"(b), "=&w"(mask) : "w"(a));                                                  \
+        return b;                                                                                  \
+    }
+A_IF_GREATER(larger, 2, 0)
+A_IF_GREATER(smaller, 0, 2)
 
 INLINE Ints look_up_bytes(Ints value, const uint8_t *table) {
     uint8x16_t found = vqtbl4q_u8(vld1q_u8_x4(table), (uint8x16_t)value);

@@ -84,6 +84,7 @@ INLINE void panel_tiles(const ChannelBlock *block, int vectors, int kind, int en
         else if (ending == HELD) own.multipliers += block->channel, own.shifts += block->channel;
     }
     const int method = cheapest_method(&own), clamps = own.low > 0 || own.high < 255;
+    const int in_order = block->in_order != 0;
     int32_t last_places[TILE_PIXELS];
     for (ptrdiff_t left = block->pixels; left > 0; left -= most, places += most) {
         if (ending != STORED && __builtin_expect(left < most, 0)) {
@@ -91,7 +92,7 @@ INLINE void panel_tiles(const ChannelBlock *block, int vectors, int kind, int en
             places = last_places;
         }
         Ints sums[TILE_PIXELS][4];
-        multiply_panel(panel, weights, initial, halves, left, vectors, kind, sums);
+        multiply_panel(panel, weights, initial, halves, left, vectors, kind, in_order, sums);
         panel += (halves + 1) / 2 * 8 * most;
         if (ending == RAW) {
             EACH_BACKWARDS(most)
@@ -140,15 +141,17 @@ MICROKERNEL int64_t saturate_multipliers(int rounds) {
     enum { STEPS = 64 };
     static const Ints zeros[8 * STEPS];
     Ints sums[TILE_PIXELS][4];
-    const int tiles = rounds / STEPS + 1;
+    const int tiles = rounds / STEPS + 1, in_order = (cpu_features() & CPU_IN_ORDER) != 0;
     for (int tile = 0; tile < tiles; tile++)
         multiply_panel((const uint8_t *)zeros, (const uint8_t *)zeros, zeros, 2 * STEPS,
-                       BYTE_TILE_PIXELS, 4, OF_BYTES, sums);
+                       BYTE_TILE_PIXELS, 4, OF_BYTES, in_order, sums);
     return (int64_t)tiles * STEPS * BYTE_DEPTH * BYTE_TILE_PIXELS * 4 * LANES;
 }
 
 /* An estimate for a board, whose one channel of memory lies close behind a small cache. */
 #define FAR_BYTES_PER_CYCLE 4
+/* Eight zips take four cycles. */
+#define SHUFFLING 2.7
 
 /* Only the microkernels that multiply bytes differ from plain NEON's. */
 #define EXTEND_NEON(descriptor, own_name, cycles, step_cycles)                                     \

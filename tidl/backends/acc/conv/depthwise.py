@@ -36,7 +36,8 @@ def depthwise_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
         stacks, sharing = _stacking(problem, int16)
         repeats = 1.0 if int16 else repeats_of_steps(weights, block, 4, isa.clips_pairs)
         step = max(isa.int16_cycles if int16 else isa.byte_cycles, _LOADING_CYCLES)
-        each = step * repeats * window.kernel[1] + _STACKING_CYCLES * window.strides[1] / sharing
+        stacking = _STACKING_CYCLES * isa.shuffling
+        each = step * repeats * window.kernel[1] + stacking * window.strides[1] / sharing
         vectors = problem.pixels * ceil_div(problem.channels, machine.lanes)
         cycles = vectors * (stacks * each + REQUANT_CYCLES)
         build = partial(_build, int16)

@@ -120,7 +120,8 @@ def _lower(
     def cycles(method: Method) -> float:
         # Leaving the input's layout costs a transposition now, and most likely one back later.
         moved = 0 if stays[method.planar] else read + written * method.planar
-        return method.cycles * batch + moved * _TRANSPOSING_CYCLES_PER_BYTE
+        each = _TRANSPOSING_CYCLES_PER_BYTE * builder.machine.isa.shuffling
+        return method.cycles * batch + moved * each
 
     method = min((m for methods in METHODS for m in methods(first, builder.machine)), key=cycles)
     order, spaced = image_order(channels_last, method.planar), not method.planar

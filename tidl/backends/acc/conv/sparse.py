@@ -27,9 +27,9 @@ def sparse_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     vectors = ceil_div(problem.pixels, isa.vector_bytes)
     quads = problem.filter.byte_terms / 4 + problem.outputs / 2
     # Where a multiply-add takes three instructions, the eight zips find no idle port.
-    zipping = 8 / 3 * isa.byte_cycles if isa.clips_pairs else _ZIP_CYCLES
+    zipping = 8 / 3 * isa.byte_cycles if isa.clips_pairs else _ZIP_CYCLES * isa.shuffling
     per_quad = 4 * isa.byte_cycles + zipping + _OFFSET_CYCLES / min(vectors, isa.pixel_vectors)
-    packing = problem.channels * problem.window.kernel[1] * 2 * _PACKING_CYCLES
+    packing = problem.channels * problem.window.kernel[1] * 2 * _PACKING_CYCLES * isa.shuffling
     cycles = vectors * (quads * per_quad + problem.outputs * 4 * REQUANT_CYCLES + packing)
     if not _is_flat(problem):
         cycles += packing * 4 * problem.output_size[0]
