@@ -39,6 +39,11 @@ def run_case(reader, paths, number):
             return "refused"
 
 
+def has_float_sums(kernels):
+    """Whether CpuAcc may differ from CpuRef in the last bits."""
+    return any(re.search("float|norm|attention|token", kernel) for kernel in kernels)
+
+
 def _frame(network, rng):
     for tensor in network.inputs:
         if tensor.is_byte:
@@ -61,7 +66,7 @@ def _run(network, number):
     first, second = np.resize(rng.permutation(tidl.instruction_sets()), 2)
     outputs, kernels = _run_on(network, frame, first, threads=3 if number % 16 == 0 else 1)
     # No tolerance holds for damaged floats, which overflow and cancel. They must still be the same.
-    if any(re.search("float|norm|attention", kernel) for kernel in kernels):
+    if has_float_sums(kernels):
         expected, _ = _run_on(network, frame, second, threads=1)
     # A sanitizer cannot see a kernel stray within its arena, but the bytes show it.
     for ours, reference in zip(outputs, expected, strict=True):

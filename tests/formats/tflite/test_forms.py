@@ -90,6 +90,7 @@ def test_the_logarithm_of_a_negative_byte_is_the_least(agree):
         ("STRIDED_SLICE", [[2], [3], [1]], options("StridedSlice", offset=True), "length 3 must"),
         ("STRIDED_SLICE", [[0], [3], [1]], options("StridedSlice", offset=1, endMask=1), "EndMask"),
         ("READ_VARIABLE", [], None, "keeps no state"),
+        ("WHILE", [], None, "no recurrent layers"),
         ("UNIDIRECTIONAL_SEQUENCE_LSTM", [], None, "no recurrent layers"),
     ],
 )

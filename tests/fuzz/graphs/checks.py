@@ -1,13 +1,13 @@
 """One case: a random graph in float, in QDQ form and through `tidl.quantize`."""
 
 import pickle
-import re
 import warnings
 
 import numpy as np
 import onnx
 
 import tidl
+from tests.fuzz.cases import has_float_sums
 from tests.fuzz.graphs.qdq import with_qdq
 from tests.fuzz.graphs.steps import random_graph
 from tests.onnx_models import assert_layers_agree, oracle
@@ -44,7 +44,9 @@ def check_graph(seed, folder):
 
         share = g.pick(0, 0, 0.2)
         kept = [layer.name for layer in network.layers if g.chance(share)]
-        quantized = tidl.quantize(network, [frame], keep_float=kept)
+        # With a floor on agreement, a fault would only send layers back to float.
+        settings = {"keep_float": kept, "min_agreement": 0, "portable": g.chance(0.3)}
+        quantized = tidl.quantize(network, [frame], **settings)
         assert (quantized.inputs, quantized.outputs) == (network.inputs, network.outputs)
         found = decibels(_run_every_way(g, quantized, frames, folder, MIXED_DB), expected)
         least = min(naive - MARGIN_DB, QUANTIZED_DB)
@@ -87,10 +89,10 @@ def _like_reference(network, frames, least_db):
     before = [[x.copy() for x in frame] for frame in frames]
     with _session(network) as session:
         results = [session.run(frame) for frame in frames]
-        kernels = " ".join(place.kernel for place in session.placement)
+        kernels = [place.kernel for place in session.placement]
     _assert_same(frames, before, "in the caller's inputs")
     expected = [evaluate(network, frame) for frame in frames]
-    if re.search("float|norm|attention", kernels):
+    if has_float_sums(kernels):
         found = min(map(decibels, results, expected))
         assert found >= least_db, f"CpuAcc lies {found:.0f} dB from CpuRef"
     else:

@@ -24,8 +24,8 @@ from tidl.graph.network import Network
 from tidl.graph.tensor import EDGE_TYPES, Tensor
 
 _NAMES_PER_PROBLEM = 5
-# The last words of their names.
-_STATEFUL = ("LSTM", "RNN", "SVDF", "VAR_HANDLE", "VARIABLE")
+# The last words of their names. Keras writes some recurrent layers as loops.
+_STATEFUL = ("LSTM", "RNN", "SVDF", "VAR_HANDLE", "VARIABLE", "WHILE")
 
 
 def read_tflite(
