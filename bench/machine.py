@@ -6,6 +6,7 @@ import os
 import platform
 import subprocess
 from importlib.metadata import version
+from typing import Any
 
 from pytest_benchmark.plugin import get_cpu_info
 
@@ -40,11 +41,17 @@ def clean_commit() -> str | None:
     return git("rev-parse", "--short", "HEAD") or None
 
 
+def cpu_name(cpu: dict[str, Any]) -> str:
+    """Arm's CPUs have no family or model, and some no brand."""
+    name = cpu.get("brand_raw") or platform.machine()
+    return f"{name} (family {cpu['family']}, model {cpu.get('model')})" if "family" in cpu else name
+
+
 def describe() -> dict[str, str]:
     cpu = get_cpu_info()
     return {
         "Commit": clean_commit() or "none",
-        "CPU": f"{cpu['brand_raw']} (family {cpu.get('family')}, model {cpu.get('model')})",
+        "CPU": cpu_name(cpu),
         "AMX": "yes" if "amx_int8" in cpu.get("flags", ()) else "no",
         "Cores": str(len(os.sched_getaffinity(0))),
         "Instruction set": default_instruction_set(),

@@ -406,7 +406,7 @@ def test_decimate(rng, isa, step):
 
 
 def test_copy(rng, isa):
-    for length, flip in product(lengths(isa), (0, 128)):
+    for length, flip in product((*lengths(isa), *around(64), 150), (0, 128)):
         source, target = spaced(rng, 3, length, margin=0), blank(3, length + 1)
         isa.copy(rows_of(source, target), flip)
         assert_holds(target, source ^ flip)
@@ -415,7 +415,8 @@ def test_copy(rng, isa):
 def test_look_up(rng, isa):
     table = rng.permutation(256).astype(np.uint8)
     every_byte = np.arange(256, dtype=np.uint8)[None]
-    for source in (every_byte, *(spaced(rng, 3, length, margin=0) for length in lengths(isa))):
+    sizes = (*lengths(isa), *around(64), 150)
+    for source in (every_byte, *(spaced(rng, 3, length, margin=0) for length in sizes)):
         target = blank(len(source), source.shape[1] + 1)
         isa.look_up(rows_of(source, target), table)
         assert_holds(target, table[source])
@@ -512,7 +513,8 @@ def test_requantize(rng, isa, method):
         ("FLOAT64", [-100, -2, -1, 0, 1, 3, 155]),
     ],
 )
-def test_scalar_roundings_of_a_quarter(isa, rounding, wanted):
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_scalar_roundings_of_a_quarter(isa, rounding, wanted, is_linear):
     sums, target = np.int32([-(2**31), -6, -2, 1, 2, 10, 2**31 - 1]), blank(7)
     requant = C.Requantization(
         method=C.REQUANT_SCALAR,
@@ -521,6 +523,7 @@ def test_scalar_roundings_of_a_quarter(isa, rounding, wanted):
         initial=np.zeros(65, np.int32),
         channels=C.ScalarChannel(slope=256, multiplier=2**30, shift=32, gain=0.25),
         rounding=getattr(C, f"ROUND_{rounding}"),
+        is_linear=is_linear,
         minimum=-(2**62),
         maximum=2**62,
     )

@@ -66,6 +66,7 @@ class PackedRequantization(Kernel):
         rounding: int = 0,
         minimum: int = 0,
         maximum: int = 0,
+        is_linear: bool = False,
     ) -> None: ...
     @property
     def is_scalar(self) -> bool: ...

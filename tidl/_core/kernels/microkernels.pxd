@@ -23,6 +23,7 @@ cdef extern from "microkernels.h" nogil:
         const int64_t* odd_nudges
         const ScalarChannel* channels
         int rounding
+        bint is_linear
         int64_t minimum, maximum
 
     uint8_t requantize_scalar(const Requantization* requant, int64_t total, int channel)

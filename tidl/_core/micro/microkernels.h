@@ -46,6 +46,7 @@ typedef struct {
     /* SCALAR: any rule at all, in 64 bits. */
     const ScalarChannel *channels;
     int rounding;
+    int is_linear; /* if set, every slope is 256 and the two bounds hold nothing back */
     int64_t minimum, maximum;
 } Requantization;
 

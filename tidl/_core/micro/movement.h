@@ -8,7 +8,11 @@ INLINE void map_rows(const Rows *rows, int flip, const uint8_t *table, int has_t
     for (ptrdiff_t row = 0; row < own.rows; row++) {
         const uint8_t *source = own.source + row * own.source_stride;
         uint8_t *target = own.target + row * own.target_stride;
-        for (ptrdiff_t at = 0; at < whole; at += VECTOR_BYTES) {
+        ptrdiff_t at = 0;
+#ifdef NEON
+        at = map_lines(source, target, whole, mask, table, has_table);
+#endif
+        for (; at < whole; at += VECTOR_BYTES) {
             Ints bytes = load(source + at);
             store(target + at, has_table ? look_up_bytes(bytes, table) : bytes ^ mask);
         }
@@ -117,6 +121,10 @@ MICROKERNEL void transpose(const Rows *rows, int flip) {
 
 INLINE Ints quantize_vector(Floats real, float scale, int ties_away) {
     Floats steps = real / scale;
+#ifdef NEON
+    /* These saturate, and make 0 of NaN. */
+    return (Ints)(ties_away ? vcvtaq_s32_f32(steps) : vcvtnq_s32_f32(steps));
+#endif
     Ints bounded = (Ints)smaller(splat_float(512), larger(splat_float(-512), steps));
     bounded &= steps == steps;
     if (ties_away) {

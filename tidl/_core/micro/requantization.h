@@ -31,6 +31,9 @@ INLINE Ints narrow_if(const Ints *four, const Saturation *to, int plain) {
 /* Replaces sums by their bytes, less the zero point. `channel_step` is 0 or 1 from lane to lane. */
 MICROKERNEL void rescale_scalars(const Requantization *requant, int32_t *sums, int count,
                                  int channel, int channel_step) {
+#ifdef NEON
+    if (rescaled_by_float64(requant, sums, count, channel, channel_step)) return;
+#endif
     for (int at = 0; at < count; at++, channel += channel_step)
         sums[at] = requantize_scalar(requant, sums[at], channel) - requant->zero_point;
 }

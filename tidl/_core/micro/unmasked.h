@@ -19,6 +19,12 @@ INLINE Ints load_some(const uint8_t *address, ptrdiff_t count) {
 }
 
 INLINE void store_some(uint8_t *address, Ints value, int first, ptrdiff_t count) {
+#ifdef NEON
+    if (first == 0 && count >= VECTOR_BYTES) {
+        store(address, value);
+        return;
+    }
+#endif
     uint8_t bytes[VECTOR_BYTES];
     store(bytes, value);
     move_some(address, bytes + first, least(count, VECTOR_BYTES - first));

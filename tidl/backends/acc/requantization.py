@@ -123,6 +123,7 @@ def scalar_requantization(
         rounding=_ROUNDINGS.index(rule.rounding),
         minimum=minimum,
         maximum=maximum,
+        is_linear=rule.slopes is None and (minimum, maximum) == (-(2**62), 2**62),
     )
 
 

@@ -6,12 +6,12 @@
 #pragma GCC optimize("no-schedule-insns", "no-tree-ter", "fp-contract=off")
 #endif
 
+#define NEON
 #define VECTOR_BYTES 16
 #include "vector.h"
 #include "unmasked.h"
 #include "platform.h"
 
-#define NEON
 #define BLOCK_VECTORS 4
 #define BLOCK_PIXELS(vectors) 4
 #define PIXEL_VECTORS 4
@@ -106,6 +106,31 @@ INLINE Ints look_up_bytes(Ints value, const uint8_t *table) {
     UNROLL for (int first = 64; first < 256; first += 64)
         found = vqtbx4q_u8(found, vld1q_u8_x4(table + first), (uint8x16_t)(value ^ splat8(first)));
     return (Ints)found;
+}
+
+/* For movement.h: maps as many runs of 64 bytes as fit, and gives their length. */
+INLINE ptrdiff_t map_lines(const uint8_t *source, uint8_t *target, ptrdiff_t length, Ints flip,
+                           const uint8_t *table, int has_table) {
+    ptrdiff_t lines = length / 64;
+    if (!lines) return 0;
+#define FOUR(op, with)                                                                             \
+    op " v4.16b, " with ", v0.16b\n" op " v5.16b, " with ", v1.16b\n"                              \
+    op " v6.16b, " with ", v2.16b\n" op " v7.16b, " with ", v3.16b\n"
+#define NEXT_QUARTER ".irp v, v0, v1, v2, v3\n sub \\v\\().16b, \\v\\().16b, %[by].16b\n .endr\n"
+#define MAP(start, body, operand, ...)                                                             \
+    __asm__ volatile(start "1: ld1 {v0.16b-v3.16b}, [%0], #64\n" body                              \
+                     "st1 {v4.16b-v7.16b}, [%1], #64\n subs %2, %2, #1\n b.ne 1b"                  \
+                     : "+r"(source), "+r"(target), "+r"(lines), "+r"(table) : [by] "w"(operand)    \
+                     : "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "cc", __VA_ARGS__)
+    if (has_table)
+        MAP("ld1 {v16.16b-v19.16b}, [%3], #64\n ld1 {v20.16b-v23.16b}, [%3], #64\n"
+            "ld1 {v24.16b-v27.16b}, [%3], #64\n ld1 {v28.16b-v31.16b}, [%3]\n",
+            FOUR("tbl", "{v16.16b-v19.16b}") NEXT_QUARTER FOUR("tbx", "{v20.16b-v23.16b}")
+            NEXT_QUARTER FOUR("tbx", "{v24.16b-v27.16b}") NEXT_QUARTER
+            FOUR("tbx", "{v28.16b-v31.16b}"), splat8(64), "v16", "v17", "v18", "v19", "v20", "v21",
+            "v22", "v23", "v24", "v25", "v26", "v27", "v28", "v29", "v30", "v31", "memory");
+    else MAP("", FOUR("eor", "%[by].16b"), flip, "memory");
+    return length & -64;
 }
 
 INLINE Bytes16 pick16(const uint8_t *address, const uint8_t *picks) {

@@ -24,7 +24,7 @@ INLINE uint8_t *store_pairs(uint8_t *panel, const Ints *seen, int pixels, int hi
         pairs.val[at / 2] = (int32x4_t)(high ? zip_high64(seen[at], seen[at + 1])
                                              : zip_low64(seen[at], seen[at + 1]));
     if (pixels == 6) vst1q_s32_x3((int32_t *)panel, pairs);
-    else vst1q_s32_x2((int32_t *)panel, (int32x4x2_t){{pairs.val[0], pairs.val[1]}});
+    else vst1q_s32_x2((int32_t *)panel, ((int32x4x2_t){{pairs.val[0], pairs.val[1]}}));
     return panel + 8 * pixels;
 }
 

@@ -34,6 +34,19 @@ INLINE Ints rescale(Ints sum, const Scaling *by, int method) {
     return (Ints)vrshlq_s32(once, (int32x4_t)by->left_shift);
 }
 
+/* TFLite's float64 rule, if that is all that these channels have. fcvtas takes ties away from zero.
+ * Results are left for the caller's packing to saturate. */
+INLINE int rescaled_by_float64(const Requantization *requant, int32_t *sums, int count, int channel,
+                               int channel_step) {
+    const ScalarChannel *own = requant->channels + channel;
+    if (requant->rounding != ROUND_FLOAT64 || !requant->is_linear) return 0;
+    for (int at = 0; at < count; at++, own += channel_step) {
+        const double real = (double)(sums[at] + own->bias) * own->gain;
+        __asm__("fcvtas %w0, %d1" : "=r"(sums[at]) : "w"(real));
+    }
+    return 1;
+}
+
 INLINE int cheapest_method(const Requantization *requant) {
     const int is_scaled = requant->method == REQUANT_FLOAT && requant->offset == 0;
     return is_scaled ? REQUANT_SCALED : requant->method;
