@@ -18,6 +18,9 @@ from tests.quantization.graphs import (
 )
 from tidl.graph import ops
 from tidl.graph.evaluate import evaluate
+from tidl.graph.tensor import Tensor
+from tidl.quantization.matching import Match
+from tidl.quantization.sensitivity import Rounding, with_roundings
 
 
 def compared(reference, frames=None, **settings):
@@ -138,6 +141,33 @@ def test_costly_weights_are_found_and_kept_in_float():
     result = tidl.compare(reference, unchecked(reference, frames), frames)
     assert (result.weights[0].layer, causes(result)) == ("dense1", [("coarse weights", None)])
     assert advised_flags(result) == ["--keep-float", "dense1"]
+
+
+def test_a_capped_score_is_named():
+    graph = Graph()
+    logits = graph.conv(graph.image(), 2, 1)
+    graph.op("conv1").bias[:] = -6
+    scores = graph.apply("sigmoid", graph.reshape(logits, 1, 2, 64))
+    reference, frames = graph.build(scores), list(noise(graph.build(scores), 4, scale=2))
+    # As another tool would quantize it, with the logits' bytes ending at zero.
+    stored = Tensor("stored", graph.shape(logits), np.uint8, 0.06, 255)
+    rounded = with_roundings(reference, [Rounding(logits, Match(logits, stored, None, None))])
+    result = tidl.compare(reference, rounded, frames)
+    assert causes(result)[0] == ("clipped peaks", logits)
+    assert "capped at 0.50" in result.findings[0].text
+
+
+def test_uneven_channels_are_named():
+    graph = Graph()
+    output = graph.conv(graph.apply("tanh", graph.conv(graph.image(), 16)), 3)
+    sizes = np.geomspace(0.02, 0.7, 16, dtype=np.float32)
+    graph.op("conv1").weights[:] *= sizes.reshape(-1, 1, 1, 1)
+    graph.op("conv1").bias[:] = 0
+    graph.op("conv2").weights[:] /= sizes.reshape(-1, 1, 1)
+    result = compared(graph.build(output), portable=True)
+    assert result.agreement < 0.95
+    assert "uneven channels" in dict(causes(result))
+    assert not result.advice.settings.portable
 
 
 def test_class_numbers_are_judged_by_their_scores():

@@ -98,7 +98,7 @@ def test_a_dead_channel_in_a_residual_sum_gets_no_huge_gain(left, portable, tmp_
 def test_a_score_that_calibration_never_saw_is_not_capped(portable, tmp_path):
     m = Model()
     logits = m.Conv(m.input((1, 8, 6, 6)), np.ones((2, 8, 1, 1)), np.full(2, -10.0))
-    reference = tidl.load(m.save(tmp_path, m.Sigmoid(logits)))
+    reference = tidl.load(m.save(tmp_path, m.Sigmoid(m.Concat(logits, logits, axis=1))))
     frames, sure = m.normal(16, 1, 8, 6, 6), np.full((1, 1, 8, 6, 6), 1.75, np.float32)
     assert run(reference, frames)[0].max() < 0.5
     network = unchecked(reference, frames, portable=portable)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tidl.graph.calibration import TensorRecord
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Concat, Pointwise, Weighted
+from tidl.graph.ops import Concat, Weighted
 from tidl.quantization.matching import rescalings_of
 from tidl.quantization.precision import UNLIKE
 from tidl.quantization.results import Finding, TensorReport, WeightReport
 from tidl.quantization.scoring import noise_share
 from tidl.quantization.sensitivity import Rounding
 from tidl.quantization.statistics import Rescaling, Seen
-from tidl.quantization.structure import keeps_scale, norm_layers
+from tidl.quantization.structure import keeps_scale, norm_layers, score_logits
 
 Noises = Sequence[tuple[Rounding, float]]
 """What each rounding alone costs the task, the costliest first."""
@@ -34,6 +35,8 @@ _MOST_FINDINGS = 3
 # Where the task fails, these count too: a share of the noise, channels this far apart, and peaks
 # this far past the range.
 _NOTABLE_SHARE, _UNEVEN, _FAR_PAST = 0.05, 3.0, 1.2
+# Near one half, this much of a logit is a tenth of a score.
+_LOST_LOGIT = 0.4
 
 
 def _coarse(weights: WeightReport) -> Finding:
@@ -44,11 +47,22 @@ def _coarse(weights: WeightReport) -> Finding:
     return Finding("coarse weights", None, text)
 
 
+def _much_clipped(tensor: TensorReport) -> Finding | None:
+    if (tensor.clipped or 0) <= _MUCH_CLIPPED:
+        return None
+    text = (
+        f"{tensor.clipped:.1%} of the values of {tensor.name!r} lie outside the "
+        f"{tensor.limits[0]:.3g} to {tensor.limits[1]:.3g} that calibration gave it."
+    )
+    return Finding(UNLIKE_INPUTS, tensor.name, text)
+
+
 class Diagnosis:
     def __init__(self, reference: Network, seen: Seen, records: Sequence[TensorRecord]) -> None:
         self._reference, self._seen = reference, seen
         self._rescalings = rescalings_of(records)
         self._norms = norm_layers(reference)
+        self._logits = score_logits(reference)
         self._records = {record.name: record for record in records}
 
     def findings(
@@ -76,7 +90,8 @@ class Diagnosis:
         for tensor, noise in zip(ranked, noises, strict=True):
             dominates = noise > sum(noises) / 2
             if noise > noise_share(_COSTLY_IF_DOMINANT_DB if dominates else _COSTLY_DB):
-                cause = self._joined(tensor) or self._oversized(tensor) or self._misfit(tensor)
+                signs = self._joined, self._oversized, _much_clipped, self._outliers
+                cause = next(filter(None, (sign(tensor) for sign in signs)), None)
                 found += [cause] if cause else []
         if not found and weights and weights[0].snr_alone < _COSTLY_DB:
             found.append(_coarse(weights[0]))
@@ -103,10 +118,11 @@ class Diagnosis:
             yield (
                 self._in_norm(tensor)
                 or self._joined(tensor)
+                or self._capped_score(tensor)
                 or self._oversized(tensor)
-                or self._misfit(tensor)
-                or self._clipped_peaks(tensor)
+                or self._outliers(tensor)
                 or self._uneven(tensor)
+                or self._clipped_peaks(tensor)
                 or Finding("sensitive tensor", tensor.name, text)
             )
 
@@ -120,30 +136,38 @@ class Diagnosis:
         )
         return Finding("norm in bytes", tensor.name, text)
 
-    def _clipped_peaks(self, tensor: TensorReport) -> Finding | None:
-        (low, high), peak = tensor.limits, max(tensor.maxima)
-        is_score = any(
-            isinstance(layer.op, Pointwise) and layer.op.function == "sigmoid"
-            for layer in self._reference.consumers[tensor.name]
-        )
-        if peak <= (high + 1 if is_score else high + (_FAR_PAST - 1) * (high - low)):
+    def _capped_score(self, tensor: TensorReport) -> Finding | None:
+        high = tensor.limits[1]
+        if tensor.name not in self._logits or max(tensor.maxima) <= high + _LOST_LOGIT:
             return None
         text = (
-            f"{tensor.name!r} reaches {peak:.3g} on these frames, but its bytes end at {high:.3g}. "
-            "Such peaks are rare, and they carry the answer."
+            f"{tensor.name!r} reaches {max(tensor.maxima):.3g} on these frames, but its bytes end "
+            f"at {high:.3g}, so its sigmoid is capped at {(1 + math.tanh(high / 2)) / 2:.2f}. "
+            "High scores are rare, and they are the answer."
         )
         return Finding("clipped peaks", tensor.name, text)
 
     def _uneven(self, tensor: TensorReport) -> Finding | None:
-        spans, (low, high) = np.subtract(tensor.maxima, tensor.minima), tensor.limits
+        spans = np.subtract(tensor.maxima, tensor.minima)
         small = float(np.quantile(spans[spans > 0], 0.25)) if spans.any() else np.inf
-        if _UNEVEN * small > high - low:
+        if _UNEVEN * small > spans.max():
             return None
         text = (
-            f"The channels of {tensor.name!r} share one scale, so a quarter of them span "
-            f"{small / tensor.scale:.0f} of the 255 steps or fewer. Each needs a scale of its own."
+            f"The channels of {tensor.name!r} share one scale, though the widest spans "
+            f"{spans.max() / tensor.scale:.0f} steps and a quarter of them span "
+            f"{small / tensor.scale:.0f} or fewer. Bytes have 255, so each needs its own scale."
         )
         return Finding("uneven channels", tensor.name, text)
+
+    def _clipped_peaks(self, tensor: TensorReport) -> Finding | None:
+        (low, high), least, most = tensor.limits, min(tensor.minima), max(tensor.maxima)
+        if max(most - high, low - least) <= (_FAR_PAST - 1) * (high - low):
+            return None
+        text = (
+            f"{tensor.name!r} spans {least:.3g} to {most:.3g} on these frames, but its bytes hold "
+            f"{low:.3g} to {high:.3g}. Such peaks are rare, and they carry the answer."
+        )
+        return Finding("clipped peaks", tensor.name, text)
 
     def _unlike_inputs(self, reports: Mapping[str, TensorReport]) -> Iterator[Finding]:
         for name in self._reference.input_names:
@@ -214,22 +238,15 @@ class Diagnosis:
             f"median channel has only {typical / tensor.scale:.1f} of the 255 steps.",
         )
 
-    def _misfit(self, tensor: TensorReport) -> Finding | None:
-        """The range is far narrower or far wider than the values."""
+    def _outliers(self, tensor: TensorReport) -> Finding | None:
         low, high = tensor.limits
         bulk = self._seen[tensor.name].distribution(self._rescalings.get(tensor.name)).bulk
         span = max(bulk[1], 0) - min(bulk[0], 0)
-        if (tensor.clipped or 0) > _MUCH_CLIPPED:
-            text = (
-                f"{tensor.clipped:.1%} of the values of {tensor.name!r} lie outside the "
-                f"{low:.3g} to {high:.3g} that calibration gave it."
-            )
-            return Finding(UNLIKE_INPUTS, tensor.name, text)
-        if high - low > _OVERSIZE * span:
-            text = (
-                f"Rare values stretched the range of {tensor.name!r} to {low:.3g} to {high:.3g}, "
-                f"but 98% of its values lie from {bulk[0]:.3g} to {bulk[1]:.3g}, "
-                f"in {span / tensor.scale:.1f} of the 255 steps."
-            )
-            return Finding(OUTLIERS, tensor.name, text)
-        return None
+        if high - low <= _OVERSIZE * span:
+            return None
+        text = (
+            f"Rare values stretched the range of {tensor.name!r} to {low:.3g} to {high:.3g}, "
+            f"but 98% of its values lie from {bulk[0]:.3g} to {bulk[1]:.3g}, "
+            f"in {span / tensor.scale:.1f} of the 255 steps."
+        )
+        return Finding(OUTLIERS, tensor.name, text)

@@ -15,7 +15,13 @@ from tidl.quantization.equalization import SHIFTED_GRID, Rescalings
 from tidl.quantization.precision import Precision
 from tidl.quantization.ranges import Grid, Range, least_error_range
 from tidl.quantization.statistics import Seen
-from tidl.quantization.structure import activation_bounds, keeps_scale, tail_layers
+from tidl.quantization.structure import (
+    activation_bounds,
+    is_sigmoid,
+    keeps_scale,
+    score_logits,
+    tail_layers,
+)
 
 # A tensor with other readers takes a concatenation's grid if that is at most this much coarser.
 _SHARING_COST = 1.5
@@ -46,7 +52,7 @@ class Grids:
     ) -> None:
         self._network, self._seen, self._rescalings = network, seen, rescalings
         self._precision, self._settings = precision, settings
-        self._tail = tail_layers(network)
+        self._tail, self._logits = tail_layers(network), score_logits(network)
         self._chosen: dict[str, Grid] = {}
         self._owners = {name: name for name in network.tensors}
         self._survivors = dict(self._owners)
@@ -145,9 +151,10 @@ class Grids:
 
     def _within_reason(self, name: str, low: float, high: float) -> Range:
         producer, reader = self._network.producers.get(name), self._network.only_consumer(name)
-        if self._gives_scores(producer):
+        # A detector is seldom sure, perhaps on no frame that was seen, and that is its answer.
+        if producer and is_sigmoid(producer) and producer.name in self._tail:
             return 0.0, 1.0
-        if self._gives_scores(reader):
+        if name in self._logits:
             high = max(high, _CONFIDENT_LOGIT)
         lowest, highest = self._possible.get(name, (low, high))
         low, high = max(low, lowest), min(high, highest)
@@ -155,15 +162,6 @@ class Grids:
             lowest, highest = _USEFUL_INPUTS.get(reader.op.function, (low, high))
             low, high = max(low, lowest), min(high, highest)
         return low, high
-
-    def _gives_scores(self, layer: Layer | None) -> bool:
-        """A detector is seldom sure, perhaps on no frame that was seen, and that is its answer."""
-        return (
-            layer is not None
-            and layer.name in self._tail
-            and isinstance(layer.op, Pointwise)
-            and layer.op.function == "sigmoid"
-        )
 
     def _extremes_matter(self, name: str) -> bool:
         """In results and class scores the rare large values are the answer."""

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from tidl.backends.plan.norms import Norm, fuse_norms
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import (
+    Concat,
     Convolution,
     Dense,
     MaxPool,
@@ -40,6 +41,10 @@ def activation_bounds(layer: Layer) -> tuple[float, float] | None:
     return (0.0, math.inf) if op.function == "relu" else None
 
 
+def is_sigmoid(layer: Layer) -> bool:
+    return isinstance(layer.op, Pointwise) and layer.op.function == "sigmoid"
+
+
 def keeps_scale(layer: Layer) -> bool:
     """Whether a layer can work on its first input's bytes without giving them a new scale."""
     op = layer.op
@@ -68,6 +73,16 @@ def tail_layers(network: Network) -> set[str]:
         else:
             tail.add(layer.name)
     return tail
+
+
+def score_logits(network: Network) -> set[str]:
+    """The tensors with values that go unchanged into a sigmoid of the tail."""
+    tail, found = tail_layers(network), set[str]()
+    for layer in reversed(network.layers):
+        carries = isinstance(layer.op, Movement | Concat) and not found.isdisjoint(layer.outputs)
+        if carries or (is_sigmoid(layer) and layer.name in tail):
+            found.update(layer.inputs)
+    return found
 
 
 def norm_layers(network: Network) -> set[str]:
