@@ -171,7 +171,7 @@ def test_boxes_that_fade_move_or_appear_are_counted():
         return verdict(built("boxes"), [exact], [given])
 
     assert agreement(4, slice(10), 0.85) == 1
-    assert agreement(4, slice(3), 0.5) == pytest.approx(0.7)
+    assert agreement(4, slice(3), 0.45) == pytest.approx(0.7)
     assert agreement(1, slice(2), 6) == pytest.approx(0.8)
     assert agreement(5, slice(20, 30), 0.7) == pytest.approx(0.5)
 

@@ -146,9 +146,9 @@ def test_costly_weights_are_found_and_kept_in_float():
 def test_a_capped_score_is_named():
     graph = Graph()
     logits = graph.conv(graph.image(), 2, 1)
-    graph.op("conv1").bias[:] = -6
-    scores = graph.apply("sigmoid", graph.reshape(logits, 1, 2, 64))
-    reference, frames = graph.build(scores), list(noise(graph.build(scores), 4, scale=2))
+    graph.op("conv1").weights[:], graph.op("conv1").bias[:] = 1.5, -4
+    reference = graph.build(graph.apply("sigmoid", graph.reshape(logits, 1, 2, 64)))
+    frames = list(noise(reference, 4))
     # As another tool would quantize it, with the logits' bytes ending at zero.
     stored = Tensor("stored", graph.shape(logits), np.uint8, 0.06, 255)
     rounded = with_roundings(reference, [Rounding(logits, Match(logits, stored, None, None))])

@@ -25,7 +25,7 @@ Metric = Callable[[Outputs, Outputs], float]
 """Takes one frame's outputs in float and quantized, and gives their agreement, from 0 to 1."""
 
 _FEWEST_FRAMES_FOR_CLASSES, _FEWEST_BOXES = 8, 8
-_CONFIDENT, _LARGEST_FALL, _SAME_OBJECT = 0.5, 0.1, 0.5
+_CONFIDENT, _SAME_OBJECT = 0.5, 0.5
 # What a frame's commonest class counts for, beside each other pixel.
 _BACKGROUND_WEIGHT = 0.25
 _MOST_PIXEL_CLASSES = 256
@@ -87,7 +87,7 @@ class _TopClass(Task):
 
 
 class _Boxes(Task):
-    """Either network's confident boxes must be the other's too, with nearly the same score."""
+    """Either network's confident boxes must be confident in the other too."""
 
     name = "boxes"
 
@@ -105,18 +105,27 @@ class _Boxes(Task):
             exact, found = self._found[index], boxes.strongest(self._read(outputs))
             sides.append((_matches(exact, found), _matches(found, exact)))
         lost, invented = (np.concatenate(side) for side in zip(*sides, strict=True))
-        kept = [x[x[:, 0] >= _CONFIDENT, 1] for x in (lost, invented)]
-        share = min(float(x.mean()) if len(x) else 1.0 for x in kept)
+        share = min(_staying_confident(*side[:, :2].T) for side in (lost, invented))
         return Verdict(share, float(lost[:, 2].mean()) if len(lost) else 0.0)
 
 
 def _matches(candidates: Candidates, others: Candidates) -> Array:
-    """For each object: its score, whether the others keep it, and their squared error."""
+    """For each object: its score, the others' score for it, and their squared error."""
     own = boxes.distinct(candidates)
     overlaps, scores = boxes.overlaps(own, others), own[1].astype(np.float64)
     best = np.where(overlaps >= _SAME_OBJECT, others[1], 0).max(1, initial=0)
     errors = np.square(best - scores) + np.square(scores * (1 - overlaps.max(1, initial=0)))
-    return np.column_stack([scores, best >= scores - _LARGEST_FALL, errors])
+    return np.column_stack([scores, best, errors])
+
+
+def _staying_confident(scores: Array, others: Array) -> float:
+    """Few boxes are close calls, so every box's change of odds is tried on every other."""
+    is_confident = scores >= _CONFIDENT
+    odds, new_odds = (x[is_confident] / (1 + 1e-6 - x[is_confident]) for x in (scores, others))
+    if not len(odds):
+        return 1.0
+    changes, needed = np.sort(new_odds / odds), _CONFIDENT / (1 + 1e-6 - _CONFIDENT) / odds
+    return float(1 - np.searchsorted(changes, needed).mean() / len(changes))
 
 
 class _Pixels(Task):

@@ -22,7 +22,7 @@ from tidl.graph.ops import (
 )
 from tidl.graph.passes.copies import is_conversion
 from tidl.graph.sizes.formula import is_open
-from tidl.quantization.structure import activation_bounds, groups_of, keeps_scale
+from tidl.quantization.structure import activation_bounds, groups_of, keeps_scale, score_logits
 
 # With fewer channels to a group, converting a value costs more than bytes save on its products.
 _WORTH_CONVERTING = 8
@@ -34,6 +34,7 @@ class WideRules:
     def __init__(self, network: Network, tail: Set[str], float_tail: bool) -> None:
         self._network, self._float_tail = network, float_tail
         self._spared = set() if float_tail else tail
+        self._logits = score_logits(network) if float_tail else set()
         self._activated: set[str] = set()
         for layer in network.layers:
             is_activation = isinstance(layer.op, Pointwise) and not is_conversion(layer)
@@ -81,15 +82,10 @@ class WideRules:
             return isinstance(op, Dense)
         size = source.shape[1:3] if op.channels_last else source.shape[2:]
         pixels = math.inf if is_open(size) else math.prod(size)
-        is_gated = (
-            before is not None
-            and not keeps_scale(before)
-            and (
-                isinstance(before.op, Pointwise)
-                or (isinstance(before.op, Elementwise) and before.op.function == "multiply")
-            )
-        )
-        return op.is_by_rows and (pixels == 1 or (is_gated and pixels <= _FEW_PIXELS))
+        is_gated = before is not None and _is_gating(before)
+        # The features behind a high score are rare, and a calibrated range would clip them.
+        gives_scores = layer.outputs[0] in self._logits
+        return op.is_by_rows and (pixels <= (_FEW_PIXELS if is_gated else 1) or gives_scores)
 
     def spare_roundings(self, chosen: set[str], by_token: Set[str]) -> set[str]:
         """Adds to `chosen` what only feeds floats. Gives the layers with weights that do so."""
@@ -115,3 +111,10 @@ def _is_narrow(op: Weighted) -> bool:
     return groups_of(op) > 1 and max(op.weights.shape[1], len(op.weights) // groups_of(op)) < (
         _WORTH_CONVERTING
     )
+
+
+def _is_gating(layer: Layer) -> bool:
+    """As SiLU and squeeze-and-excite are."""
+    if isinstance(layer.op, Elementwise):
+        return layer.op.function == "multiply"
+    return isinstance(layer.op, Pointwise) and not keeps_scale(layer)
