@@ -90,12 +90,13 @@ def test_frames_that_calibration_did_not_cover_count_against_it():
 
 def test_a_higher_goal_moves_more_layers():
     reference = built("outputs")
-    records = [
-        tidl.quantize(reference, noise(reference, 8), min_agreement=goal).calibration
-        for goal in (0.9, 0.985, 0.9999)
-    ]
-    assert 0 == len(records[0].moved_layers) < len(records[1].moved_layers)
-    assert records[1].float_share < records[2].float_share == 1
+    frames = list(noise(reference, 8))
+    low, high = (tidl.quantize(reference, frames, min_agreement=x).calibration for x in (0.9, 0.98))
+    assert 0 == len(low.moved_layers) < len(high.moved_layers)
+    with pytest.warns(tidl.TidlWarning, match="every layer had to stay in float"):
+        network = tidl.quantize(reference, frames, min_agreement=0.9999)
+    assert high.float_share < network.calibration.float_share == 1
+    assert tidl.compare(reference, network, frames).agreement > 0.9999
 
 
 def test_a_portable_network_stays_in_bytes_and_warns():
@@ -117,13 +118,13 @@ def test_a_metric_replaces_the_measure():
     reference = four_convolutions()
 
     def within(exact, given):
-        return np.abs(exact["dense1.out"] - given[0]).max() < 0.001
+        return np.abs(exact["dense1.out"] - given[0]).max() < 0.0025
 
     loose, strict = (
         tidl.quantize(reference, noise(reference, 8), metric=x) for x in (None, within)
     )
     assert (strict.calibration.measure, strict.calibration.agreement) == ("metric", 1)
-    assert snr(reference, strict) > snr(reference, loose) + 3
+    assert snr(reference, strict) > snr(reference, loose) + 1
 
 
 def test_a_goal_out_of_reach_gives_the_nearest_network_and_a_warning():

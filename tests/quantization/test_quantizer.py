@@ -20,6 +20,7 @@ from tests.quantization.graphs import (
     snr,
     unchecked,
 )
+from tidl._core.kernels.byte_packing import can_couple
 from tidl.graph import ops
 from tidl.graph.evaluate import evaluate
 
@@ -166,13 +167,23 @@ def test_each_channel_of_weights_has_its_own_scale():
             assert set(np.abs(rows).max(1)) <= {126, 127}
 
 
-def test_neighbouring_weights_of_a_pointwise_layer_add_up_within_a_byte():
+@pytest.mark.parametrize(("inputs", "kernel"), [(16, 1), (20, 1), (3, 5), (6, 7)])
+def test_x86_without_vnni_can_couple_the_steps(inputs, kernel, monkeypatch):
+    if "avx2" not in tidl.instruction_sets():
+        pytest.skip("this CPU has no AVX2")
+    verdicts = []
+
+    def recording(*arguments):
+        verdicts.append(can_couple(*arguments))
+        return verdicts[-1]
+
+    monkeypatch.setenv("TIDL_INSTRUCTION_SET", "avx2")
+    monkeypatch.setattr("tidl.backends.acc.conv.pass_table.can_couple", recording)
     graph = Graph()
-    network = quantized(graph.build(graph.conv(graph.image(16), 32, 1)))
-    (op,) = (x.op for x in network.layers if isinstance(x.op, ops.Weighted))
-    pairs = np.abs(op.weights.reshape(32, 8, 2).sum(2, dtype=int)).max(1)
-    assert pairs.max() <= 128
-    assert np.maximum(pairs, np.abs(op.weights).max((1, 2, 3))).min() >= 126
+    reference = graph.build(graph.conv(graph.image(inputs), 32, kernel))
+    assert snr(reference, quantized(reference)) > 33
+    assert verdicts
+    assert all(verdicts)
 
 
 @pytest.mark.parametrize("channels_last", [False, True])

@@ -28,7 +28,12 @@ from tidl.quantization.running import outputs_of, quietly, tensors_of
 from tidl.quantization.scoring import Meter, Score, decibels, joined_parts
 from tidl.quantization.sensitivity import Rounding, affordable_frames, roundings, try_each
 from tidl.quantization.statistics import Observations
-from tidl.quantization.structure import can_be_quantized, is_quantized, scale_owners
+from tidl.quantization.structure import (
+    can_be_quantized,
+    has_integer_weights,
+    is_quantized,
+    scale_owners,
+)
 from tidl.quantization.tasks import Verdict, choose_task
 from tidl.runtime.outputs import Outputs, outputs_named
 
@@ -141,7 +146,8 @@ class _Study:
         before = own.settings if own else QuantizerSettings()
         snr, goal = decibels(score.noise_share), before.min_agreement or _USUAL_GOAL
         diagnosis = Diagnosis(reference, self._observations.tensors, own.tensors if own else ())
-        findings = diagnosis.findings(tensors, weights, snr, noises, verdict.agreement < goal)
+        facts = verdict.agreement < goal, has_integer_weights(network)
+        findings = diagnosis.findings(tensors, weights, snr, noises, *facts)
         remedies: list[Remedy] = []
         for title, settings in tracked(
             "Trying remedies", candidates(reference, own, findings, noises)

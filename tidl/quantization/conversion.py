@@ -84,9 +84,9 @@ class Conversion:
             mean = mean_inputs(op, real, self._seen[real.name])
             mean = incoming.applied(mean, 0) if incoming else mean
         # Weights that training put on a grid stay on it.
-        in_pairs = not settings.portable and source.name not in self._given
+        narrow = not settings.portable and source.name not in self._given
         op = rescale_weights(op, incoming, outgoing)
-        return quantize_weights(op, source, output, mean, in_pairs)
+        return quantize_weights(op, source, output, mean, narrow)
 
     def _define_bytes(self, tensor: Tensor, *, second_form: bool = False) -> Tensor:
         if tensor.dtype != FLOAT32 or tensor.name in self._inner:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tidl.graph.calibration import TensorRecord
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Concat, Weighted
+from tidl.graph.ops import Concat
 from tidl.quantization.matching import rescalings_of
 from tidl.quantization.precision import UNLIKE
 from tidl.quantization.results import Finding, TensorReport, WeightReport
@@ -72,13 +72,13 @@ class Diagnosis:
         snr: float,
         costs: Noises,
         fails: bool,
+        has_integer_weights: bool,
     ) -> list[Finding]:
         """`fails` says that the network misses the goal for its task."""
         # With the wrong inputs every tensor looks ill, and none is to blame.
         if found := list(self._unlike_inputs({tensor.name: tensor for tensor in ranked})):
             return found
-        has_weights = any(isinstance(layer.op, Weighted) for layer in self._reference.layers)
-        if has_weights and not weights and snr < _POOR_DB:
+        if has_integer_weights and not weights and snr < _POOR_DB:
             text = (
                 "The output is noisy, and no layer's weights resemble the float model's. "
                 "Check that the quantized model was made from this float one."

@@ -9,7 +9,7 @@ from operator import length_hint
 import numpy as np
 
 from tidl.backends.udl.interface import UDLBundle
-from tidl.graph.calibration import Calibration, QuantizerSettings
+from tidl.graph.calibration import QuantizerSettings
 from tidl.graph.errors import TidlWarning, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.ops import Weighted
@@ -20,7 +20,7 @@ from tidl.quantization.precision import check_layer_names
 from tidl.quantization.progress import tracked
 from tidl.quantization.running import quietly
 from tidl.quantization.statistics import Observations
-from tidl.quantization.structure import can_be_quantized
+from tidl.quantization.structure import can_be_quantized, has_integers
 from tidl.quantization.tasks import Metric
 
 
@@ -83,15 +83,14 @@ def quantize(
         )
         check = Check(network, observations, held, metric, udl)
         result = check.best(settings)
-    assert result.calibration is not None
-    for doubt in _doubts(network, observations, result.calibration, check.task.fewest_frames):
+    for doubt in _doubts(result, observations, check.task.fewest_frames):
         warnings.warn(doubt, TidlWarning, stacklevel=2)
     return result
 
 
-def _doubts(
-    network: Network, observations: Observations, record: Calibration, fewest: int
-) -> Iterator[str]:
+def _doubts(network: Network, observations: Observations, fewest: int) -> Iterator[str]:
+    record = network.calibration
+    assert record is not None
     frames, settings = counted(record.frames, "frame"), record.settings
     for name in network.input_names:
         seen = observations.tensors.get(name)
@@ -100,6 +99,11 @@ def _doubts(
                 f"input {name!r} never varies in the {record.frames} calibration frame(s), "
                 "so the ranges are guesses; calibrate on frames like those that the model will see"
             )
+    if record.moved_layers and not has_integers(network):
+        yield (
+            f"every layer had to stay in float to agree by {settings.min_agreement:.2%}, so the "
+            "network is no faster; try a lower min_agreement, or more varied frames"
+        )
     reached = f"it agrees with the float model by {record.agreement:.1%} ({record.measure})"
     if not record.checked_frames:
         yield (

@@ -99,17 +99,23 @@ def norm_layers(network: Network) -> set[str]:
 
 
 def is_quantized(network: Network) -> bool:
-    """Wholly or in part."""
-    return any(tensor.scale for tensor in network.tensors.values()) or any(
-        isinstance(layer.op, Weighted) and layer.op.is_integer for layer in network.layers
-    )
+    """Wholly or in part. The quantizer's result counts, even if it left every layer in float."""
+    return network.calibration is not None or has_integers(network)
+
+
+def has_integers(network: Network) -> bool:
+    return any(tensor.scale for tensor in network.tensors.values()) or has_integer_weights(network)
+
+
+def has_integer_weights(network: Network) -> bool:
+    return any(isinstance(layer.op, Weighted) and layer.op.is_integer for layer in network.layers)
 
 
 def can_be_quantized(network: Network) -> bool:
     """Whether it is in float, or another tool has left some of its weights so."""
     weighted = (layer.op for layer in network.layers if isinstance(layer.op, Weighted))
     is_unfinished = network.calibration is None and not all(op.is_integer for op in weighted)
-    return is_unfinished or not is_quantized(network)
+    return is_unfinished or not has_integers(network)
 
 
 def groups_of(op: Weighted) -> int:

@@ -15,6 +15,8 @@ from tidl.quantization.statistics import Rescaling, Statistics
 from tidl.quantization.structure import by_channel, groups_of
 
 _LARGEST_WEIGHT = 127
+# 255 times 128 is the most that 16 bits hold, and rounding may add to each of four weights.
+_LARGEST_SUM = 125
 # Leaves half of a 32-bit accumulator for the products.
 _LARGEST_BIAS = 2.0**30
 # Output steps per accumulator step. Finer weights would change nothing.
@@ -66,22 +68,22 @@ def rescale_weights(
 
 
 def quantize_weights(
-    op: Weighted, source: Tensor, output: Tensor, mean: Array | None, in_pairs: bool
+    op: Weighted, source: Tensor, output: Tensor, mean: Array | None, narrow: bool
 ) -> Weighted:
     """Given the `mean` of each input, the bias takes up the mean error of the rounded weights.
 
-    `in_pairs` lets no two neighbours add up past int8, where that speeds up x86 without VNNI.
+    `narrow` keeps sums of four products within 16 bits, where that speeds up x86 without VNNI.
     """
     weights, bias = op.weights.astype(np.float64), op.bias.astype(np.float64)
-    sizes = np.abs(by_channel(weights, 0)).max(1)
-    if in_pairs and _is_multiplied_in_pairs(op):
-        sizes = np.maximum(sizes, _largest_pairs(weights))
+    steps = np.abs(by_channel(weights, 0)).max(1) / _LARGEST_WEIGHT
+    if narrow and _is_multiplied_in_bytes(op):
+        steps = _largest_sums(weights) / _LARGEST_SUM
     finest = np.full(len(bias), float(np.finfo(np.float32).tiny))
     if source.scale and output.scale:
         finest = (
             np.maximum(np.abs(bias) / _LARGEST_BIAS, output.scale * _SMALLEST_GAIN) / source.scale
         )
-    scales = np.maximum(sizes / _LARGEST_WEIGHT, finest)
+    scales = np.maximum(steps, finest)
     steps = along(scales, 0, weights.ndim)
     rounded = _round_kernels(weights / steps)
     if mean is not None:
@@ -97,17 +99,27 @@ def quantize_weights(
     )
 
 
-def _is_multiplied_in_pairs(op: Weighted) -> bool:
+def _is_multiplied_in_bytes(op: Weighted) -> bool:
     """Winograd, which suits 3x3 at stride 1, works in 16 bits on any weights."""
     window = op.window if isinstance(op, Convolution) else None
     takes_winograd = window is not None and (window.kernel, window.strides) == ((3, 3), (1, 1))
     return op.weights.shape[1] > 1 and not takes_winograd
 
 
-def _largest_pairs(weights: Array) -> Array:
-    """For each output. Kernels go along a window's row, and through each pixel's channels."""
+def _largest_sums(weights: Array) -> Array:
+    """For each output, the most that weights of one sign add up to where their products meet.
+
+    Kernels go along a window's row and through each pixel's channels, in steps of four. The first
+    two weights of a step meet the first two of the next, and likewise the last two.
+    """
     rows = np.moveaxis(weights, 1, -1).reshape(len(weights), *weights.shape[2:3], -1)
-    return np.asarray(np.abs(by_channel(rows[..., :-1:2] + rows[..., 1::2], 0)).max(1))
+    steps = by_channel(_filled(rows, 4), 0)
+    couples = _filled(steps, 8).reshape(len(weights), -1, 2, 2, 2)
+    return np.asarray((np.abs(couples).sum((2, 4)) + np.abs(couples.sum((2, 4)))).max((1, 2)) / 2)
+
+
+def _filled(rows: Array, multiple: int) -> Array:
+    return np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % multiple)])
 
 
 def _round_kernels(steps: Array) -> Array:

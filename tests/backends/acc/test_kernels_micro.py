@@ -176,6 +176,13 @@ def channel_block(rng, isa, kernel, pixels, channels, steps, largest=2047):
             weights[..., 2::4], weights[..., 3::4] = (
                 weights[..., at::4].clip(-127) for at in (2, 3)
             )
+    couples = kernel == "dense_bytes" and isa.clips_pairs and pick(rng, (False, True))
+    if couples:
+        quads = weights[: steps // 2 * 2].reshape(steps // 2, 2, vectors * lanes * 2, 2)
+        for sign in (1, -1):
+            totals = (sign * quads.astype(int)).clip(0).sum((1, 3), keepdims=True)
+            shrunk = np.trunc(quads * (128 / totals.clip(128)))
+            quads[...] = np.where(np.sign(quads) == sign, shrunk, quads)
     seen = image[reads].astype(np.int64) - (0 if int16 else isa.input_offset)
     fields = {
         "input": placed(image),
@@ -187,6 +194,7 @@ def channel_block(rng, isa, kernel, pixels, channels, steps, largest=2047):
         "vectors": vectors,
         "channels": channels,
         "prefetches": pixels % 2,
+        "couples": couples,
         "in_order": pick(rng, (0, 1)),
     }
     if kernel == "dense_bytes" and isa.byte_run:

@@ -9,8 +9,10 @@ import tidl
 from tests.formats.onnx import open_graphs
 from tests.formats.onnx.open_graphs import STEPS, listed, open_graph, side
 from tests.onnx_models import Model, assert_close, declare, oracle
+from tests.quantization.graphs import unchecked
 from tidl.graph.evaluate import evaluate
 from tidl.graph.ops import Weighted
+from tidl.quantization.structure import has_integers
 
 pytestmark = pytest.mark.filterwarnings("ignore::tidl.TidlWarning")
 
@@ -52,13 +54,14 @@ def decibels(result, expected):
     return 10 * np.log10(np.square(expected).sum() / np.square(result - expected).sum())
 
 
+@pytest.mark.parametrize("portable", [False, True])
 @pytest.mark.parametrize("step", STEPS)
-def test_a_quantized_network_stays_open(tmp_path, step):
+def test_a_quantized_network_stays_open(tmp_path, step, portable):
     path = open_graph(tmp_path, 1, [step, open_graphs.excitation])
     network = tidl.load(path, input_shapes={"x": SIZES[0]})
     frames = [noise(shape, seed) for shape in SIZES for seed in range(2)]
-    quantized = reloaded(tidl.quantize(network, frames, ranges="minmax"), tmp_path)
-    assert any(tensor.scale for tensor in quantized.tensors.values())
+    quantized = reloaded(unchecked(network, frames, ranges="minmax", portable=portable), tmp_path)
+    assert has_integers(quantized)
     with tidl.Session(quantized, threads=1) as session:
         for frame in frames[2::2]:
             (result,), (expected,) = session.run(frame), oracle(path, frame).values()

@@ -86,3 +86,18 @@ def pack_steps(weights, int16_t largest_pair, bint widens, repeats, target=None)
             packed += counts[step] * stride
         else:
             counts[step] = made
+
+
+def can_couple(steps, int largest):
+    """Whether packed bytes, a row for each step, meet the rule of `couples` in microkernels.h."""
+    cdef const int8_t* first = <int8_t*>address_of(steps, PyBUF_SIMPLE)
+    cdef Py_ssize_t length = steps[0].nbytes, _, at
+    cdef int a, b, c, d
+    for _ in range(len(steps) // 2):
+        for at in range(0, length, 2):
+            a, b, c, d = first[at], first[at + 1], first[length + at], first[length + at + 1]
+            # Twice the larger of the positive weights' sum and the negative ones'.
+            if abs(a) + abs(b) + abs(c) + abs(d) + abs(a + b + c + d) > 2 * largest:
+                return False
+        first += 2 * length
+    return True

@@ -17,7 +17,7 @@ from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, ChannelBlock, Flo
 
 cdef struct Pass:
     # One block of channels over a band's pixels. Its steps start at this position in `offsets`.
-    int64_t weights, step_offsets, steps, vectors, channel, channels
+    int64_t weights, step_offsets, steps, vectors, channel, channels, couples
 
 
 cdef struct Pixels:
@@ -98,6 +98,7 @@ cdef class BandedConvolution(VectorKernel):
         block.output_offsets = self.offsets + pixels.output_offsets
         block.pixels = pixels.last_band_count if band == self.bands - 1 else pixels.count
         block.vectors, block.channel, block.channels = own.vectors, own.channel, own.channels
+        block.couples = own.couples
         aim(self, block, operands, pixel, self.shape.output_pixel_stride)
 
 

@@ -75,7 +75,7 @@ cdef extern from "microkernels.h" nogil:
         const Epilogue* epilogue
         const uint8_t* residual
         const uint8_t* tokens
-        int pixels, steps, vectors, channel, channels, prefetches, in_order
+        int pixels, steps, vectors, channel, channels, prefetches, couples, in_order
 
     ctypedef struct DepthwiseRow:
         const uint8_t* rows[4]

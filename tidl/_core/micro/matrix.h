@@ -75,6 +75,22 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
 
     const uint8_t *packed = block->weights, *ahead = *upcoming;
     const int32_t *step = block->step_offsets, *end = step + block->steps;
+#if CLIPS_PAIRS
+    /* Three multiplies for two steps, where they would take four. */
+    for (int left = kind || !block->couples ? 0 : block->steps / 2; left > 0; left--, step += 2) {
+        const ptrdiff_t offset = step[0], next = step[1];
+        __builtin_prefetch(ahead, 0, 2);
+        ahead += 2 * upcoming_step;
+        UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
+            const Ints seen = broadcast(rows[pixel] + offset), then = broadcast(rows[pixel] + next);
+            UNROLL for (int v = 0; v < vectors; v++)
+                sums[pixel][v] = dot_couple(sums[pixel][v], seen, load(packed + v * VECTOR_BYTES),
+                                            then, load(packed + (vectors + v) * VECTOR_BYTES));
+        }
+        packed += 2 * vectors * VECTOR_BYTES;
+    }
+    if (kind || step != end)
+#endif
     do {
         const ptrdiff_t offset = *step;
         Ints weights[4];

@@ -32,7 +32,7 @@ INLINE float largest_lane(Floats best) {
 }
 
 /* These work on `n` vectors, step by step. One vector's chain is too long for a CPU to overlap. */
-enum { SIDE_BY_SIDE = BLOCK_VECTORS };
+enum { SIDE_BY_SIDE = 4 };
 #define EACH UNROLL for (int i = 0; i < n; i++)
 
 INLINE void polynomial(const Floats *x, int n, const float *highest_first, int count, Floats *sum) {
@@ -64,14 +64,21 @@ INLINE void exponentials(Floats *x, int n, int less_one) {
     }
 }
 
+/* Past 6, the normal distribution's tail is taken to stay at 10^-9. So its logarithm needs none of
+ * the care that `exponentials` takes, and GELU is right to 3 * 10^-7. */
 INLINE void gelu(Floats *x, int n) {
-    /* A minimax fit of the log of the normal distribution's tail. GELU is right to 2 * 10^-7. */
-    static const float fit[] = {1.6541228e-5f, -4.7782715e-4f, 5.422872e-3f, -3.6756013e-2f,
-                                -0.3181833f,   -0.79789686f,   -0.69314718f};
-    Floats distance[SIDE_BY_SIDE], tail[SIDE_BY_SIDE];
-    EACH distance[i] = at_most(13.5f, magnitude(x[i]));
-    polynomial(distance, n, fit, 7, tail);
-    exponentials(tail, n, 0);
+    /* Minimax fits of the tail's logarithm to base 2, and of 2^r for |r| <= 1/2. */
+    static const float logs[] = {2.96345697e-5f, -7.37322262e-4f, 7.96910655e-3f, -5.32255992e-2f,
+                                 -0.458924294f,  -1.15114498f,    -1};
+    static const float powers[] = {1.3264739e-3f, 9.67151672e-3f, 5.55073358e-2f,
+                                   0.240222424f,  0.693147004f,   1};
+    Floats distance[SIDE_BY_SIDE], rest[SIDE_BY_SIDE], whole[SIDE_BY_SIDE], tail[SIDE_BY_SIDE];
+    EACH distance[i] = smaller(magnitude(x[i]), splat_float(6));
+    polynomial(distance, n, logs, 7, rest);
+    EACH whole[i] = rest[i] + 0x1.8p23f;
+    EACH rest[i] -= whole[i] - 0x1.8p23f;
+    polynomial(rest, n, powers, 6, tail);
+    EACH tail[i] = (Floats)((Wrapping)tail[i] + ((Wrapping)whole[i] << 23));
     EACH x[i] = fused(-distance[i], tail[i], at_least(0, x[i]));
 }
 

@@ -13,3 +13,10 @@ INLINE Ints dot_int16(Ints sum, Ints a, Ints b) {
 INLINE Ints dot_bytes(Ints sum, Ints activations, Ints weights) {
     return dot_int16(sum, multiply_bytes(activations, weights), splat16(1));
 }
+
+/* Two steps at once: see `couples` in microkernels.h. */
+INLINE Ints dot_couple(Ints sum, Ints first, Ints first_weights, Ints second, Ints second_weights) {
+    Uint16s both = (Uint16s)multiply_bytes(first, first_weights) +
+                   (Uint16s)multiply_bytes(second, second_weights);
+    return dot_int16(sum, (Ints)both, splat16(1));
+}

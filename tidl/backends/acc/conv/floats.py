@@ -98,10 +98,10 @@ def _pack_dense(machine: Machine, own: Filter, groups: int) -> tuple[Array, Arra
     steps, inputs, passes, size = own.weights[0].size, own.weights.shape[1], [], 0
     for group, first, end in _blocks(machine, len(own.weights), groups):
         vectors = ceil_div(end - first, machine.lanes)
-        passes.append((4 * size, group * steps, steps, vectors, first, end - first))
+        passes.append((4 * size, group * steps, steps, vectors, first, end - first, False))
         size += steps * vectors * machine.lanes
     packed, floor = machine.allocate(size, np.float32), _floor(machine, own)
-    for start, _, _, vectors, first, count in passes:
+    for start, _, _, vectors, first, count, _ in passes:
         block = packed[start // 4 :][: steps * vectors * machine.lanes]
         pack_taps(
             _taps(own, first, count), block.reshape(-1, inputs, vectors * machine.lanes), floor

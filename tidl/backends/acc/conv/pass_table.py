@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
-from tidl._core.kernels.byte_packing import pack_steps
+from tidl._core.kernels.byte_packing import can_couple, pack_steps
 from tidl.backends.acc.conv.byte_weights import LARGEST_PAIR
 from tidl.backends.acc.conv.problem import Filter
 from tidl.backends.acc.geometry import ceil_div
@@ -59,14 +59,15 @@ def pack_passes(
             kept.append(places)
             step_count += len(places)
         vectors = ceil_div(len(weights), machine.lanes)
-        table.append((size, step_count - len(places), len(places), vectors, channel, len(weights)))
+        table.append([size, step_count - len(places), len(places), vectors, channel, len(weights)])
         blocks.append((weights, repeats))
         size += len(places) * vectors * machine.lanes * weights.shape[2] * (1 + int16)
     packed = machine.allocate(size, np.uint8)
     targets = np.split(packed, [start for start, *_ in table[1:]])
-    for (weights, repeats), target, (_, _, steps, *_) in zip(blocks, targets, table, strict=True):
-        whole = np.ascontiguousarray(weights, np.int16)
-        pack_steps(whole, *rules, repeats, target.reshape(steps, -1))
+    for (weights, repeats), target, row in zip(blocks, targets, table, strict=True):
+        steps = target.reshape(row[2], -1)
+        pack_steps(np.ascontiguousarray(weights, np.int16), *rules, repeats, steps)
+        row.append(is_dense and isa.clips_pairs and not int16 and can_couple(steps, LARGEST_PAIR))
     if is_dense and not int16 and isa.byte_run:
         runs = packed.view(f"u{isa.byte_run}")
         runs[:] = runs.reshape(-1, machine.lanes, isa.depths[0] // isa.byte_run).mT.ravel()
