@@ -8,6 +8,7 @@ import gc
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -97,7 +98,7 @@ def slices(m, x, count):
 
 @onnx_graph
 def pads(m, x, count):
-    return [conv(m, chain(lambda x: m.Pad(x, [0] * 7 + [1]), x, count))]
+    return [conv(m, chain(lambda x: m.Pad(x, [0, 0, 0, -1, 0, 0, 0, 1]), x, count // 2))]
 
 
 @onnx_graph
@@ -212,7 +213,8 @@ def seconds_by_stage(content, folder):
     random = np.random.default_rng(0)
     frame = tuple(random.random(x.shape, np.float32) for x in network.inputs)
     if not any(tensor.is_byte for tensor in network.tensors.values()):
-        network = timed("quantize", tidl.quantize, network, [frame])
+        # How many layers a floor on agreement sends back to float is a matter of the weights.
+        network = timed("quantize", tidl.quantize, network, [frame], min_agreement=0)
         timed("plan bytes", tidl.Session, network, threads=1).close()
     timed("save", tidl.save, network, folder / "model.tidl")
     timed("reopen", tidl.load, folder / "model.tidl")
@@ -224,6 +226,7 @@ def main():
     parser.add_argument("graphs", nargs="*", metavar="GRAPH", help=", ".join(GRAPHS))
     parser.add_argument("--layers", type=int, default=2000, help="in the larger graph")
     arguments, slow = parser.parse_args(), []
+    warnings.simplefilter("ignore", tidl.TidlWarning)
     # A full collection walks all that is alive, which would bill a stage for its predecessors.
     gc.disable()
     with tempfile.TemporaryDirectory() as name:
