@@ -149,15 +149,16 @@ def classes_scores_and_boxes(outputs: Sequence[Tensor]) -> tuple[str, ...]:
             "score" not in name and bool(re.search("class|label", name))
         )
 
+    alike: dict[tuple[bool, int], list[str]] = {}
+    for tensor in outputs:
+        alike.setdefault((holds_classes(tensor), 4 * tensor.size), []).append(tensor.name)
+    # Two of a kind already make the choice ambiguous.
     fitting = [
-        (classes.name, scores.name, boxes.name)
+        (classes, scores, boxes.name)
         for boxes in outputs
-        for classes in outputs
-        for scores in outputs
         if boxes.shape[-1:] == (4,)
-        and boxes.size == 4 * classes.size == 4 * scores.size
-        and holds_classes(classes)
-        and not holds_classes(scores)
+        for classes in alike.get((True, boxes.size), [])[:2]
+        for scores in alike.get((False, boxes.size), [])[:2]
     ]
     return fitting[0] if len(fitting) == 1 else ()
 
