@@ -5,13 +5,15 @@ INLINE void combine(const uint8_t *a, const uint8_t *b, uint8_t *target, ptrdiff
     const Saturation to = saturation_of(requant);
     const Scaling by = method == REQUANT_SCALAR ? (Scaling){{0}} : scaling_of(requant, 0, method);
     const Ints initial = splat(requant->initial[0]);
+#ifndef NEON
+    const Ints zero = splat(0), both = zip_low16(splat16(first), splat16(second));
+#endif
     for (ptrdiff_t at = 0; at < count; at += VECTOR_BYTES) {
         Ints x = load(a + at), y = load(b + at);
 #ifdef NEON
         Ints sums[4];
         combine_widely(x, y, first, second, initial, multiplies, sums);
 #else
-        const Ints zero = splat(0), both = zip_low16(splat16(first), splat16(second));
         Ints low = zip_low8(x, y), high = zip_high8(x, y);
         Ints sums[4] = {zip_low8(low, zero), zip_high8(low, zero), zip_low8(high, zero),
                         zip_high8(high, zero)};

@@ -21,14 +21,6 @@ MICROKERNEL void requantize_stored_pixels(const PixelBlock *block, Ints (*sums)[
     WITH_METHOD(block->requant, requantize_pixels, block, sums, at, vectors)
 }
 
-#ifndef HAS_DOT_ROWS
-INLINE void dot_rows(Ints *sums, Ints a, Ints b, Ints c, Ints d, Ints weights) {
-    Ints taps[4];
-    zip_four(a, b, c, d, taps);
-    UNROLL for (int k = 0; k < 4; k++) sums[k] = dot_bytes(sums[k], taps[k], weights);
-}
-#endif
-
 INLINE void sparse_tile(const PixelBlock *block, int vectors) {
     const Quad *quad = block->quads;
     const uint8_t *input = block->input;
@@ -48,8 +40,15 @@ INLINE void sparse_tile(const PixelBlock *block, int vectors) {
             Ints weights = splat(quad->weights);
             UNROLL for (int v = 0; v < vectors; v++) {
                 const int x = v * VECTOR_BYTES;
-                dot_rows(sums[v], load_once(a + x), load_once(b + x), load_once(c + x),
-                         load_once(d + x), weights);
+#ifdef HAS_DOT_ROWS
+                dot_rows(sums[v], load(a + x), load(b + x), load(c + x), load(d + x), weights);
+#else
+                Ints taps[4];
+                zip_four(load_once(a + x), load_once(b + x), load_once(c + x), load_once(d + x),
+                         taps);
+                UNROLL for (int k = 0; k < 4; k++)
+                    sums[v][k] = dot_bytes(sums[v][k], taps[k], weights);
+#endif
             }
         }
         if (block->finishes && block->requant->method == REQUANT_FLOAT) {
