@@ -187,6 +187,8 @@ def test_daemon_threads_end_quietly():
             lambda: native.run(frame),
             lambda: list(native.stream([frame] * 4)),
             lambda: all(native.stream(itertools.repeat(frame))),
+            lambda: all(native.stream(frame for _ in itertools.count())),
+            lambda: native.submit(frame).result(),
             lambda: python.run(filled(1)),
             lambda: process(pipeline, filled(1)),
         ):
@@ -212,6 +214,7 @@ def test_fork(tmp_path, child):
         def check():
             assert [session.run(frame)[0].tobytes() for frame in frames] == expected
             assert [output.tobytes() for (output,) in session.stream(frames)] == expected
+            assert [session.submit(frame).result()[0].tobytes() for frame in frames] == expected
 
         check()
         start(pipeline, filled(1))

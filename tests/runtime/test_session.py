@@ -1,9 +1,12 @@
+import contextvars
 import itertools
 import os
 import pickle
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from types import MappingProxyType
 
 import numpy as np
@@ -246,11 +249,73 @@ def test_results_catch_up_with_a_slow_camera():
             yield filled(read)
 
     with python_session(gate.layer, devices=3) as session:
-        for outputs in itertools.islice(session.stream(camera()), 90):
+        for outputs in itertools.islice(session.stream(camera(), same_thread=True), 90):
             results.append(outputs)
             if lags[-1] == 1:
                 break
     assert (lags[0], lags[-1]) == (5, 1)
+
+
+@pytest.mark.parametrize("burst", [1, 3])
+def test_results_come_while_the_source_is_blocked(burst):
+    delivered = threading.Semaphore(0)
+
+    def camera():
+        for first in range(0, 12, burst):
+            yield from map(filled, range(first, first + burst))
+            assert all(delivered.acquire(timeout=PATIENCE) for _ in range(burst))
+
+    with python_session(lambda x: x * 2, devices=2) as session:
+        results = [delivered.release() or value_of(x) for (x,) in session.stream(camera())]
+    assert results == list(range(0, 24, 2))
+
+
+def test_a_left_stream_lets_go_of_its_source(session):
+    before, is_reading, states = threading.active_count(), threading.Event(), []
+
+    def camera():
+        try:
+            yield FRAME
+            is_reading.set()
+            time.sleep(0.05)
+            yield FRAME
+            states.append("read again")
+        finally:
+            states.append("released")
+
+    for _ in session.stream(camera()):
+        assert is_reading.wait(PATIENCE)
+        break
+    assert (states, threading.active_count()) == (["released"], before)
+
+
+def test_closing_ends_the_reader_of_a_paused_stream(session):
+    before = threading.active_count()
+    results = session.stream(FRAME for _ in itertools.count())
+    next(results)
+    session.close()
+    eventually(lambda: threading.active_count() == before)
+    with pytest.raises(tidl.TidlError, match="closed"):
+        list(results)
+
+
+def test_a_source_sees_the_callers_context(session):
+    offset = contextvars.ContextVar("offset", default=0)
+    offset.set(7)
+    ((output,),) = session.stream(FRAME + offset.get() for _ in range(1))
+    np.testing.assert_array_equal(output, TURNED + 7)
+
+
+def test_a_source_that_is_bound_to_its_thread(session):
+    with closing(sqlite3.connect(":memory:")) as database:
+
+        def rows():
+            return (FRAME + number for (number,) in database.execute("values (1), (2)"))
+
+        results = [output for (output,) in session.stream(rows(), same_thread=True)]
+        np.testing.assert_array_equal(results, [TURNED + 1, TURNED + 2])
+        with pytest.raises(sqlite3.ProgrammingError, match="same_thread=True"):
+            next(session.stream(rows()))
 
 
 def test_an_error_comes_in_its_turn_and_the_session_goes_on():

@@ -80,6 +80,16 @@ def test_a_stream_keeps_its_order_through_sizes_and_evictions(network, monkeypat
             next(stream)
 
 
+def test_submitted_frames_may_mix_sizes(network):
+    frames = [frame_of(width) for width in (9, 16, 30, 9)]
+    with tidl.Session(network, devices=2) as session:
+        refused, *futures = map(session.submit, [frame_of(1), *frames])
+    assert "1 on axis 'axis_2'" in str(refused.exception())
+    np.testing.assert_equal(
+        [x.result()[0] for x in futures], [expected(network, x) for x in frames]
+    )
+
+
 def test_threads_share_a_session_whose_plans_come_and_go(network, monkeypatch):
     monkeypatch.setattr(plans, "MOST_PLANS", 1)
     frames = [frame_of(width) for width in range(8, 14)]

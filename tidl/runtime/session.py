@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Self, cast
+from typing import TYPE_CHECKING, Self, cast
 
 from tidl.backends.options import BACKENDS, Backends, Options, resolve_settings
 from tidl.backends.plan.placement import Placement
@@ -16,10 +17,14 @@ from tidl.graph.errors import out_of_memory, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array
 from tidl.runtime.cores import share_cores
+from tidl.runtime.flights import Launcher
 from tidl.runtime.frames import Frame
 from tidl.runtime.outputs import Outputs
 from tidl.runtime.plans import OtherSize, Plans, require_open
-from tidl.runtime.streaming import stream_through
+from tidl.runtime.streaming import IN_MEMORY, stream_at_once, stream_in_turns
+
+if TYPE_CHECKING:
+    from tidl.runtime.futures import FrameQueue, Future
 
 _MAX_DEVICES = 1024
 
@@ -49,6 +54,7 @@ class Session:
         self._network = network
         self._plans = Plans(tabulate_layers(network, udl), self._settings, udl, device_threads)
         self._program, self._runner = self._plans.first.program, self._plans.first.runner
+        self._queues: dict[int, FrameQueue] = {}
 
     @property
     def network(self) -> Network:
@@ -88,10 +94,14 @@ class Session:
         except MemoryError as error:
             raise out_of_memory("a frame", error) from error
 
-    def stream(self, frames: Iterable[Frame]) -> Generator[Outputs, None, None]:
+    def stream(
+        self, frames: Iterable[Frame], *, same_thread: bool = False
+    ) -> Generator[Outputs, None, None]:
         """Yield each frame's outputs in order, while later frames run on all the devices.
 
         A frame is copied before the next is asked for. An error is raised in its frame's turn.
+        A source that may block is read on a thread of its own, so that each result comes as soon
+        as it is ready. With `same_thread` it is read on the caller's, between results.
         """
         first = self._plans.first
         require_open(first)
@@ -99,10 +109,32 @@ class Session:
         # With open axes, no frame may have the first size.
         if not self._network.open_axes:
             first.pool(self.devices)
-        return stream_through(self._plans, self.devices, source)
+        streamer = stream_in_turns if same_thread or type(frames) in IN_MEMORY else stream_at_once
+        return streamer(Launcher(self._plans, self.devices), source)
+
+    def submit(self, frame: Frame, *, block: bool = True) -> Future[Outputs]:
+        """Copy a frame, and queue it for the devices. asyncio can await the future.
+
+        With 64 frames for each device unfinished, this waits for room, or raises `queue.Full` if
+        `block` is false. A frame can be cancelled until it begins.
+        """
+        require_open(self._plans.first)
+        # A forked child has none of its parent's threads.
+        process = os.getpid()
+        if process not in self._queues:
+            # Imported late, since concurrent.futures brings in logging.
+            from tidl.runtime.futures import FrameQueue
+
+            self._queues.setdefault(process, FrameQueue(self._plans, self.devices))
+        return self._queues[process].submit(frame, block)
 
     def close(self) -> None:
-        """Join every thread and close the user-defined layers. Closing twice is harmless."""
+        """Finish the submitted frames, join every thread and close the user-defined layers.
+
+        Closing twice is harmless.
+        """
+        if queue := self._queues.get(os.getpid()):
+            queue.close()
         self._plans.close()
 
     def __enter__(self) -> Self:

@@ -2,83 +2,162 @@
 
 from __future__ import annotations
 
+import itertools
+import threading
 from collections import deque
 from collections.abc import Generator, Iterator
+from contextlib import suppress
+from contextvars import copy_context
+from queue import Empty, SimpleQueue
 
-from tidl._core.exec.device_arrays import ArraysJob
+import numpy as np
+
 from tidl._core.platform import clock
-from tidl.graph.errors import out_of_memory
+from tidl.graph.errors import TidlError
+from tidl.runtime.flights import Flight, Launcher
 from tidl.runtime.outputs import Outputs
-from tidl.runtime.plans import OtherSize, Plan, Plans
+from tidl.runtime.plans import require_open
 
-# Frames in flight for each device. Two hide the caller's work. Short frames need more, so that
-# the caller, who shares a core with some device, wakes once for a whole batch.
-_SHALLOWEST = 2
-_DEEPEST = 16
-_QUEUED_NANOSECONDS = 1_000_000
-# The queue deepens by one for this many results, so a short stream reads little ahead.
-_RESULTS_PER_STEP = 8
+IN_MEMORY = (list, tuple, deque, np.ndarray, itertools.repeat)
+"""Sources that never block, so a thread would only slow them."""
+
+# How long a thread sleeps between looks at Ctrl-C, and at what became of the other.
+_NAP_SECONDS = 0.02
+# A camera's read ends well within this, and its owner may release it once the stream is left.
+_LAST_READ_SECONDS = 1.0
 
 
-def stream_through(
-    plans: Plans, device_count: int, frames: Iterator[object]
-) -> Generator[Outputs, None, None]:
-    """Each size has its own devices. A plan is held while any of its frames is in flight."""
-    flying: deque[ArraysJob] = deque()
-    flown_by: deque[Plan] = deque()
-    plan = plans.first
-    # Only the latest frame's plan has any.
-    idle: list[ArraysJob] = []
-
-    def start(frame: object) -> ArraysJob:
-        if not idle:
-            frame = plan.mend_inputs(frame)
-            idle.append(ArraysJob(plan.pool(device_count).devices, plan.ports))
-        idle[-1].start(frame)
-        return idle.pop()
-
-    depth = shallowest = _SHALLOWEST * device_count
-    results = reading = computing = 0
+def stream_in_turns(launcher: Launcher, frames: Iterator[object]) -> Generator[Outputs, None, None]:
+    """Reads the frames on the caller's thread, between results."""
+    flying: deque[Flight] = deque()
+    reading = 0
     problem: Exception | None = None
     has_more = True
     try:
         while has_more or flying:
             # Devices are fed first, unless the source is the slower: results would lag behind it.
-            is_overdue = reading > computing and flying and flying[0].is_done()
-            if has_more and len(flying) < depth and not is_overdue:
+            is_overdue = reading > launcher.computing and flying and flying[0].job.is_done()
+            if has_more and len(flying) < launcher.depth and not is_overdue:
                 try:
                     asked = clock()
                     frame = next(frames)
                     reading = clock() - asked
-                    try:
-                        flying.append(start(frame))
-                    except OtherSize as other:
-                        idle.clear()
-                        plan = plans.fitting(other.arrays)
-                        flying.append(start(other.arrays))
-                    flown_by.append(plan)
+                    flying.append(launcher.start(frame))
                 except StopIteration:
                     has_more = False
-                except MemoryError as error:
-                    has_more, problem = False, out_of_memory("a frame in flight", error)
                 except Exception as error:
                     # The frames before it are owed their results first.
                     has_more, problem = False, error
-                if not flying or not flying[0].is_done():
+                if not flying or not flying[0].job.is_done():
                     continue
-            elif depth > shallowest and not flying[0].is_done():
-                flying[len(flying) // 2].doze(_QUEUED_NANOSECONDS)
-            outputs = flying[0].wait()
-            job = flying.popleft()
-            if flown_by.popleft() is plan:
-                idle.append(job)
-            results, computing = results + 1, job.busy_nanoseconds
-            if results % _RESULTS_PER_STEP == 0:
-                each = min(_DEEPEST, _QUEUED_NANOSECONDS // (computing + 1))
-                depth = max(shallowest, min(depth + 1, each * device_count))
+            elif not flying[0].job.is_done():
+                launcher.await_batch(flying[len(flying) // 2])
+            outputs = launcher.land(flying[0])
+            flying.popleft()
             yield outputs
     finally:
-        for job in flying:
-            job.cancel()
+        for flight in flying:
+            flight.job.cancel()
     if problem is not None:
         raise problem
+
+
+def stream_at_once(launcher: Launcher, frames: Iterator[object]) -> Generator[Outputs, None, None]:
+    """Reads the frames on a thread of their own, so that no result waits for the source."""
+    reader = _Reader(launcher, frames)
+    try:
+        reader.start()
+    except RuntimeError:
+        # The interpreter is ending, or has no thread to spare.
+        yield from stream_in_turns(launcher, frames)
+        return
+    allowed = 0
+    flight = None
+    try:
+        while True:
+            while allowed < launcher.depth:
+                reader.turns.put(None)
+                allowed += 1
+            if (flight := reader.next_flight()) is None:
+                return
+            while not flight.job.is_done():
+                flight.job.doze(int(_NAP_SECONDS * 1e9))
+                if reader.problem and not isinstance(reader.problem, Exception):
+                    raise reader.problem
+            outputs, flight = launcher.land(flight), None
+            allowed -= 1
+            yield outputs
+    finally:
+        if flight is not None:
+            flight.job.cancel()
+        reader.stop()
+
+
+class _Reader(threading.Thread):
+    """Reads and starts one frame for each turn that it is given."""
+
+    def __init__(self, launcher: Launcher, frames: Iterator[object]) -> None:
+        # A source may block for ever, and must not keep the program from ending.
+        super().__init__(name="tidl stream", daemon=True)
+        self._launcher, self._frames, self._variables = launcher, frames, copy_context()
+        self.turns: SimpleQueue[None] = SimpleQueue()
+        self.problem: BaseException | None = None
+        self._flights: SimpleQueue[Flight | None] = SimpleQueue()
+        self._is_wanted = True
+
+    def run(self) -> None:
+        try:
+            self._variables.run(self._read)
+        except StopIteration:
+            pass
+        except BaseException as error:
+            self.problem = error
+        del self._launcher, self._frames
+        self._flights.put(None)
+
+    def next_flight(self) -> Flight | None:
+        """None after the last. The source's error comes in its turn."""
+        while self.is_alive() or not self._flights.empty():
+            try:
+                flight = self._flights.get(timeout=_NAP_SECONDS)
+            except Empty:
+                continue
+            if flight is None and self.problem is not None:
+                raise self.problem
+            return flight
+        raise TidlError("the process forked while this stream was being read; start it again")
+
+    def stop(self) -> None:
+        self._is_wanted = False
+        self.turns.put(None)
+        self._cancel()
+        # The collector may end a stream on any thread.
+        if self is not threading.current_thread():
+            self.join(_LAST_READ_SECONDS)
+        self._cancel()
+        self.problem = None
+
+    def _cancel(self) -> None:
+        with suppress(Empty):
+            while flight := self._flights.get_nowait():
+                flight.job.cancel()
+
+    def _read(self) -> None:
+        while self._await_turn():
+            try:
+                frame = next(self._frames)
+            except Exception as error:
+                if "thread" in str(error):
+                    error.add_note("stream(..., same_thread=True) reads on the caller's thread")
+                raise
+            if self._is_wanted:
+                self._flights.put(self._launcher.start(frame))
+
+    def _await_turn(self) -> bool:
+        while True:
+            try:
+                self.turns.get(timeout=_NAP_SECONDS)
+            except Empty:
+                require_open(self._launcher.plans.first)
+            else:
+                return self._is_wanted
