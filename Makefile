@@ -18,7 +18,7 @@ THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 
 .PHONY: demo test build lint format zoo bench bench-zoo bench-growth bench-sizes accuracy fuzz soak dist clean
 .PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models test-floors
-.PHONY: bench-arm
+.PHONY: bench-arm test-clients
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
@@ -89,6 +89,9 @@ test-threads: build
 test-models: build
 	$(BIN)/python -m bench.agreement $(MODELS)
 
+test-clients: build $(ZOO_VENV)/clients.stamp
+	$(ZOO_VENV)/bin/python -m tests.compat.clients $(or $(TIDL_TEST_DATA),../shared/data)
+
 test-floors: build $(FLOORS_VENV)/floors.stamp
 	PYTHONPATH=$(CURDIR) $(FLOORS_VENV)/bin/pytest -n $(JOBS) -m "not slow" $(TESTS)
 
@@ -112,8 +115,8 @@ $(BIN)/pip $(ZOO_VENV)/bin/pip $(FLOORS_VENV)/bin/pip: %/bin/pip:
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet "pip>=25.1"
 
-$(ZOO_VENV)/zoo.stamp: pyproject.toml | $(ZOO_VENV)/bin/pip
-	$(ZOO_VENV)/bin/pip install --quiet --group zoo
+$(ZOO_VENV)/zoo.stamp $(ZOO_VENV)/clients.stamp: $(ZOO_VENV)/%.stamp: pyproject.toml | $(ZOO_VENV)/bin/pip
+	$(ZOO_VENV)/bin/pip install --quiet --group $*
 	touch $@
 
 $(FLOORS_VENV)/floors.stamp: pyproject.toml | $(FLOORS_VENV)/bin/pip

@@ -16,7 +16,7 @@ PACKAGE = Path(tidl.__file__).parent
 # modules, the demo's model and the commands.
 ORDER = (
     *("graph", "formats", "_core", "backends", "runtime", "vision", "ti", "quantization", "tools"),
-    *("imgutil", "__init__", "demo", "cli", "__main__"),
+    *("compat", "imgutil", "__init__", "demo", "cli", "__main__"),
 )
 ALLOWED = {part: set(ORDER[:place]) for place, part in enumerate(ORDER)}
 # Stricter than the order: the core knows no layer, and no backend knows a format.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -51,13 +52,20 @@ def load(
             isinstance(shape, Iterable) and all(isinstance(side, Integral) for side in shape),
             f"input_shapes= gives {name!r} the shape {shape!r}; give whole numbers",
         )
-    name, shapes = name_of(source), input_shapes or {}
+    shapes = input_shapes or {}
+    with reading(name_of(source)):
+        if param_path is not None:
+            return _fitted(_read_pair(source, _source(param_path)), shapes, names)
+        return _read(source, shapes, names, udl_shapes or {})
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Whatever stops a reader becomes a TidlError that names the file."""
     try:
         # Infinities and NaNs in constants are values. Those in scales fail their layers' checks.
         with np.errstate(all="ignore"):
-            if param_path is not None:
-                return _fitted(_read_pair(source, _source(param_path)), shapes, names)
-            return _read(source, shapes, names, udl_shapes or {})
+            yield
     except OSError as error:
         raise TidlError(f"cannot read {error.filename or name}: {error.strerror}") from error
     except MemoryError as error:
@@ -92,7 +100,7 @@ def _read(
     return _fitted(_read_configured(name_of(source)), shapes, outputs)
 
 
-def _first_bytes(source: Path | bytes) -> bytes:
+def first_bytes(source: Path | bytes) -> bytes:
     name = name_of(source)
     require("\0" not in name, f"{name!r} is not a file name")
     size = size_of(source)
@@ -119,7 +127,7 @@ def _suffix_for(head: bytes) -> str | None:
 
 
 def _checked_suffix(path: Path | bytes) -> str:
-    head = _first_bytes(path)
+    head = first_bytes(path)
     fitting = _suffix_for(head)
     if isinstance(path, bytes):
         if fitting is None:
@@ -150,7 +158,7 @@ def _checked_suffix(path: Path | bytes) -> str:
 def _read_pair(net: Path | bytes, parameters: Path | bytes) -> Network:
     from tidl.formats.ti.reader import read_ti
 
-    suffix = _suffix_for(_first_bytes(net))
+    suffix = _suffix_for(first_bytes(net))
     require(suffix is None, f"{name_of(net)} holds a {suffix} model, which takes no parameter file")
     return read_ti(net, parameters)
 

@@ -36,10 +36,21 @@ _MOST_PROBLEMS = 200
 def read_onnx(
     source: Source, input_shapes: InputShapes, cut: Sequence[str] | None, udl_shapes: ShapeFunctions
 ) -> Network:
-    model = parse_model(source)
+    return translate(parse_model(source), name_of(source), input_shapes, cut, udl_shapes)
+
+
+def translate(
+    model: Model,
+    path: str,
+    input_shapes: InputShapes,
+    cut: Sequence[str] | None,
+    udl_shapes: ShapeFunctions,
+    masks: dict[str, str] | None = None,
+) -> Network:
+    """Given `masks`, each padded output gets a further one, named there, of its real elements."""
 
     def read(usual: int) -> Network:
-        return _Translation(model, input_shapes, cut, udl_shapes).run(name_of(source), usual)
+        return _Translation(model, input_shapes, cut, udl_shapes).run(path, usual, masks)
 
     symbols = bind_symbols(model.graph, input_shapes)
     return read_at_some_size(read, unsized_axes(model.graph, input_shapes, symbols))
@@ -65,7 +76,7 @@ class _Translation:
         self._cause: BaseException | None = None
         self._node_count = 0
 
-    def run(self, path: str, usual: int) -> Network:
+    def run(self, path: str, usual: int, masks: dict[str, str] | None) -> Network:
         graph, cut, outputs = self._model.graph, self._cut, self._reading.outputs
         require_outputs(cut or (), self._builder.names)
         nodes = nodes_needed(graph.nodes, outputs)
@@ -79,6 +90,10 @@ class _Translation:
             self._add_output(name, is_declared=cut is None)
         if self._problems:
             raise TidlError(self._report(path)) from self._cause
+        if masks is not None:
+            masks.clear()
+            masks.update({x: mask.name for x in outputs if (mask := self._reading.masks.get(x))})
+            outputs = tuple(dict.fromkeys((*outputs, *masks.values())))
         return self._builder.network(inputs, outputs, exact=False)
 
     def _add_input(self, graph: Graph, name: str, usual: int) -> None:

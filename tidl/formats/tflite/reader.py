@@ -31,7 +31,15 @@ _STATEFUL = ("LSTM", "RNN", "SVDF", "VAR_HANDLE", "VARIABLE", "WHILE")
 def read_tflite(
     source: Source, input_shapes: InputShapes, cut: Sequence[str] | None, udl_shapes: ShapeFunctions
 ) -> Network:
-    model = parse_model(content_of(source))
+    return translate(parse_model(content_of(source)), input_shapes, cut, udl_shapes)
+
+
+def translate(
+    model: ModelRecord,
+    input_shapes: InputShapes,
+    cut: Sequence[str] | None,
+    udl_shapes: ShapeFunctions,
+) -> Network:
     unsized = [
         f"axis 'axis_{axis}' of {record.name!r}"
         for record in (model.tensors[number] for number in model.inputs)

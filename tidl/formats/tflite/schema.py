@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import flatbuffers
 import numpy as np
@@ -99,11 +101,30 @@ class ModelRecord:
     outputs: tuple[int, ...]
 
 
-def parse_model(content: bytes) -> ModelRecord:
-    """The first subgraph. Others serve only control flow, whose operators are refused."""
+class Signature(NamedTuple):
+    """A way into the model. Its own names stand for the numbers of a subgraph's tensors."""
+
+    subgraph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
+def parse_model(content: bytes, subgraph: int = 0) -> ModelRecord:
+    """Later subgraphs serve other signatures, and control flow, whose operators are refused."""
+    with _parsing(content) as parser:
+        return parser.model(subgraph)
+
+
+def parse_signatures(content: bytes) -> dict[str, Signature]:
+    with _parsing(content) as parser:
+        return parser.signatures()
+
+
+@contextmanager
+def _parsing(content: bytes) -> Iterator[_Parser]:
     require(content[4:8] == b"TFL3", "it is not a TFLite model: the signature TFL3 is missing")
     try:
-        return _Parser(content).model()
+        yield _Parser(content)
     # These are how the generated accessors meet an offset that leaves the file.
     except (struct.error, TypeError, ValueError, IndexError, OverflowError):
         raise TidlError("it is truncated or damaged: an offset points outside it") from None
@@ -116,11 +137,27 @@ class _Parser:
         self._taken: set[str] = set()
         self._copied = 0
 
-    def model(self) -> ModelRecord:
+    def signatures(self) -> dict[str, Signature]:
+        def named(entry: Callable[[int], Any], count: int) -> dict[str, int]:
+            self._copy(4 * count + 4)
+            return {self._text(x.Name()): x.TensorIndex() for x in map(entry, range(count))}
+
+        tables = map(self._root.SignatureDefs, range(self._root.SignatureDefsLength()))
+        return {
+            self._text(x.SignatureKey()): Signature(
+                x.SubgraphIndex(),
+                named(x.Inputs, x.InputsLength()),
+                named(x.Outputs, x.OutputsLength()),
+            )
+            for x in tables
+        }
+
+    def model(self, subgraph: int) -> ModelRecord:
         root = self._root
         require(root.Version() == 3, f"it has schema version {root.Version()}; tidl reads 3")
         require(root.SubgraphsLength() > 0, "it holds no graph")
-        graph = root.Subgraphs(0)
+        require(0 <= subgraph < root.SubgraphsLength(), f"it has no subgraph {subgraph}")
+        graph = root.Subgraphs(subgraph)
         for count, what, limit in (
             (graph.OperatorsLength(), "operators", MAX_NODES),
             (graph.TensorsLength(), "tensors", MAX_TENSORS),
