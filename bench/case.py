@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -15,7 +16,15 @@ import tidl
 from bench.agreement import Standard, check_each_byte_tensor
 from bench.forms import Form, make_forms, zoo_forms
 from bench.models import FLOAT, ROOT, Model, cpu_options
-from bench.peers import FLOAT32_PEERS, ONNXRUNTIME, OPENVINO, PEERS, Peer, Setting, runnable
+from bench.peers import (
+    FLOAT32_PEERS,
+    ONNXRUNTIME,
+    OPENVINO,
+    PEERS,
+    Peer,
+    Setting,
+    runnable,
+)
 from bench.timing import Call, fastest, survey
 from tidl.graph.tensor import Array
 
@@ -47,7 +56,7 @@ class Entry(NamedTuple):
 
 
 class Case:
-    peers: Sequence[Peer] = PEERS
+    invited: Sequence[Peer] = PEERS
 
     def __init__(self, model: Model, reuse: bool) -> None:
         self.model = model
@@ -88,8 +97,23 @@ class Case:
         return [
             form
             for form in findings.forms
-            if form.path.suffix in peer.suffixes and form.path != refused
+            if form.path.suffix in peer.suffixes
+            and form.path != refused
+            and self._is_taken(peer, form)
         ]
+
+    def _is_taken(self, peer: Peer, form: Form) -> bool:
+        """OpenVINO's Arm build fails on many quantized graphs. Any other failure is an error."""
+        if peer.name != OPENVINO.name or platform.machine() != "aarch64":
+            return True
+        try:
+            return form.check(peer.prepare(form.path, form.frame, 1, {})(), peer)
+        except (RuntimeError, ValueError, AssertionError):
+            return False
+
+    @cached_property
+    def peers(self) -> list[Peer]:
+        return [peer for peer in self.invited if self.forms(peer)]
 
     def infer(self, peer: Peer, threads: int) -> Entry:
         def prepare(form: Form, setting: Setting) -> Call:
@@ -149,7 +173,7 @@ class ZooCase(Case):
 
     def __init__(self, model: Model, reuse: bool) -> None:
         super().__init__(model, reuse)
-        self.peers = FLOAT32_PEERS if model.group == FLOAT else (OPENVINO, ONNXRUNTIME)
+        self.invited = FLOAT32_PEERS if model.group == FLOAT else (OPENVINO, ONNXRUNTIME)
 
     @cached_property
     def standard(self) -> Standard:

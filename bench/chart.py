@@ -18,7 +18,12 @@ def draw(results: Results, path: Path) -> None:
     races = [race for race in results.races if race.mode == ONE_THREAD and not race.fast_math]
     rows = range(len(races))
     speeds = {
-        name: [race.timings[race.best_peer].median / race.timings[name].median for race in races]
+        name: [
+            race.timings[race.best_peer].median / race.timings[name].median
+            if name in race.timings
+            else float("nan")
+            for race in races
+        ]
         for name in COLOURS
     }
     figure = Figure(figsize=(8, 1.3 + 0.32 * len(races)), layout="constrained")

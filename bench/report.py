@@ -41,12 +41,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def _race_row(race: Race) -> list[str]:
+def _race_row(race: Race, runtimes: Iterable[str]) -> list[str]:
     return [
         race.model,
         *(
-            duration(timing.median) + (" †" if name in race.wrong_peers else "")
-            for name, timing in race.timings.items()
+            duration(race.timings[name].median) + " †" * (name in race.wrong_peers)
+            if name in race.timings
+            else "fails"
+            for name in runtimes
         ),
         f"{race.ratio:.2f}",
         f"{race.ratio_of_minima:.2f}",
@@ -75,8 +77,12 @@ def _start_tables(starts: Sequence[Start]) -> list[str]:
         rows = (
             [start.model, *map(text, cost.values()), f"{cost['OpenVINO'] / cost['tidl']:.2f}"]
             for start, cost in zip(starts, costs, strict=True)
+            if "OpenVINO" in cost
         )
-        parts += [f"### {title}", table(["Model", *costs[0], "OpenVINO's over ours"], rows)]
+        parts += [
+            f"### {title}",
+            table(["Model", *max(costs, key=len), "OpenVINO's over ours"], rows),
+        ]
     return parts
 
 
@@ -100,8 +106,10 @@ def markdown(results: Results) -> str:
     for group, mode in product(dict.fromkeys(race.group for race in results.races), MODES):
         if races := [race for race in results.races if (race.group, race.mode) == (group, mode)]:
             title = f"{group}, {mode.lower()}" if group else mode
-            header = ["Model", *races[0].timings, "Ratio", "Of minima", *["Of peak"] * (not group)]
-            parts += [f"### {title}", _summary(races), table(header, map(_race_row, races))]
+            runtimes = max((race.timings for race in races), key=len)
+            header = ["Model", *runtimes, "Ratio", "Of minima", *["Of peak"] * (not group)]
+            rows = (_race_row(race, runtimes) for race in races)
+            parts += [f"### {title}", _summary(races), table(header, rows)]
     if any(race.wrong_peers for race in results.races):
         parts.append("† The peer's output was wrong. Its time still counts in the ratio.")
     if results.starts:
