@@ -297,11 +297,14 @@ def test_every_call_reports_refused_memory(tmp_path):
         heavy = tidl.load(onnx_file)
         tidl.save(heavy, "heavy.tidl")
         saved, m = Path("heavy.tidl").read_bytes(), Model()
-        wide = tidl.load(m.proto(m.conv(m.input([1, 3, 1000, 1000]), 3, 16)).SerializeToString())
+        opened = m.proto(m.conv(m.input([1, 3, "h", "w"]), 3, 16)).SerializeToString()
+        wide = tidl.load(opened, input_shapes={"x": (1, 3, 1000, 1000)})
         frame, photo = np.zeros((1, 3, 1000, 1000), np.float32), np.zeros((4000, 4000, 3), np.uint8)
         cv2.imwrite("photo.jpg", photo)
         fast, slow = (tidl.Session(wide, 1, 1, backends=[x]) for x in ("CpuAcc", "CpuRef"))
         results, recipe = np.empty(wide.outputs[0].shape, np.float32), tidl.Preprocessing()
+        pixels = np.random.default_rng(0).random((4, 3, 8, 8), np.float32)
+        quantized = tidl.quantize(wide, pixels[:, None])
         calls = [
             (tidl.load, onnx_file),
             (tidl.load, saved),
@@ -313,6 +316,8 @@ def test_every_call_reports_refused_memory(tmp_path):
             (tidl.benchmark, wide),
             (tidl.inspect, heavy),
             (tidl.preprocess, "photo.jpg", wide, recipe),
+            (tidl.quantize, wide, [frame]),
+            (tidl.compare, wide, quantized, [frame]),
         ]
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20), resource.RLIM_INFINITY))
@@ -322,7 +327,7 @@ def test_every_call_reports_refused_memory(tmp_path):
             except tidl.TidlError as error:
                 print("not enough memory" in str(error))
     """
-    assert run_script(script, cwd=tmp_path).split() == ["True"] * 10
+    assert run_script(script, cwd=tmp_path).split() == ["True"] * 12
 
 
 def test_a_full_disk_leaves_the_old_files(tmp_path):

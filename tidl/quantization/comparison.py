@@ -11,7 +11,7 @@ import numpy as np
 from tidl.backends.udl.binding import reference_overrides
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.calibration import QuantizerSettings
-from tidl.graph.errors import require
+from tidl.graph.errors import allocating, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.ops import ArgMax
 from tidl.graph.ops.base import Arrays
@@ -41,6 +41,7 @@ DEFAULT_LIMIT = 16
 _USUAL_GOAL = QuantizerSettings.min_agreement
 
 
+@allocating("this comparison")
 def compare(
     reference: Network | None,
     network: Network,

@@ -10,7 +10,7 @@ import numpy as np
 
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.calibration import QuantizerSettings
-from tidl.graph.errors import TidlWarning, require
+from tidl.graph.errors import TidlWarning, allocating, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.ops import Weighted
 from tidl.graph.text import counted
@@ -73,7 +73,7 @@ def quantize(
             or bool(np.isfinite(layer.op.weights).all() and np.isfinite(layer.op.bias).all()),
             f"layer {layer.name!r} has infinity or NaN in its weights or bias; export it again",
         )
-    with quietly():
+    with quietly(), allocating("quantizing this network"):
         observations, held = Observations(network, udl), HeldOut(network)
         checked = checked_frames(network, frames, any_size=True)
         observations.add(held.others(tracked("Calibrating", checked, length_hint(frames))))
