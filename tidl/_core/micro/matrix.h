@@ -131,6 +131,16 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
         if (channels < whole) store_held(block, sums, offsets, pixels, vectors, channels, 0);
         else if (is_plain(requant)) store_held(block, sums, offsets, pixels, vectors, whole, 1);
         else store_held(block, sums, offsets, pixels, vectors, whole, 0);
+    } else if (is_common && kind == 0 && requant->method == REQUANT_EPILOGUE &&
+               !block->epilogue->token_stride) {
+        Floats real[MOST_PIXELS * 4];
+        UNROLL for (int v = 0; v < vectors; v++) {
+            const Floats scale = load_floats(requant->scales + block->channel + v * LANES);
+            const Floats bias = bias_of(block, v);
+            UNROLL for (int pixel = 0; pixel < pixels; pixel++)
+                real[pixel * vectors + v] = fused(as_floats(sums[pixel][v]), scale, bias);
+        }
+        finish_floats(block, real, offsets, pixels);
     } else {
         Ints stored[MOST_PIXELS][4];
         UNROLL for (int pixel = 0; pixel < pixels; pixel++)

@@ -35,11 +35,38 @@ INLINE void store_finished(const ChannelBlock *block, const Floats *sums, const 
     }
 }
 
+/* The commonest way to bytes: a whole block with nothing to add or clamp. Pixels share a vector. */
+INLINE void store_as_bytes(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
+                           int count) {
+    enum { TOGETHER = 4 / BLOCK_VECTORS, WIDTH = BLOCK_VECTORS * LANES };
+    const ChannelScaling by = block->epilogue->to_bytes;
+    const ptrdiff_t stride = block->epilogue->output_stride, channel = block->channel;
+    uint8_t *output = block->output;
+    Floats gains[BLOCK_VECTORS], offsets[BLOCK_VECTORS];
+    UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
+        gains[v] = load_floats(by.gains + channel + v * LANES);
+        offsets[v] = load_floats(by.offsets + channel + v * LANES);
+    }
+    for (int first = 0; first < count; first += TOGETHER, sums += 4) {
+        Ints steps[4];
+        UNROLL for (int at = 0; at < 4; at++)
+            steps[at] = nearest_byte(
+                fused(sums[at], gains[at % BLOCK_VECTORS], offsets[at % BLOCK_VECTORS]));
+        const Ints bytes = bytes_in_order(steps);
+        UNROLL for (int at = 0; at < TOGETHER; at++)
+            if (pixels[first + at] >= 0)
+                store_some(output + pixels[first + at] * stride, bytes, at * WIDTH, WIDTH);
+    }
+}
+
 INLINE void store_finished_as(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
                               int count, int as_bytes) {
     const int vectors = block->vectors, adds = block->epilogue->residual_stride != 0;
     const int whole = !adds && block->channels == vectors * LANES ? vectors : 0;
-    if (whole == 1) store_finished(block, sums, pixels, count, 1, VECTOR_BYTES, 0, as_bytes);
+    const int is_unbounded = block->epilogue->low == -INFINITY && block->epilogue->high == INFINITY;
+    if (as_bytes && whole == BLOCK_VECTORS && is_unbounded && count * whole % 4 == 0)
+        store_as_bytes(block, sums, pixels, count);
+    else if (whole == 1) store_finished(block, sums, pixels, count, 1, VECTOR_BYTES, 0, as_bytes);
     else if (whole == 2)
         store_finished(block, sums, pixels, count, 2, 2 * VECTOR_BYTES, 0, as_bytes);
     else if (BLOCK_VECTORS == 4 && whole == 4)
