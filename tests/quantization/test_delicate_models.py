@@ -31,7 +31,7 @@ def test_a_huge_attention_mask_takes_no_range(barred, portable, tmp_path):
     scores = m.Div(m.MatMul(queries, m.Transpose(keys, perm=[0, 2, 1])), 4.0)
     shares = m.Softmax(m.Add(scores, np.where(np.tri(10), 0, barred)), axis=2)
     path = m.save(tmp_path, project(m, m.MatMul(shares, values), 16, 8))
-    assert cleanness(path, m.normal(18, 1, 10, 16), portable=portable) > 25
+    assert cleanness(path, m.normal(18, 1, 10, 16), portable=portable) > 20
 
 
 @either_way

@@ -28,6 +28,8 @@ BETWEEN = {
     "relu6": (lambda g, x: g.apply("clip", x, 0, 6), False),
     "sigmoid": (lambda g, x: g.apply("sigmoid", x), False),
     "offset": (lambda g, x: g.combine("add", x, 1), False),
+    "gated": (lambda g, x: g.combine("multiply", x, g.apply("sigmoid", g.conv(x))), True),
+    "scaled": (lambda g, x: g.combine("multiply", 0.3, x), True),
     "square": (lambda g, x: g.combine("multiply", x, x), False),
     "joined to an input": (lambda g, x: g.concat(x, g.inputs[0]), False),
     "added to an input": (lambda g, x: g.combine("add", x, g.image(8)), False),
@@ -73,3 +75,19 @@ def test_channels_far_from_zero_get_zero_points_of_their_own(channels_last):
     own, shared = (unchecked(reference, noise(reference, 16), portable=x) for x in (False, True))
     assert (np.sign(record_of(own, "conv1.out").offsets) == [-1, 1] * 8).all()
     assert snr(reference, own) > snr(reference, shared) + 3
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("function", ["silu", "hard_swish"])
+def test_gains_pass_a_gated_activation_in_a_portable_network(function, channels_last):
+    graph = Graph(channels_last=channels_last)
+    output = graph.conv(graph.conv(graph.apply(function, graph.conv(graph.image())), groups=8))
+    sizes = np.geomspace(0.1, 10, 8, dtype=np.float32).reshape(-1, 1, 1, 1)
+    graph.op("conv1").weights[:] *= sizes
+    graph.op("conv2").weights[:] /= sizes
+    reference = graph.build(output)
+    plain, split = (
+        unchecked(reference, noise(reference, 16), portable=True, equalize=x) for x in (False, True)
+    )
+    assert split.calibration.float_layers == ()
+    assert snr(reference, split) > snr(reference, plain) + 8

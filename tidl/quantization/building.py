@@ -12,6 +12,7 @@ from tidl.graph.ops import Weighted
 from tidl.graph.passes.integer_rules import add_integer_rules
 from tidl.graph.passes.pipeline import simplify
 from tidl.quantization.conversion import Conversion
+from tidl.quantization.gates import split_gates
 from tidl.quantization.normalization import convolve_normalizations
 from tidl.quantization.precision import choose_precision
 from tidl.quantization.statistics import Observations
@@ -26,8 +27,10 @@ def build(
     spared = {*settings.keep_float, *tail_layers(network), *norms}
     network = convolve_normalizations(network, spared)
     seen = {name: x for name, x in observations.tensors.items() if name in network.tensors}
-    precision = choose_precision(network, seen, settings, norms)
-    conversion = Conversion(network, seen, precision, settings)
+    splits = settings.portable and settings.equalize
+    network, held = split_gates(network, seen, spared) if splits else (network, seen)
+    precision = choose_precision(network, held, settings, norms)
+    conversion = Conversion(network, held, precision, settings)
     result = tabulate_layers(simplify(add_integer_rules(conversion.network), exact=True), udl)
 
     stored = {name: x.name for name, x in conversion.bytes.items() if x.name in result.tensors}

@@ -33,7 +33,7 @@ from tidl.quantization.precision import Precision
 from tidl.quantization.statistics import Seen
 from tidl.quantization.structure import by_channel, groups_of, keeps_scale
 
-_ADDITIVE = ("add", "subtract", "maximum", "minimum", "prelu")
+_KEEPING_GAINS = ("add", "subtract", "maximum", "minimum", "prelu", "multiply")
 # With fewer, a conversion by channel leaves most of each vector unused.
 _FEWEST_CHANNELS = 8
 _Item = TypeVar("_Item", bound=Hashable)
@@ -135,11 +135,11 @@ class Tracer:
         return np.broadcast_to(along(self._ids[name], self._seen[name].axis, len(shape)), shape)
 
     def _carry(self, layer: Layer) -> bool:
-        is_prelu = isinstance(layer.op, Elementwise) and layer.op.function == "prelu"
-        sources = layer.inputs[:1] if is_prelu else layer.inputs
-        if not all(name in self._ids for name in sources):
-            return False
-        if any(name in self._ids for name in layer.inputs[len(sources) :]):
+        sources = tuple(name for name in layer.inputs if name in self._ids)
+        function = layer.op.function if isinstance(layer.op, Elementwise) else ""
+        # A product keeps the gains of one factor, where the others have none.
+        expected = {"prelu": layer.inputs[:1], "multiply": sources[:1]}.get(function, layer.inputs)
+        if not sources or sources != expected:
             return False
         if any(name not in self._seen or self._seen[name].axis is None for name in layer.outputs):
             return False
@@ -171,7 +171,7 @@ class Tracer:
             moved = [np.concatenate(spread, op.axis)]
         elif isinstance(op, Reduce) and op.function != "product" and axis not in op.axes:
             moved = [spread[0].max(op.axes).reshape(outputs[0].shape)]
-        elif isinstance(op, Elementwise) and op.function in _ADDITIVE:
+        elif isinstance(op, Elementwise) and op.function in _KEEPING_GAINS:
             return self._tie(layer, spread)
         else:
             return None

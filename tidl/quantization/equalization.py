@@ -62,7 +62,7 @@ def _balance(
 ) -> tuple[Array, Array]:
     """Each channel's gain, and how far it may go above zero and below it."""
     count = 1 + max(int(ids.max()) for ids in group.ids.values())
-    reaches, influences = np.zeros((count, 2)), np.zeros(count)
+    reaches, influences, mixes = np.zeros((count, 2)), np.zeros(count), False
     for name, ids in group.ids.items():
         np.maximum.at(reaches, ids, _reach(network, name, seen))
     spans = reaches.sum(1)
@@ -73,11 +73,13 @@ def _balance(
             if isinstance(layer.op, Weighted) and not precision.reads_floats(layer):
                 influence = _influence(layer.op, seen[layer.outputs[0]])
                 np.add.at(influences, ids, influence * np.square(shares))
+                mixes |= layer.op.weights.shape[1] > 1
     sizes = spans if shifts else _sizes_about_one_zero(reaches, influences)
     if not sizes.any():
         return np.ones(count), reaches
     filling = np.median(sizes[sizes > 0]) / np.where(sizes > 0, sizes, np.inf)
-    costs = np.sqrt(influences) * sizes
+    # A depthwise layer's weights have a scale for each channel, and lose nothing to a gain.
+    costs = np.sqrt(influences) * sizes * mixes
     shares = np.sqrt(costs / costs.max()).clip(1 / _LARGEST_SACRIFICE) if costs.any() else 1
     gains = filling * shares
     gains = np.where(sizes > 0, gains / np.median(gains[sizes > 0]), 1)

@@ -142,7 +142,8 @@ class Grids:
         ends = by.applied(ends, 0) if by else ends
         low, high = float(ends.min()), float(ends.max())
         if method == "mse" and not exact:
-            low, high = least_error_range(seen.distribution(by, unseen=True))
+            # Where few channels have gains, one's headroom would cost all the others their steps.
+            low, high = least_error_range(seen.distribution(by, unseen=not self._settings.portable))
         elif method == "percentile" and not exact and self._settings.percentile < 100:
             kept = seen.distribution(by).without_tails(1 - self._settings.percentile / 100)
             # Where nearly all of a tensor is zero, the rest is no outlier.

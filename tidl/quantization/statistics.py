@@ -99,6 +99,8 @@ class Distribution:
 class Statistics:
     """Extremes and a histogram for each channel, so that channels can be rescaled afterwards."""
 
+    _furthest = math.inf, math.inf
+
     def __init__(
         self, channels: int, axis: int | None, *, depth: float = 0, histogram: bool = True
     ) -> None:
@@ -132,7 +134,14 @@ class Statistics:
             np.maximum(squares - np.square(mean), 0) * self._frames / max(self._frames - 1, 1)
         )
         likely = mean + self._deviations * np.sqrt(variance)
-        return np.asarray(np.maximum(likely, _by_sign(self.minima, self.maxima)))
+        return np.asarray(likely.clip(_by_sign(self.minima, self.maxima), self._furthest))
+
+    def within(self, low: float, high: float) -> Statistics:
+        """Of the tensor once clipped to a range that holds zero, for choosing its grid."""
+        twin = copy.copy(self)
+        twin.minima, twin.maxima = self.minima.clip(low, high), self.maxima.clip(low, high)
+        twin._furthest = high, -low
+        return twin
 
     @property
     def mean(self) -> Array:
@@ -189,7 +198,7 @@ class Statistics:
         else:
             codes = np.maximum(self._tops[:, None] - np.arange(_BINS, dtype=np.int32), 0)
             centres = ((codes << _DROPPED_BITS) | (1 << _DROPPED_BITS - 1)).view(np.float32)
-            centres[:, 0], centres[:, -1] = self.magnitudes, 0
+            centres[:, 0], centres[:, -1] = np.inf, 0
             values = np.stack([centres, -centres], 1)
             values = values.clip(self.minima[:, None, None], self.maxima[:, None, None])
             counts = self._counts
