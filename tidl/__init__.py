@@ -13,7 +13,7 @@ from tidl.formats.loading import load
 from tidl.graph.calibration import Calibration, QuantizerSettings, TensorRecord
 from tidl.graph.errors import TidlError, TidlWarning
 from tidl.graph.network import Layer, Network
-from tidl.graph.recipe import Preprocessing
+from tidl.graph.recipe import Postprocessing, Preprocessing
 from tidl.graph.tensor import Tensor
 from tidl.runtime.outputs import Outputs
 from tidl.runtime.session import Session
@@ -54,7 +54,9 @@ if TYPE_CHECKING:
     from tidl.tools.inspection import Inspection, LayerSummary, inspect
     from tidl.tools.spans import Span, Timeline
     from tidl.tools.timeline import read_timeline, record_timeline
+    from tidl.vision.predictor import Predictor
     from tidl.vision.preprocessing import preprocess
+    from tidl.vision.results import Prediction
 else:
     _LATER = {
         "tidl.backends.udl.editing": "insert_layer replace_layer",
@@ -70,7 +72,9 @@ else:
         "tidl.ti.soc": "DeviceId DeviceType",
         "tidl.ti.subgraph": "free_subgraph get_preferred_batch_size init_subgraph run_subgraph",
         "tidl.ti.timestamps": "enable_time_stamps",
+        "tidl.vision.predictor": "Predictor",
         "tidl.vision.preprocessing": "preprocess",
+        "tidl.vision.results": "Prediction",
         "tidl.quantization.comparison": "compare",
         "tidl.quantization.quantizer": "quantize",
         "tidl.quantization.results": (
@@ -124,6 +128,9 @@ __all__ = [
     "OutputReport",
     "Outputs",
     "Placement",
+    "Postprocessing",
+    "Prediction",
+    "Predictor",
     "Preprocessing",
     "QuantizerSettings",
     "Remedy",

@@ -10,7 +10,7 @@ import numpy as np
 from tidl.graph.errors import require
 from tidl.graph.tensor import Array
 from tidl.ti.configuration import Configuration
-from tidl.vision.preprocessing import as_bgr
+from tidl.vision.images import as_bgr
 from tidl.vision.ti_preprocessing import TI_RECIPES, ti_pixels
 
 __all__ = ["preprocess_image"]

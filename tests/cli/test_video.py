@@ -1,6 +1,7 @@
 """`tidl run` on video files, and on a mock camera."""
 
 import signal
+import time
 
 import cv2
 import numpy as np
@@ -47,7 +48,11 @@ class Camera:
     def read(self):
         self.shown += 1
         if self.shown == self.ctrl_c_at:
+            handler = signal.getsignal(signal.SIGINT)
             signal.raise_signal(signal.SIGINT)
+            # The camera has a thread of its own, and handlers run on the main one.
+            while signal.getsignal(signal.SIGINT) is handler:
+                time.sleep(0.001)
         return (True, FRAMES[self.shown - 1]) if self.shown <= len(FRAMES) else (False, None)
 
     def release(self):

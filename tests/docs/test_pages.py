@@ -12,6 +12,7 @@ import pytest
 
 import tidl
 from tests import sample_files, tflite_models
+from tests.formats.test_metadata import write_yolo
 from tidl import demo
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -64,6 +65,8 @@ def write_files(folder, program):
         network = replace(tidl.load(model), labels=sample_files.LABELS, preprocessing=recipe)
         frames = (tidl.preprocess(path, network) for path in photos)
         tidl.save(tidl.quantize(network, frames), folder / "model.tidl")
+    if "yolov8n.onnx" in program:
+        write_yolo(folder / "yolov8n.onnx")
     if "model.tflite" in program:
         tflite_models.classifier(size=32).write(folder / "model.tflite")
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tests import sample_files, ti_networks
 from tests.cli.invocation import invoke
+from tests.cli.test_decoding import giving
 
 LISTING = Path(__file__).with_name("json_keys.txt")
 
@@ -18,7 +19,10 @@ def command_lines(folder):
     clipping = ["--ranges", "percentile", "--percentile", 60, "--min-agreement", 0]
     invoke("import", model, "-o", small, "--calibration", photos, "--scale", "1/255", *clipping)
     np.savez(folder / "data.npz", x=np.zeros((2, 32, 32, 3), np.uint8), y=[0, 1])
+    row, prototypes = [8, 8, 8, 8, 1, 1, 8, 8, 1], np.ones((1, 1, 4, 4))
+    yolo = giving(folder / "yolo.onnx", y=np.transpose([21 * [row]], (0, 2, 1)), masks=prototypes)
     return [
+        ["run", yolo, photos, "--scale", 1, "--head", "yolov8", "--keypoints", 1],
         ["run", small, photos],
         ["run", small, photos, "--task", "summary"],
         ["run", ti_networks.detector(folder).config, photos, "--threshold", 0],

@@ -10,6 +10,7 @@ from tidl.cli.flags import Flags, flag
 from tidl.formats.loading import load
 from tidl.graph.errors import TidlError
 from tidl.graph.network import Network
+from tidl.graph.recipe import BOX_ORDERS, HEADS, TASKS, Postprocessing
 from tidl.graph.tensor import Shape
 from tidl.ti.groups import configured_groups
 
@@ -62,6 +63,7 @@ class RecipeFlags(Flags):
         "--crop-fraction SHARE", "How much of the shorter side a crop keeps."
     )
     fill: int | None = flag("--fill PIXEL", "The grey of a letterbox's bars.")
+    interpolation: str | None = flag("--interpolation area|linear", "How a photo shrinks.")
     channel_order: str | None = flag("--channel-order RGB|BGR|GRAY", "The input's channels.")
     mean: str | None = flag("--mean A[,B,C]", "Subtracted from pixels, which are 0 to 255.")
     scale: str | None = flag("--scale A[,B,C]", "Multiplies them next. 1/255 is understood.")
@@ -77,6 +79,32 @@ class RecipeFlags(Flags):
             name: _numbers(name, value) if name in ("mean", "scale", "std") else value
             for name, value in self.given.items()
         }
+
+
+class ResultFlags(Flags):
+    panel = "Results"
+    task: str | None = flag(
+        f"--task {'|'.join(TASKS)}", "What the output is, where the model does not show it."
+    )
+    head: str | None = flag("--head NAME", f"The model's family: {', '.join(HEADS)}.")
+    keypoints: int | None = flag("--keypoints", "How many keypoints each box of a YOLO has.", min=1)
+    top: int = flag("--top", "How many classes to show.", Postprocessing.top, min=1)
+    softmax: bool = flag("--softmax", "Turn class logits into probabilities.", False)
+    threshold: float = flag(
+        "--threshold", "The least score of a box.", Postprocessing.threshold, min=0, max=1
+    )
+    overlap: float | None = flag(
+        "--overlap", "Of a class's boxes that overlap by more, keep the best.", min=0, max=1
+    )
+    max_boxes: int = flag("--max-boxes", "The most boxes to keep.", Postprocessing.max_boxes, min=1)
+    boxes: str | None = flag(
+        f"--boxes {'|'.join(BOX_ORDERS)}",
+        "The model is a detector, and its boxes are in this order.",
+    )
+    box_pixels: bool = flag(
+        "--box-pixels", "Those boxes count the input's pixels, not fractions of it.", False
+    )
+    background: int | None = flag("--background", "That detector's class for no object.", min=0)
 
 
 def _numbers(name: str, text: str) -> tuple[float, ...]:

@@ -57,7 +57,7 @@ def command(
         network = (load if quantized.suffix.lower() == ".tidl" else loading.load)(quantized)
         first = replace(first, preprocessing=network.preprocessing or first.preprocessing)
     sources = Sources(inputs, first, recipe.choices(), limit)
-    reference, frames = sources.network if quantized else None, (x.arrays for x in sources.frames())
+    reference, frames = sources.network if quantized else None, sources.inputs()
     result = compare(reference, network, frames, limit=limit)
 
     importing = ["tidl", "import", str(model), "-o", "better.tidl"]

@@ -6,6 +6,8 @@ from typing import Any
 
 import typer
 
+from tidl.vision.spelling import spelled_as_flags
+
 
 def flag(usage: str, text: str, default: object = None, **details: Any) -> Any:
     """`usage` is the flag's names, then what it takes: "--output -o FILE"."""
@@ -19,15 +21,17 @@ class Flags:
 
     panel: str
 
-    def __init__(self, values: dict[str, Any]) -> None:
-        self.given = {name: x for name, x in values.items() if x != getattr(self, name).default}
-        """Those that differ from their defaults."""
+    def __init__(self, values: dict[str, Any], typed: Callable[[str], bool]) -> None:
+        self.given = {name: x for name, x in values.items() if typed(name)}
+        """Those on the command line, even at their defaults: a model's own may differ."""
         vars(self).update(values)
 
 
 def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
     """The command as typer needs it: each group gives way to its flags."""
-    parameters: list[inspect.Parameter] = []
+    parameters = [
+        inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    ]
     groups: dict[str, type[Flags]] = {}
     for name, parameter in inspect.signature(command).parameters.items():
         parameter, kind = parameter.replace(kind=parameter.KEYWORD_ONLY), parameter.annotation
@@ -40,10 +44,14 @@ def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
             option.rich_help_panel = kind.panel
             parameters.append(parameter.replace(name=field, annotation=hint, default=option))
 
-    def spread(**values: Any) -> None:
+    def spread(context: typer.Context, **values: Any) -> None:
+        def typed(name: str) -> bool:
+            return getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"
+
         for name, kind in groups.items():
-            values[name] = kind({field: values.pop(field) for field in kind.__annotations__})
-        command(**values)
+            values[name] = kind({field: values.pop(field) for field in kind.__annotations__}, typed)
+        with spelled_as_flags():
+            command(**values)
 
     spread.__doc__ = command.__doc__
     spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

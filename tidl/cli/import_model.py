@@ -5,10 +5,9 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from tidl.cli.arguments import LabelsFile, Model, ModelFlags, RecipeFlags
+from tidl.cli.arguments import LabelsFile, Model, ModelFlags, RecipeFlags, ResultFlags
 from tidl.cli.flags import Flags, flag
 from tidl.formats.native.writer import save
 from tidl.graph.calibration import Calibration, QuantizerSettings
@@ -19,6 +18,7 @@ from tidl.quantization.quantizer import quantize
 from tidl.quantization.structure import can_be_quantized, is_quantized
 from tidl.vision.decoding import Decoder
 from tidl.vision.labels import read_labels
+from tidl.vision.recipes import with_postprocessing
 from tidl.vision.sources import Sources
 
 _MOST_NAMES = 12
@@ -66,6 +66,7 @@ def command(
     output: Path = flag("--output -o FILE.tidl", "The file to write.", ...),
     loading: ModelFlags,
     recipe: RecipeFlags,
+    results: ResultFlags,
     quantizer: QuantizerFlags,
     calibration: list[str] | None = flag(
         "--calibration FOLDER", "Typical inputs, of any kind that `tidl run` takes. Repeatable."
@@ -77,10 +78,10 @@ def command(
     """Save a model as one .tidl file. A float model is quantized; others keep their scales."""
     require(output.suffix.lower() == ".tidl", f"the output {output} must end in .tidl")
     require(output.parent.is_dir(), f"cannot write {output}: there is no folder {output.parent}")
-    network = loading.load(model)
-    if labels_file is not None:
-        network = replace(network, labels=read_labels(labels_file).names)
-        Decoder(network)  # It refuses labels that do not fit the classes.
+    network = with_postprocessing(loading.load(model), **results.given)
+    if labels_file is not None or results.given:
+        # It lines the labels up with the classes, and refuses what does not fit the outputs.
+        network = Decoder(network, read_labels(labels_file) if labels_file else None).model
 
     # A partly quantized model is finished only on request.
     is_done = is_quantized(network) and not (calibration and can_be_quantized(network))

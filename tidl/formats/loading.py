@@ -185,6 +185,7 @@ def _fitted(network: Network, shapes: InputShapes, outputs: Sequence[str] | None
     require_outputs(outputs, network.tensors)
     # What is left no longer matches the board's records and layer groups.
     layers = tuple(replace(layer, index=None) for layer in network.layers)
+    network = replace(network, postprocessing=None)
     return drop_unused_layers(
         replace(network, layers=layers, output_names=tuple(outputs), board=None)
     )

@@ -19,7 +19,7 @@ from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_FRAME_WORK, MAX_NETWORK_BYTES, MAX_OPERANDS
 from tidl.graph.ops import Cast, Elementwise, Operation, Pointwise, Weighted
 from tidl.graph.ops.base import Shapes, Tensors, output_shapes, require_shape
-from tidl.graph.recipe import Preprocessing
+from tidl.graph.recipe import Postprocessing, Preprocessing
 from tidl.graph.sizes.formula import Formula, Guard, OpenSide
 from tidl.graph.sizes.tape import per_size, recording
 from tidl.graph.tensor import Array, Tensor
@@ -50,9 +50,9 @@ class Layer:
 class Network:
     """An immutable model, checked when it is made. Tensors keep the model's own axis order.
 
-    Public are `inputs`, `outputs`, `layers`, `tensors`, `labels`, `preprocessing`, `calibration`,
-    `open_axes` and `resized`. The constructor and the other members serve readers, passes and
-    backends.
+    Public are `inputs`, `outputs`, `layers`, `tensors`, `labels`, `preprocessing`,
+    `postprocessing`, `calibration`, `open_axes` and `resized`. The constructor and the other
+    members serve readers, passes and backends.
     """
 
     tensors: Mapping[str, Tensor]
@@ -68,6 +68,7 @@ class Network:
     recipes: Mapping[str, Formula] = field(default_factory=dict)
     """For the constants that depend on an open axis. `graph/sizes` explains these two fields."""
     guards: tuple[Guard, ...] = ()
+    postprocessing: Postprocessing | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tensors", MappingProxyType(dict(self.tensors)))

@@ -2,57 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 import numpy as np
 
 from tidl.graph.errors import TidlError
 from tidl.graph.network import Network
-from tidl.graph.ops import DetectionOutput, DetectionPostProcess, NonMaxSuppression, TopK
 from tidl.graph.ops.boxes import suppress as suppress_overlaps
-from tidl.graph.ops.elementary import exp
 from tidl.graph.tensor import Array
 from tidl.runtime.outputs import Outputs
 from tidl.vision.box_layouts import (
-    MAX_BOXES,
-    OVERLAP_THRESHOLD,
-    Candidates,
+    Found,
+    are_chosen,
     boxes_and_score_rows,
     classes_scores_and_boxes,
+    from_centres,
     long_sides,
     recorded_layout,
 )
+from tidl.vision.heads import cells, from_cells, sigmoid
 from tidl.vision.preprocessing import image_input
 
-Reader = Callable[[Outputs], Candidates]
+Reader = Callable[[Outputs], Found]
 
+_OVERLAP, _MOST_BOXES = 0.45, 100
 _FEWEST_ANCHORS = 100
 # Faint boxes are no answer, but one of them may be what a confident box has become.
 _FAINT, _MOST_CANDIDATES = 0.1, 1000
-_STRIDES = (8, 16, 32, 64)
-
-
-def are_chosen(network: Network) -> bool:
-    """Whether the network ranks its own boxes."""
-    choosing = NonMaxSuppression | TopK | DetectionOutput | DetectionPostProcess
-    return any(isinstance(layer.op, choosing) for layer in network.layers)
 
 
 def box_reader(network: Network, sample: Outputs) -> Reader | None:
     """`sample` is a frame's outputs in float. None if they do not look like a detector's."""
     outputs = network.outputs
     if recorded := recorded_layout(network):
-        return lambda found: recorded[1](*(found[name] for name in recorded[0]))
+        return lambda found: recorded.read(*(found[name] for name in recorded.names))
     if names := classes_scores_and_boxes(outputs):
         corners = _as_corners(sample[names[2]])
-        return lambda x: (x[names[0]].ravel(), x[names[1]].ravel(), corners(x[names[2]]))
+        return lambda x: Found(x[names[0]].ravel(), x[names[1]].ravel(), corners(x[names[2]]))
     if names := boxes_and_score_rows(outputs):
         return _separate_reader(names[0], names[1], sample)
     if are_chosen(network) and outputs[0].shape[-1:] == (6,):
         corners = _as_corners(sample[0][..., :4])
-        return lambda x: (x[0][..., 5].ravel(), x[0][..., 4].ravel(), corners(x[0][..., :4]))
+        return lambda x: Found(x[0][..., 5].ravel(), x[0][..., 4].ravel(), corners(x[0][..., :4]))
     sides = long_sides(outputs[0])
     if len(sides) == 2 and max(sides) >= _FEWEST_ANCHORS and min(sides) > 4:
         return _yolo_reader(network, sample[0].squeeze())
@@ -65,7 +57,7 @@ def _separate_reader(boxes: str, scores: str, sample: Outputs) -> Reader:
 
     def shares(outputs: Outputs) -> Array:
         rows = outputs[scores].reshape(count, -1)
-        return 1 / (1 + exp(-rows.astype(np.float64).clip(-50, 50))) if are_logits else rows
+        return sigmoid(rows) if are_logits else rows
 
     # A background class is sure of most anchors.
     objects = np.median(shares(sample), 0) < 0.5
@@ -79,69 +71,51 @@ def _yolo_reader(network: Network, sample: Array) -> Reader | None:
     end = 4 + int(np.logical_and.accumulate(_are_shares(rows[:, 4:]).all(0)).sum())
     if end == 4 or (_are_shares(rows).all() and np.allclose(rows.sum(1), 1, atol=1e-3)):
         return None
-    cells = _cells(network, len(rows)) if (rows[:, 2:4] < 0).any() else None
-    corners = _as_corners(rows[:, :4]) if cells is None else partial(_from_cells, cells)
+    grid = None
+    if (rows[:, 2:4] < 0).any():
+        with suppress(TidlError):
+            grid = cells(image_input(network), len(rows))
+    corners = _as_corners(rows[:, :4]) if grid is None else from_centres
 
-    def read(outputs: Outputs) -> Candidates:
+    def read(outputs: Outputs) -> Found:
         rows = outputs[0].squeeze() if in_rows else outputs[0].squeeze().T
         scores = rows[:, 4:5] * rows[:, 5:end] if in_rows and end > 5 else rows[:, 4:end]
-        return _best(scores, corners(rows[:, :4]))
+        return _best(
+            scores, corners(rows[:, :4] if grid is None else from_cells(grid, rows[:, :4]))
+        )
 
     return read
-
-
-def _cells(network: Network, count: int) -> Array | None:
-    """Each anchor's column, row and stride, where a head such as YOLOX's leaves them to add."""
-    cells = []
-    with suppress(TidlError):
-        image = image_input(network)
-        for stride in _STRIDES:
-            size = -(-image.height // stride), -(-image.width // stride)
-            cells += [(x, y, stride) for y, x in np.ndindex(size)]
-            if len(cells) == count:
-                return np.array(cells)
-    return None
-
-
-def _from_cells(cells: Array, boxes: Array) -> Array:
-    sizes = exp(boxes[:, 2:].astype(np.float64).clip(-50, 50))
-    return _from_centres(np.hstack([boxes[:, :2] + cells[:, :2], sizes]) * cells[:, 2:])
-
-
-def _from_centres(boxes: Array) -> Array:
-    centres, sizes = np.hsplit(boxes.reshape(-1, 4), 2)
-    return np.hstack([centres - np.abs(sizes) / 2, centres + np.abs(sizes) / 2])
 
 
 def _as_corners(sample: Array) -> Callable[[Array], Array]:
     rows = sample.reshape(-1, 4)
     are_corners = (rows[:, 2:] >= rows[:, :2]).all()
-    return (lambda boxes: boxes.reshape(-1, 4)) if are_corners else _from_centres
+    return (lambda boxes: boxes.reshape(-1, 4)) if are_corners else from_centres
 
 
 def _are_shares(values: Array) -> Array:
     return np.asarray((values >= 0) & (values <= 1))
 
 
-def _best(scores: Array, corners: Array) -> Candidates:
-    return scores.argmax(1), scores.max(1), corners
+def _best(scores: Array, corners: Array) -> Found:
+    return Found(scores.argmax(1), scores.max(1), corners)
 
 
-def strongest(candidates: Candidates) -> Candidates:
+def strongest(candidates: Found) -> Found:
     """Those that are not faint, best first."""
     order = np.argsort(-candidates[1], kind="stable")[:_MOST_CANDIDATES]
     return _taken(candidates, order[candidates[1][order] >= _FAINT])
 
 
-def distinct(candidates: Candidates) -> Candidates:
+def distinct(candidates: Found) -> Found:
     """Of those that are in order, the best on each object."""
     with np.errstate(all="ignore"):
         order = np.arange(len(candidates[1]))
-        kept = suppress_overlaps(candidates[2], order, OVERLAP_THRESHOLD, MAX_BOXES)
+        kept = suppress_overlaps(candidates[2], order, _OVERLAP, _MOST_BOXES)
     return _taken(candidates, kept)
 
 
-def overlaps(boxes: Candidates, others: Candidates) -> Array:
+def overlaps(boxes: Found, others: Found) -> Array:
     """Intersection over union for each pair, or 0 where their classes differ."""
     first, second = boxes[2][:, None].astype(np.float64), others[2].astype(np.float64)
     ends = np.minimum(first[..., 2:], second[:, 2:]) - np.maximum(first[..., :2], second[:, :2])
@@ -151,5 +125,5 @@ def overlaps(boxes: Candidates, others: Candidates) -> Array:
     return np.asarray(np.divide(shared, areas - shared, np.zeros_like(shared), where=is_alike))
 
 
-def _taken(candidates: Sequence[Array], order: Array) -> Candidates:
-    return candidates[0][order], candidates[1][order], candidates[2][order]
+def _taken(candidates: Found, order: Array) -> Found:
+    return Found(candidates[0][order], candidates[1][order], candidates[2][order])

@@ -18,7 +18,7 @@ from tidl.quantization import boxes
 from tidl.quantization.scoring import Score, joined_parts
 from tidl.quantization.structure import channel_axes
 from tidl.runtime.outputs import Outputs
-from tidl.vision.box_layouts import Candidates, holds_indices, long_sides
+from tidl.vision.box_layouts import Found, are_chosen, holds_indices, long_sides
 from tidl.vision.decoding import last_operation
 
 Metric = Callable[[Outputs, Outputs], float]
@@ -109,7 +109,7 @@ class _Boxes(Task):
         return Verdict(share, float(lost[:, 2].mean()) if len(lost) else 0.0)
 
 
-def _matches(candidates: Candidates, others: Candidates) -> Array:
+def _matches(candidates: Found, others: Found) -> Array:
     """For each object: its score, the others' score for it, and their squared error."""
     own = boxes.distinct(candidates)
     overlaps, scores = boxes.overlaps(own, others), own[1].astype(np.float64)
@@ -175,7 +175,7 @@ def choose_task(network: Network, exact: Sequence[Outputs], metric: Metric | Non
     if is_sized_alike and (read := boxes.box_reader(network, exact[0])):
         task = _Boxes(read, exact)
         # Chosen boxes change places, so their errors would mean nothing.
-        if sum(task.counts) >= (1 if boxes.are_chosen(network) else _FEWEST_BOXES):
+        if sum(task.counts) >= (1 if are_chosen(network) else _FEWEST_BOXES):
             return task
     elif len(network.outputs) == 1 and sides:
         is_declared = isinstance(last, Softmax) or len(network.labels) in sides

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,180 +14,209 @@ import numpy as np
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.ops import ArgMax, Cast, NonMaxSuppression, Operation, Pointwise, Reshape, Softmax
+from tidl.graph.recipe import Postprocessing
 from tidl.graph.tensor import Array
-from tidl.runtime.outputs import Outputs
-from tidl.runtime.session import Session
+from tidl.runtime.outputs import Outputs, outputs_named
 from tidl.vision import box_layouts
-from tidl.vision.box_layouts import BoxLayout, BoxOrder, Candidates
-from tidl.vision.preprocessing import ImageInput, Region, image_input, seen_region
-from tidl.vision.results import Kind, Prediction, Result
+from tidl.vision.box_layouts import Found, Layout, UserFunction
+from tidl.vision.heads import head_layout, likely_heads
+from tidl.vision.labels import Labels
+from tidl.vision.preprocessing import ImageInput, Region, View, image_input, seen_region
+from tidl.vision.results import Kind, Prediction
 from tidl.vision.sources import Frame
+from tidl.vision.spelling import setting
 
 
-class Task(StrEnum):
-    CLASSIFY = "classify"
-    SEGMENT = "segment"
-    SUMMARY = "summary"
-
-
-@dataclass(eq=False)
 class Decoder:
-    """Decides once what a model's outputs are. The other fields are as `tidl run`'s flags."""
+    """Decides once what a model's outputs are, by the model, its recipe and its labels."""
 
-    model: Network
-    task: Task | None = None
-    top: int = 5
-    softmax: bool = False
-    threshold: float = 0.25
-    boxes: BoxOrder | None = None
-    box_pixels: bool = False
-    background: int | None = None
-
-    def __post_init__(self) -> None:
-        model = self.model
+    def __init__(
+        self, model: Network, labels: Labels | None = None, function: UserFunction | None = None
+    ) -> None:
+        self._recipe = model.postprocessing or Postprocessing()
         self._input: ImageInput | None = None
         with suppress(TidlError):
             self._input = image_input(model)
-        require(self.task is None or self.boxes is None, "give --task or --boxes, not both")
         self._last = last_operation(model)
         self._class_axis = 0 if self._input is not None and self._input.channels_first else -1
-        self._layout = self._box_layout() if self.task is None else None
+        self._layout = self._box_layout(model, function)
+        count = self._layout.classes if self._layout else self._class_count(model)
+        labels = labels or Labels(model.labels, {})
+        self._labels = labels.fitted(count)
+        self.model = model = replace(model, labels=self._labels.names)
+        """With the labels, lined up with its classes."""
         self.kind: Kind = "boxes" if self._layout else self._kind_of_output()
-        needed = self._layout[0] if self._layout else ()
+        needed = self._layout.names if self._layout else ()
         inner = [name for name in needed if name not in model.output_names]
         self.network = model.rebuilt(model.layers, output_names=(*model.output_names, *inner))
         """The one to run: its outputs are the model's, then any inner tensors that boxes need."""
-        labels, classes = len(model.labels), model.outputs[0].size
-        require(
-            self.kind != "classes" or labels in (0, classes),
-            f"there are {labels} labels for {classes} classes; each class needs "
-            "one, a background class too, and nothing else may stand in the file",
+        self._unit_hint = f"if they count pixels, add {setting('box_pixels', True)}"
+        if count is not None and len(model.labels) not in (0, count):
+            problem = (
+                f"there are {len(model.labels)} labels for {count} classes; each class needs "
+                "one, a background class too, and nothing else may stand in the file"
+            )
+            require(self.kind != "classes", problem)
+            # A numbering says which class each name is, so it may leave out the last ones.
+            if self.kind != "outputs" and not (labels.numbered and len(model.labels) < count):
+                warnings.warn(problem, TidlWarning, stacklevel=2)
+
+    def warn_if_undecided(self) -> None:
+        model, image = self.model, self._input
+        if self.kind != "outputs" or self._recipe.task is not None or image is None:
+            return
+        choices = [setting("head", name) for name in likely_heads(model, image)]
+        suppresses = any(isinstance(x.op, NonMaxSuppression) for x in model.layers)
+        if suppresses or box_layouts.boxes_and_score_rows(model.outputs):
+            choices.append(
+                f"{setting('boxes', 'xyxy')} (or yxyx or cxcywh, with "
+                f"{setting('box_pixels', True)} if they count the input's pixels)"
+            )
+        if len(model.outputs) == 1 and self._fits_mask(model):
+            choices.append(setting("task", "segment"))
+        choices = choices or [f"{setting('head')} or {setting('boxes')} for a detector"]
+        warnings.warn(
+            f"the model does not say what its outputs are; to decode them, give "
+            f"{' or '.join(choices)}; to leave them as they are, {setting('task', 'summary')}",
+            TidlWarning,
+            stacklevel=3,
         )
 
-    def stream(self, session: Session, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Result]]:
-        """Each frame with its result, from a session of `network`."""
-        in_flight: deque[Frame] = deque()
+    def decode(self, outputs: Outputs, frame: Frame, model: Network) -> Prediction:
+        """`model` has the recipe that the frame's photo went through."""
 
-        def feeds() -> Iterator[tuple[Array, ...]]:
-            for frame in frames:
-                in_flight.append(frame)
-                yield frame.arrays
-
-        for outputs in session.stream(feeds()):
-            frame = in_flight.popleft()
-            yield frame, self.decode(outputs, frame.image)
-
-    def decode(self, outputs: Outputs, image: Array | None) -> Result:
         def real(name: str) -> Array:
             return self.network.tensors[name].dequantize(outputs[name])
 
-        own = outputs[: len(self.model.outputs)]
+        own = outputs_named(model.output_names)(outputs[: len(model.output_names)])
+        view = self._view(frame.image, model)
+        made = partial(Prediction, self.kind, own, frame, view, model.outputs, self._labels.colours)
+        fields: dict[str, Any]
         if self._layout is not None:
-            names, read = self._layout
-            return Result("boxes", own, self._boxes(read(*map(real, names)), *self._view(image)))
-        if self.kind == "segments":
-            return self._segments(own, *self._view(image))
-        if self.kind == "classes":
-            return Result("classes", own, *self._classes(real(outputs.names[0])))
-        return Result("outputs", own)
+            found = self._layout.read(*map(real, self._layout.names))
+            fields = self._boxes(found, view, self._layout.overlaps)
+        elif self.kind == "outputs":
+            return made()
+        elif self.kind == "segments":
+            fields = self._segments(model.outputs[0].dequantize, own[0], view)
+        else:
+            fields = self._classes(real(own.names[0]))
+        numbers, names = fields.pop("classes").astype(np.int64), self._labels.names
+        labels = (names[x] or None if 0 <= x < len(names) else None for x in numbers.tolist())
+        return made(classes=numbers, labels=tuple(labels), **fields)
 
-    def _box_layout(self) -> BoxLayout | None:
-        network, image = self.model, self._input
-        if self.boxes is not None:
-            if image is None:
-                raise TidlError("--boxes needs a model whose input is one image")
-            extent = (image.width, image.height) if self.box_pixels else (1, 1)
-            stated = box_layouts.StatedBoxes(self.boxes, extent, self.threshold, self.background)
-            return stated.layout(network)
-        require(
-            not self.box_pixels and self.background is None,
-            "--box-pixels and --background go with --boxes",
-        )
-        if image is not None and any(isinstance(x.op, NonMaxSuppression) for x in network.layers):
-            warnings.warn(
-                "this detector does not record how its boxes are laid out; to see them, add "
-                "--boxes xyxy, yxyx or cxcywh, and --box-pixels if they count the input's pixels",
-                TidlWarning,
-                stacklevel=2,
-            )
-        return box_layouts.recorded_layout(network) if image else None
+    def _box_layout(self, network: Network, function: UserFunction | None) -> Layout | None:
+        image, recipe = self._input, self._recipe
+        if function is None and recipe.head is None and recipe.boxes is None:
+            return box_layouts.recorded_layout(network) if image and not recipe.task else None
+        if image is None:
+            name = "postprocessing" if function else "head" if recipe.head else "boxes"
+            raise TidlError(f"{setting(name)} needs a model whose input is one image")
+        if function is not None:
+            return box_layouts.users_layout(network, (image.width, image.height), function)
+        if recipe.head is not None:
+            return head_layout(network, image, recipe)
+        extent = (image.width, image.height) if recipe.box_pixels else (1, 1)
+        return box_layouts.StatedBoxes(recipe, extent).layout(network)
+
+    def _sides(self, network: Network) -> tuple[int, ...]:
+        return box_layouts.long_sides(network.outputs[0]) if len(network.outputs) == 1 else ()
+
+    def _fits_mask(self, network: Network) -> bool:
+        """Scores by class, or one plane: of classes, or of an object's score."""
+        output, sides = network.outputs[0], self._sides(network)
+        is_plane = len(sides) == 2 and (box_layouts.holds_indices(output) or len(output.shape) == 4)
+        return self._input is not None and (len(sides) == 3 or is_plane)
+
+    def _class_count(self, network: Network) -> int | None:
+        sides = self._sides(network)
+        if len(sides) == 2:
+            is_scored = not box_layouts.holds_indices(network.outputs[0])
+            return 2 if is_scored and self._fits_mask(network) else None
+        return sides[self._class_axis] if len(sides) in (1, 3) else None
 
     def _kind_of_output(self) -> Kind:
-        network, task, last = self.model, self.task, self._last
-        output = network.outputs[0]
-        sides = box_layouts.long_sides(output) if len(network.outputs) == 1 else ()
-        is_index = box_layouts.holds_indices(output)
+        network, recipe, last = self.model, self._recipe, self._last
+        require(
+            not recipe.box_pixels and recipe.background is None,
+            f"{setting('box_pixels')} and {setting('background')} go with {setting('boxes')}",
+        )
+        sides, task = self._sides(network), recipe.task
         fits_classes = len(sides) == 1 and not isinstance(last, ArgMax)
-        fits_mask = self._input is not None and (len(sides) == 3 or (len(sides) == 2 and is_index))
-        if task == Task.CLASSIFY or self.softmax:
+        if task == "classify" or recipe.softmax:
             require(fits_classes, f"classes need one output with a score per class: {network}")
             return "classes"
-        if task == Task.SEGMENT:
-            require(fits_mask, f"a mask needs one output with each pixel's class: {network}")
+        if task == "segment":
+            fits = self._fits_mask(network)
+            require(fits, f"a mask needs one output with each pixel's class: {network}")
             return "segments"
         suggests_classes = isinstance(last, Softmax) or network.labels or self._input
         if task is None and fits_classes and suggests_classes:
             return "classes"
-        if task is None and fits_mask:
-            labelled = len(sides) == 3 and sides[self._class_axis] == len(network.labels)
+        if task is None and self._fits_mask(network):
+            labelled = self._class_count(network) == len(network.labels)
             if labelled or (len(sides) == 2 and isinstance(last, ArgMax)):
                 return "segments"
         return "outputs"
 
-    def _view(self, image: Array | None) -> tuple[Region, int, int]:
-        """What the network saw of a picture, and its width and height. An array is its own."""
-        target, recipe = self._input, self.model.preprocessing
-        assert target is not None
-        if image is None or recipe is None:
-            return Region(0, 0, target.width, target.height), target.width, target.height
+    def _view(self, image: Array | None, model: Network) -> View:
+        """An array that is already the model's input is its own photo."""
+        target, recipe = self._input, model.preprocessing
+        extent = (target.width, target.height) if target else (1, 1)
+        if image is None or recipe is None or target is None:
+            return View(Region(0, 0, *extent), *extent, extent)
         height, width = image.shape[:2]
-        return seen_region(recipe, target, width, height), width, height
+        return View(seen_region(recipe, target, width, height), width, height, extent)
 
-    def _predict(self, number: Any, score: Any, *box: float) -> Prediction:
-        labels, number = self.model.labels, int(number)
-        label = labels[number] if 0 <= number < len(labels) else None
-        return Prediction(number, label or None, float(score), box)
-
-    def _classes(self, values: Array) -> tuple[list[Prediction], bool]:
+    def _classes(self, values: Array) -> dict[str, Any]:
         scores = values.ravel().astype(np.float64)
         are_logits = not isinstance(self._last, Softmax) or self._last.logarithm
-        if self.softmax and are_logits:
+        if self._recipe.softmax and are_logits:
             weights = np.exp(scores - scores.max())
             scores, are_logits = weights / weights.sum(), False
-        best = np.argsort(-scores, kind="stable")[: self.top]
+        best = np.argsort(-scores, kind="stable")[: self._recipe.top]
         if not are_logits:
             # The order among zeros says nothing.
             best = best[: max(1, np.count_nonzero(scores[best]))]
-        return [self._predict(at, scores[at]) for at in best], are_logits
+        return {"classes": best, "scores": scores[best], "_are_logits": are_logits}
 
-    def _boxes(
-        self, candidates: Candidates, seen: Region, width: int, height: int
-    ) -> list[Prediction]:
-        classes, scores, corners = candidates
-        if self.boxes and not self.box_pixels and (corners[:, :2] > 1.5).any():
-            warnings.warn(
-                "boxes lie far outside the picture; if they count pixels, add --box-pixels",
-                TidlWarning,
-                stacklevel=2,
-            )
-        pixels = corners * (2 * [seen.width, seen.height]) + (2 * [seen.left, seen.top])
-        pixels = np.clip(pixels, 0, 2 * [width, height])
-        wanted = (scores >= self.threshold) & (scores > 0) & np.isfinite(pixels).all(axis=1)
-        wanted &= classes != self.background
-        order = [at for at in np.argsort(-scores, kind="stable") if wanted[at]]
-        return [self._predict(classes[at], scores[at], *pixels[at].tolist()) for at in order]
+    def _boxes(self, found: Found, view: View, overlaps: bool) -> dict[str, Any]:
+        recipe = self._recipe
+        if recipe.boxes and not recipe.box_pixels and (found.corners[:, :2] > 1.5).any():
+            problem = f"boxes lie far outside the picture; {self._unit_hint}"
+            warnings.warn(problem, TidlWarning, stacklevel=2)
+        kept = box_layouts.best(found, recipe, overlaps)
+        limits = (view.width, view.height)
+        boxes = view.placed(found.corners[kept].reshape(-1, 2)).clip(0, limits).reshape(-1, 4)
+        scores = found.scores[kept].astype(np.float64)
+        fields: dict[str, Any] = {"classes": found.classes[kept], "scores": scores, "boxes": boxes}
+        if found.keypoints is not None:
+            points = fields["keypoints"] = np.ones((len(kept), found.keypoints.shape[1], 3))
+            points[..., : found.keypoints.shape[2]] = found.keypoints[kept]
+            points[..., :2] = view.placed(points[..., :2]).clip(0, limits)
+        if found.masks is not None:
+            fields["_mask_parts"] = found.masks[0][kept], found.masks[1]
+        return fields
 
-    def _segments(self, outputs: Sequence[Array], seen: Region, width: int, height: int) -> Result:
-        mask = outputs[0].squeeze()
-        mask = mask.argmax(self._class_axis) if mask.ndim == 3 else mask
+    def _segments(
+        self, real: Callable[[Array], Array], stored: Array, view: View
+    ) -> dict[str, Any]:
+        mask, seen = stored.squeeze(), view.seen
+        if mask.ndim == 3:
+            mask = mask.argmax(self._class_axis)
+        elif not box_layouts.holds_indices(self.model.outputs[0]):
+            # One object's probability, or its logit.
+            scores = real(mask)
+            mask = (scores > (0 if ((scores < 0) | (scores > 1)).any() else 0.5)).astype(np.uint8)
         # A letterbox's bars are no part of the photo.
         rows = seen.top + (np.arange(mask.shape[0]) + 0.5) * seen.height / mask.shape[0]
         columns = seen.left + (np.arange(mask.shape[1]) + 0.5) * seen.width / mask.shape[1]
-        inside = mask[(rows >= 0) & (rows < height)][:, (columns >= 0) & (columns < width)]
+        inside = mask[(rows >= 0) & (rows < view.height)]
+        inside = inside[:, (columns >= 0) & (columns < view.width)]
         numbers, counts = np.unique(inside, return_counts=True)
         order = np.argsort(-counts, kind="stable")
-        shares = [self._predict(numbers[at], counts[at] / inside.size) for at in order]
-        return Result("segments", outputs, shares, mask=(mask, seen))
+        shares = counts[order] / inside.size
+        return {"classes": numbers[order], "scores": shares, "_small_mask": mask}
 
 
 def last_operation(network: Network) -> Operation | None:

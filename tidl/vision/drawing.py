@@ -4,41 +4,46 @@ from __future__ import annotations
 
 import colorsys
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tidl.graph.tensor import Array
 from tidl.graph.text import printable
 from tidl.vision.images import opencv
-from tidl.vision.labels import Colour
-from tidl.vision.preprocessing import Region
-from tidl.vision.results import Prediction, Result
+from tidl.vision.labels import Colour, is_background
 
-# Smaller pictures are enlarged, to leave room for text.
-LEAST_LONGER_SIDE = 320
+if TYPE_CHECKING:
+    from tidl.vision.results import Prediction
+
+LEAST_KEYPOINT_SCORE = 0.3
 LEAST_SHARE_IN_LEGEND = 0.001
 OVERLAY_OPACITY = 0.5
 DARK: Colour = (32, 32, 32)
 WHITE: Colour = (255, 255, 255)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+# COCO's 17 keypoints, as chains: the face, the arms, the legs, and the trunk's two sides.
+_SKELETON = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
 
 
-def annotated(image: Array, result: Result, colours: Mapping[int, Colour]) -> Array:
-    canvas, found = _Canvas(image, colours), result.predictions
+def annotated(image: Array, result: Prediction, least_longer_side: int = 1) -> Array:
+    """A smaller picture is enlarged, to leave room for text."""
+    canvas = _Canvas(image, result._colours, -(-least_longer_side // max(image.shape[:2])))
     if result.kind == "classes":
-        canvas.legend([(f"{result.score_text(each)}  {each.name}", DARK) for each in found])
+        places = range(len(result))
+        canvas.legend([(f"{result._score_text(at)}  {result._name(at)}", DARK) for at in places])
     elif result.mask is not None:
-        canvas.overlay([each for each in found if not _is_background(each)], *result.mask)
-    else:
-        canvas.boxes(found)
+        canvas.segments(result, result.mask)
+    elif result.boxes is not None:
+        canvas.objects(result, result.boxes)
     return canvas.pixels
 
 
 class _Canvas:
-    def __init__(self, image: Array, colours: Mapping[int, Colour]) -> None:
+    def __init__(self, image: Array, colours: Mapping[int, Colour], zoom: int) -> None:
         self.cv2 = opencv()
-        self.colours = colours
-        self.zoom = -(-LEAST_LONGER_SIDE // max(image.shape[:2]))
+        self.colours, self.zoom = colours, zoom
         self.pixels: Array = self.cv2.resize(
             image, None, fx=self.zoom, fy=self.zoom, interpolation=self.cv2.INTER_NEAREST
         )
@@ -71,33 +76,54 @@ class _Canvas:
         for text, colour in entries:
             top = self.tag(text, 0, top, colour)
 
-    def boxes(self, found: Sequence[Prediction]) -> None:
+    def objects(self, result: Prediction, boxes: Array) -> None:
         # The best is drawn last, on top.
-        for each in reversed(found):
-            left, top, right, bottom = (round(edge * self.zoom) for edge in each.box)
-            colour = self.colour(each.number)
+        places = range(len(result))[::-1]
+        colours = list(map(self.colour, result.classes.tolist()))
+        for at in places if result._mask_parts is not None else ():
+            self.tint(*result._mask_in_box(at), colours[at])
+        for at in places:
+            left, top, right, bottom = (round(edge * self.zoom) for edge in boxes[at].tolist())
             self.cv2.rectangle(
-                self.pixels, (left, top), (right, bottom), colour, round(2 * self.unit)
+                self.pixels, (left, top), (right, bottom), colours[at], round(2 * self.unit)
             )
-            self.tag(f"{each.name} {each.score:.0%}", left, top, colour, above=True)
+            if result.keypoints is not None:
+                self.pose(result.keypoints[at], colours[at])
+            text = f"{result._name(at)} {result.scores[at]:.0%}"
+            self.tag(text, left, top, colours[at], above=True)
 
-    def overlay(self, shown: Sequence[Prediction], mask: Array, region: Region) -> None:
-        left, top, width, height = (edge * self.zoom for edge in region)
-        rows = np.floor((np.arange(self.height) + 0.5 - top) * mask.shape[0] / height).astype(int)
-        columns = np.floor((np.arange(self.width) + 0.5 - left) * mask.shape[1] / width).astype(int)
-        # Blue, green, red, and whether to paint. A border of clear pixels covers what was cropped.
-        paint = np.zeros((mask.shape[0] + 2, mask.shape[1] + 2, 4), np.uint8)
-        for each in shown:
-            paint[1:-1, 1:-1][mask == each.number] = (*self.colour(each.number), 1)
-        paint = paint.take(rows + 1, axis=0, mode="clip").take(columns + 1, axis=1, mode="clip")
-        tinted = self.cv2.addWeighted(
-            self.pixels, 1 - OVERLAY_OPACITY, paint[..., :3], OVERLAY_OPACITY, 0
-        )
-        self.cv2.copyTo(tinted, paint[..., 3], self.pixels)
-        listed = (each for each in shown if each.score >= LEAST_SHARE_IN_LEGEND)
-        self.legend([(f"{x.name} {x.score:.1%}", self.colour(x.number)) for x in listed])
+    def pose(self, keypoints: Array, colour: Colour) -> None:
+        seen = {
+            number: (round(x * self.zoom), round(y * self.zoom))
+            for number, (x, y, score) in enumerate(keypoints.tolist())
+            if score >= LEAST_KEYPOINT_SCORE and np.isfinite(x + y)
+        }
+        for chain in _SKELETON if len(keypoints) == 17 else ():
+            for start, end in pairwise(chain):
+                if start in seen and end in seen:
+                    ends = seen[start], seen[end]
+                    self.cv2.line(
+                        self.pixels, *ends, colour, round(2 * self.unit), self.cv2.LINE_AA
+                    )
+        for point in seen.values():
+            self.cv2.circle(self.pixels, point, round(3 * self.unit), WHITE, -1, self.cv2.LINE_AA)
 
+    def segments(self, result: Prediction, mask: Array) -> None:
+        legend = []
+        for at, (number, label) in enumerate(
+            zip(result.classes.tolist(), result.labels, strict=True)
+        ):
+            if number != 0 if label is None else not is_background(label):
+                self.tint(0, 0, mask == number, self.colour(number))
+                if (share := result.scores[at]) >= LEAST_SHARE_IN_LEGEND:
+                    legend.append((f"{result._name(at)} {share:.1%}", self.colour(number)))
+        self.legend(legend)
 
-def _is_background(found: Prediction) -> bool:
-    label = found.label
-    return found.number == 0 if label is None else label.strip("_").lower() == "background"
+    def tint(self, left: int, top: int, where: Array, colour: Colour) -> None:
+        if self.zoom > 1:
+            where = where.repeat(self.zoom, axis=0).repeat(self.zoom, axis=1)
+        part = self.pixels[top * self.zoom :, left * self.zoom :][: len(where), : where.shape[1]]
+        if part.size:
+            # Each channel keeps a share of itself, and gains a share of the colour.
+            blend = np.c_[np.eye(3) * (1 - OVERLAY_OPACITY), np.multiply(colour, OVERLAY_OPACITY)]
+            self.cv2.copyTo(self.cv2.transform(part, blend), where.view(np.uint8), part)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import os
 import re
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import TidlError, TidlWarning, require
 
 Colour = tuple[int, int, int]
 MAX_CLASSES = 1 << 20
@@ -19,6 +20,30 @@ class Labels(NamedTuple):
     names: tuple[str, ...]
     colours: dict[int, Colour]
     """Blue, green and red, for the classes that the file gives a colour."""
+    numbered: tuple[str, ...] = ()
+    """The whole lines, if their first words were taken for class numbers."""
+
+    def fitted(self, count: int | None) -> Labels:
+        """The reading that gives one name to each of a model's `count` classes, if one does."""
+        names = self.names
+        if count is None or len(names) in (0, count):
+            return self
+        if len(names) == count + 1 and (not names[0] or is_background(names[0])):
+            cause = f"start with {names[0]!r}" if names[0] else "are numbered from 1"
+            warnings.warn(
+                f"the labels {cause}, but the model has only {count} classes, "
+                f"so {names[1]!r} names class 0",
+                TidlWarning,
+                stacklevel=2,
+            )
+            return Labels(names[1:], {at - 1: colour for at, colour in self.colours.items()})
+        if len(self.numbered) == count < len(names):
+            return Labels(self.numbered, {})
+        return self
+
+
+def is_background(label: str) -> bool:
+    return label.strip("_ ").lower() in ("background", "???", "bg")
 
 
 def read_labels(path: str | os.PathLike[str]) -> Labels:
@@ -27,7 +52,7 @@ def read_labels(path: str | os.PathLike[str]) -> Labels:
         if "\0" in text:
             raise UnicodeError
         is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith("{")
-        labels = _from_json(text) if is_json else Labels(_from_lines(text), {})
+        labels = _from_json(text) if is_json else _from_lines(text)
         require(any(labels.names), "it holds no labels")
     except OSError as error:
         raise TidlError(f"cannot read the labels in {path}: {error.strerror}") from None
@@ -38,7 +63,7 @@ def read_labels(path: str | os.PathLike[str]) -> Labels:
     return labels
 
 
-def _from_lines(text: str) -> tuple[str, ...]:
+def _from_lines(text: str) -> Labels:
     lines = [" ".join(line.split()) for line in text.rstrip().split("\n")]
     numbered = [_NUMBERED.fullmatch(line) for line in lines if line]
     numbers = [int(match[1]) for match in numbered if match]
@@ -47,13 +72,14 @@ def _from_lines(text: str) -> tuple[str, ...]:
         require(len(set(numbers)) == len(numbers), "two lines start with the same class number")
         require(max(numbers) < MAX_CLASSES, f"class numbers must be below {MAX_CLASSES:,}")
         names = {int(match[1]): match[2] for match in numbered if match}
-        return tuple(names.get(number, "") for number in range(max(numbers) + 1))
+        by_number = tuple(names.get(number, "") for number in range(max(numbers) + 1))
+        return Labels(by_number, {}, tuple(filter(None, lines)))
     if any(lines) and "" in lines:
         raise TidlError(
             f"line {lines.index('') + 1} is blank, so the classes after it are uncertain; "
             "remove it, or write a name there"
         )
-    return tuple(lines)
+    return Labels(tuple(lines), {})
 
 
 def _from_json(text: str) -> Labels:

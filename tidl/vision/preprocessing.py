@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import os
+import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Tensor
-from tidl.vision.images import allocating_images, opencv, read_image
+from tidl.vision.images import Photo, allocating_images, opencv, read_photo
+from tidl.vision.spelling import setting
 from tidl.vision.ti_preprocessing import TI_RECIPES, centre_start, ti_pixels
 
 MAX_IMAGE_CHANNELS = 3
+# No model is trained on fewer levels of a pixel's 256, and a scale above this is a deviation.
+_FEWEST_LEVELS, _LARGEST_SCALE = 16, 50
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,27 @@ class Region(NamedTuple):
     height: float
 
 
-@allocating_images()
-def preprocess(
-    image: Array | str | os.PathLike[str], network: Network, recipe: Preprocessing | None = None
-) -> Array:
-    """A new array that the network takes, from an image file or an 8-bit BGR or grey array.
+class View(NamedTuple):
+    """A photo's size, and how a network's input lies on it."""
 
-    `recipe` takes the place of the one that the network carries.
+    seen: Region
+    width: int
+    height: int
+    extent: tuple[int, int]
+    """The input's width and height."""
+
+    def placed(self, points: Array) -> Array:
+        """From x and y as fractions of the input, to the photo's pixels."""
+        return np.asarray(points * np.array(self.seen[2:], float) + self.seen[:2])
+
+
+def preprocess(
+    image: Photo, network: Network, recipe: Preprocessing | None = None, *, order: str = "BGR"
+) -> Array:
+    """A new array that the network takes, from a path, encoded bytes, a PIL image or an array.
+
+    `recipe` takes the place of the one that the network carries. `order` is that of an array's
+    channels.
     """
     if not isinstance(network, Network) or not isinstance(recipe, Preprocessing | None):
         raise TypeError("preprocess takes an image, a Network and optionally a Preprocessing")
@@ -54,20 +71,32 @@ def preprocess(
             "the network carries no preprocessing; pass the one that it was trained with, "
             "such as tidl.Preprocessing(scale=1 / 255)"
         )
-    target = image_input(network)
+    frame = prepared(read_photo(image, order), network, recipe)
+    warn_if_ruinous(recipe, image_input(network))
+    return frame
+
+
+@allocating_images()
+def prepared(image: Array, network: Network, recipe: Preprocessing | None = None) -> Array:
+    """The input for a BGR image."""
+    cv2, target, recipe = opencv(), image_input(network), recipe or network.preprocessing
+    assert recipe is not None
     check_recipe(recipe, target)
-    image = read_image(image) if isinstance(image, str | os.PathLike) else as_bgr(image)
-    if recipe.ti_type is None:
-        pixels = _in_channel_order(_fitted(image, recipe, target), recipe, target)
-        values = opencv().LUT(pixels, _stored_values(recipe, target))
-    else:
+    if recipe.ti_type is not None:
         pixels = ti_pixels(image, TI_RECIPES[recipe.ti_type], target.width, target.height)
         values = pixels[..., : target.channels]
-    values = values.reshape(target.height, target.width, target.channels)
+        values = values.transpose(2, 0, 1) if target.channels_first else values
+        return np.array(values, target.tensor.dtype, order="C").reshape(target.tensor.shape)
+    pixels = _in_channel_order(_fitted(image, recipe, target), recipe, target)
+    table = _stored_values(recipe, target)
     if target.channels_first:
-        values = values.transpose(2, 0, 1)
-    frame: Array = np.array(values, target.tensor.dtype, order="C").reshape(target.tensor.shape)
-    return frame
+        # Bytes are transposed several times as fast as floats.
+        values = np.empty((target.channels, target.height, target.width), table.dtype)
+        for at, plane in enumerate(cv2.split(pixels)):
+            cv2.LUT(plane, table[..., at].copy(), values[at])
+    else:
+        values = cv2.LUT(pixels, table)
+    return np.asarray(values, target.tensor.dtype).reshape(target.tensor.shape)
 
 
 def image_input(network: Network) -> ImageInput:
@@ -111,20 +140,35 @@ def check_recipe(recipe: Preprocessing, target: ImageInput) -> None:
     )
 
 
-def as_bgr(image: Array) -> Array:
-    """An 8-bit image with three channels. Grey is repeated and alpha is dropped."""
-    if not isinstance(image, np.ndarray):
-        raise TypeError(f"an image is a NumPy array, not {type(image).__name__}")
-    pixels = image[..., None] if image.ndim == 2 else image
-    require(
-        pixels.dtype == UINT8
-        and pixels.ndim == 3
-        and pixels.shape[2] in (1, 3, 4)
-        and pixels.size > 0,
-        f"the image is {image.dtype} {image.shape}; give uint8 of shape (height, width, 3) "
-        "in BGR order, or (height, width) for grey",
-    )
-    return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else pixels[..., :3]
+def warn_if_ruinous(recipe: Preprocessing, target: ImageInput) -> None:
+    if recipe.ti_type is not None:
+        return
+    tensor, table = target.tensor, _stored_values(recipe, target)
+    levels = 1 + np.count_nonzero(table[1:] != table[:-1], axis=0).min()
+    if all(0 < mean < 1 for mean in recipe.mean):
+        both = f"{setting('mean')} and {setting('std')}"
+        problem = f"the mean is below 1, but pixels are 0 to 255; multiply {both} by 255"
+    elif levels < _FEWEST_LEVELS and tensor.is_byte:
+        least, most = tensor.dequantize(tensor.limits)
+        problem = (
+            f"the recipe leaves only {levels} of a pixel's 256 levels in input {tensor.name!r}, "
+            f"which holds {least:.3g} to {most:.3g}; {spanning(tensor)} would span that"
+        )
+    elif min(map(abs, recipe.scale)) > _LARGEST_SCALE:
+        problem = f"the scale is {recipe.scale[0]:g}, and it multiplies; {setting('std')} divides"
+    else:
+        return
+    warnings.warn(problem, TidlWarning, stacklevel=3)
+
+
+def whole_range(tensor: Tensor) -> Preprocessing:
+    """The recipe that gives each pixel value its own step of a byte input."""
+    return Preprocessing(mean=tensor.zero_point - tensor.limits[0], scale=tensor.scale or 1.0)
+
+
+def spanning(tensor: Tensor) -> str:
+    recipe = whole_range(tensor)
+    return f"{setting('mean', f'{recipe.mean[0]:g}')} {setting('scale', f'{recipe.scale[0]:.9g}')}"
 
 
 def seen_region(recipe: Preprocessing, target: ImageInput, width: int, height: int) -> Region:
@@ -169,22 +213,24 @@ def _fitted(image: Array, recipe: Preprocessing, target: ImageInput) -> Array:
     height, width = image.shape[:2]
     if recipe.fit == "letterbox":
         left, top, across, down = _letterbox(target, width, height)
-        canvas = np.full((target.height, target.width, 3), recipe.fill, np.uint8)
-        canvas[top : top + down, left : left + across] = _resized(image, across, down)
-        return canvas
+        bars = top, target.height - top - down, left, target.width - left - across
+        cv2, inner = opencv(), _resized(image, across, down, recipe)
+        return np.asarray(
+            cv2.copyMakeBorder(inner, *bars, cv2.BORDER_CONSTANT, value=3 * [recipe.fill])
+        )
     if recipe.fit == "crop":
         left, top, across, down = _crop(recipe, target, width, height)
         image = image[top : top + down, left : left + across]
-    return _resized(image, target.width, target.height)
+    return _resized(image, target.width, target.height, recipe)
 
 
-def _resized(image: Array, width: int, height: int) -> Array:
+def _resized(image: Array, width: int, height: int, recipe: Preprocessing) -> Array:
     cv2 = opencv()
-    # Bilinear shrinking aliases, and area enlarging is blocky.
-    shrinks = width * height < image.shape[0] * image.shape[1]
-    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    resized: Array = cv2.resize(image, (width, height), interpolation=method)
-    return resized
+    # Bilinear shrinking aliases, and OpenCV averages areas only if neither axis grows.
+    shrunk = min(width, image.shape[1]), min(height, image.shape[0])
+    if recipe.interpolation == "area" and shrunk != image.shape[1::-1]:
+        image = cv2.resize(image, shrunk, interpolation=cv2.INTER_AREA)
+    return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR))
 
 
 def _in_channel_order(pixels: Array, recipe: Preprocessing, target: ImageInput) -> Array:

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tidl.graph.errors import TidlWarning, require
 from tidl.graph.network import Network
-from tidl.graph.recipe import Preprocessing
-from tidl.vision.preprocessing import ImageInput, check_recipe, image_input
-from tidl.vision.ti_preprocessing import TI_RECIPES
-
-IMAGENET = Preprocessing(
-    fit="crop",
-    crop_fraction=0.875,
-    mean=(123.675, 116.28, 103.53),
-    scale=(1 / 58.395, 1 / 57.12, 1 / 57.375),
+from tidl.graph.recipe import Postprocessing, Preprocessing
+from tidl.vision.preprocessing import (
+    ImageInput,
+    check_recipe,
+    image_input,
+    spanning,
+    warn_if_ruinous,
+    whole_range,
 )
+from tidl.vision.spelling import setting
+from tidl.vision.ti_preprocessing import TI_RECIPES
 
 
 def with_recipe(network: Network, **choices: Any) -> Network:
@@ -27,11 +29,11 @@ def with_recipe(network: Network, **choices: Any) -> Network:
     The choices are `Preprocessing`'s fields, `std` in place of `scale`, and `imagenet`.
     """
     target = image_input(network)
-    base = IMAGENET if choices.get("imagenet") else network.preprocessing
+    base = Preprocessing.imagenet() if choices.get("imagenet") else network.preprocessing
     if "ti_type" in choices:
         require(
             len(choices) == 1,
-            "--ti-type takes the place of the other preprocessing flags; give it alone",
+            f"{setting('ti_type')} takes the place of the other preprocessing flags; give it alone",
         )
         base = Preprocessing()
     changes = _changes(**choices)
@@ -46,15 +48,28 @@ def with_recipe(network: Network, **choices: Any) -> Network:
         base = _without_ti_type(base.ti_type, target)
     recipe = replace(base, **changes)
     check_recipe(recipe, target)
-    _warn_of_likely_mistakes(recipe, target)
+    warn_if_ruinous(recipe, target)
+    _warn_of_a_small_centre(recipe, target)
     return replace(network, preprocessing=recipe)
 
 
-def _changes(imagenet: bool = False, std: Sequence[float] = (), **fields: Any) -> dict[str, Any]:
-    if std:
-        require("scale" not in fields, "give --scale or --std, not both")
-        require(all(std), "--std must not be 0")
-        fields["scale"] = tuple(1 / deviation for deviation in std)
+def with_postprocessing(network: Network, **choices: Any) -> Network:
+    """The choices are `Postprocessing`'s fields. A new layout takes the place of the model's."""
+    if not choices:
+        return network
+    recipe = network.postprocessing or Postprocessing()
+    if any(choices.get(name) for name in ("task", "head", "boxes")):
+        keypoints = recipe.keypoints if str(choices.get("head")).startswith("yolo") else None
+        recipe = replace(recipe, task=None, head=None, boxes=None, keypoints=None)
+        choices = {"keypoints": keypoints} | choices
+    return replace(network, postprocessing=replace(recipe, **choices))
+
+
+def _changes(imagenet: bool = False, std: Any = None, **fields: Any) -> dict[str, Any]:
+    if std is not None:
+        require("scale" not in fields, f"give {setting('scale')} or {setting('std')}, not both")
+        require(bool(np.all(std)), f"{setting('std')} must not be 0")
+        fields["scale"] = Preprocessing(std=std).scale
     if "crop_fraction" in fields:
         fields.setdefault("fit", "crop")
     elif fields.get("fit", "crop").lower() != "crop":
@@ -67,23 +82,23 @@ def _assumed(network: Network, target: ImageInput, order: str | None) -> Preproc
     require(
         network.board is None,
         "a TI network file does not say how to prepare photos; give its configuration's "
-        "preProcType as --ti-type, or --mean and --scale",
+        f"preProcType as {setting('ti_type')}, or {setting('mean')} and {setting('scale')}",
     )
     require(
         target.tensor.is_byte,
         "the model does not say how to prepare photos; give the pixel range that it was "
-        "trained on: --imagenet, --scale 1/255 (0 to 1), --mean 127.5 --std 127.5 (-1 to 1) "
-        "or --scale 1 (0 to 255), and --channel-order BGR if it is not RGB",
+        f"trained on: {setting('imagenet', True)}, {setting('scale', '1/255')} (0 to 1), "
+        f"{setting('mean', 127.5)} {setting('std', 127.5)} (-1 to 1) or {setting('scale', 1)} "
+        f"(0 to 255), and {setting('channel_order', 'BGR')} if it is not RGB",
     )
     order = order or ("grey" if target.channels == 1 else "RGB")
-    mean, scale = target.tensor.zero_point - target.tensor.limits[0], target.tensor.scale or 1.0
     warnings.warn(
         f"the model does not say how to prepare photos; assuming that {order} pixels span its "
-        f"whole input (--mean {mean:g} --scale {scale:.9g})",
+        f"whole input ({spanning(target.tensor)})",
         TidlWarning,
         stacklevel=2,
     )
-    return Preprocessing(mean=mean, scale=scale)
+    return whole_range(target.tensor)
 
 
 def _without_ti_type(ti_type: int, target: ImageInput) -> Preprocessing:
@@ -94,15 +109,13 @@ def _without_ti_type(ti_type: int, target: ImageInput) -> Preprocessing:
     )
 
 
-def _warn_of_likely_mistakes(recipe: Preprocessing, target: ImageInput) -> None:
+def _warn_of_a_small_centre(recipe: Preprocessing, target: ImageInput) -> None:
     square = None if recipe.ti_type is None else TI_RECIPES[recipe.ti_type].square
     if square is not None and max(target.width, target.height) < square / 2:
-        problem = (
+        warnings.warn(
             f"TI's preprocessing type {recipe.ti_type} keeps only the central {target.width}x"
-            f"{target.height} of {square}x{square} pixels; --fit resize takes the whole photo"
+            f"{target.height} of {square}x{square} pixels; "
+            f"{setting('fit', 'resize')} takes the whole photo",
+            TidlWarning,
+            stacklevel=2,
         )
-    elif all(0 < mean < 1 for mean in recipe.mean):
-        problem = "the mean is below 1, but pixels are 0 to 255; multiply --mean and --std by 255"
-    else:
-        return
-    warnings.warn(problem, TidlWarning, stacklevel=2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,12 +16,13 @@ from tidl.graph.network import Network, unused_name
 from tidl.graph.tensor import Array
 from tidl.vision.drawing import annotated
 from tidl.vision.images import write_image
-from tidl.vision.labels import Colour
 from tidl.vision.preprocessing import image_input
-from tidl.vision.results import Result
-from tidl.vision.sources import FOLDER_SUFFIXES, OUTPUTS_MARK, PICTURE_MARK, Frame
+from tidl.vision.results import Prediction
+from tidl.vision.sources import FOLDER_SUFFIXES, OUTPUTS_MARK, PICTURE_MARK
 from tidl.vision.ti_preprocessing import TI_RECIPES
 from tidl.vision.video import write_video
+
+_LEAST_LONGER_SIDE = 320
 
 
 class RunFiles(ExitStack):
@@ -30,14 +31,13 @@ class RunFiles(ExitStack):
     def __init__(
         self,
         network: Network,
-        colours: Mapping[int, Colour],
         pictures: Path | None,
         raw_outputs: Path | None,
     ) -> None:
         super().__init__()
-        self._network, self._colours = network, colours
+        self._network = network
         self._pictures, self._raw_outputs = pictures, raw_outputs
-        self._stem = ""
+        self._stem, self._source = "", Path()
         self._stems: set[str] = set()
         self._append_to_video: Callable[[Array], None] | None = None
         for folder in filter(None, (pictures, raw_outputs)):
@@ -50,11 +50,12 @@ class RunFiles(ExitStack):
             except OSError as error:
                 raise TidlError(f"cannot make the folder {folder}: {error.strerror}") from None
 
-    def write(self, frame: Frame, result: Result) -> None:
-        if not frame.index:
+    def write(self, result: Prediction) -> None:
+        frame, source = result._frame, Path(result.source or "")
+        if frame.index in (None, 0) or source != self._source:
             self.close()
-            self._append_to_video = None
-            self._stem = unused_name(frame.path.stem.replace(":", ""), self._stems)
+            self._append_to_video, self._source = None, source
+            self._stem = unused_name(source.stem.replace(":", ""), self._stems)
         name = self._stem if frame.index is None else f"{self._stem}.{frame.index:06}"
         if self._raw_outputs is not None:
             self._write_outputs(self._raw_outputs / f"{name}{OUTPUTS_MARK}.npz", result.outputs)
@@ -63,9 +64,9 @@ class RunFiles(ExitStack):
         image = self._image_in(frame.arrays[0]) if frame.image is None else frame.image
         if image is None:
             return
-        picture = annotated(image, result, self._colours)
+        picture = annotated(image, result, _LEAST_LONGER_SIDE)
         if frame.rate is None:
-            suffix = ".jpg" if frame.path.suffix.lower() in (".jpg", ".jpeg") else ".png"
+            suffix = ".jpg" if source.suffix.lower() in (".jpg", ".jpeg") else ".png"
             write_image(self._pictures / f"{name}{PICTURE_MARK}{suffix}", picture)
             return
         if self._append_to_video is None:

@@ -1,9 +1,9 @@
 """Photos, folders, videos, cameras and files of arrays, as one run of a network's frames."""
 
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,19 @@ from tidl.graph.network import Network
 from tidl.graph.tensor import Array
 from tidl.vision.array_files import Stored, labelled_images, read_numpy, read_raw
 from tidl.vision.datasets import bgr_from_rgb
-from tidl.vision.images import IMAGE_SUFFIXES, find_files, opencv, read_image
-from tidl.vision.preprocessing import preprocess
+from tidl.vision.images import IMAGE_SUFFIXES, as_bgr, find_files, opencv, read_image
+from tidl.vision.preprocessing import prepared
 from tidl.vision.recipes import with_recipe
-from tidl.vision.video import VIDEO_SUFFIXES, camera_number, is_video, read_video, stated_frames
+from tidl.vision.video import (
+    VIDEO_SUFFIXES,
+    Place,
+    is_live,
+    is_video,
+    place_of,
+    read_video,
+    shown,
+    stated_frames,
+)
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 # A file that is named may also be a .bin. In a folder, that is more often a model than a frame.
@@ -26,14 +35,16 @@ PICTURE_MARK, OUTPUTS_MARK = ".annotated", ".outputs"
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    path: Path
+    path: Place | None
     index: int | None
     """Its place in the file, or None where it is the only frame."""
-    arrays: tuple[Array, ...]
-    """One per input of the network."""
+    arrays: tuple[Array, ...] = ()
+    """One per input of the network, where there is no image."""
     image: Array | None = None
     rate: float | None = None
     """Frames per second, in a video."""
+    dropped: int = 0
+    """How many before it were passed over."""
 
 
 def _warn_and_skip(error: Exception) -> None:
@@ -51,10 +62,10 @@ class Sources:
         limit: int | None = None,
         frame_bytes: int | None = None,
     ) -> None:
-        self._paths = [path for name in names for path in _files_at(Path(name))]
+        self._paths = [path for name in names for path in _files_at(place_of(name))]
         self._limit, self._frame_bytes = limit, frame_bytes
         has_images = any(
-            _is_photo(path) or is_video(path) or labelled_images(path, network) is not None
+            is_video(path) or _is_photo(path) or labelled_images(Path(path), network) is not None
             for path in self._paths
         )
         if has_images:
@@ -75,42 +86,52 @@ class Sources:
             total += count
         return min(total, self._limit or total)
 
-    def frames(self, unreadable: Callable[[Exception], None] = _warn_and_skip) -> Generator[Frame]:
-        """A file that cannot be read does not stop the others."""
+    def frames(
+        self,
+        unreadable: Callable[[Exception], None] | None = _warn_and_skip,
+        until: Callable[[], bool] = lambda: False,
+    ) -> Generator[Frame]:
+        """A file that cannot be read does not stop the others, unless `unreadable` is None."""
 
         def every() -> Iterator[Frame]:
             for path in self._paths:
                 try:
                     yield from self._frames(path)
                 except (TidlError, OSError) as error:
+                    if unreadable is None:
+                        raise
                     unreadable(error)
 
-        yield from islice(every(), self._limit)
+        yield from takewhile(lambda _: not until(), islice(every(), self._limit))
+
+    def inputs(self) -> Iterator[tuple[Array, ...]]:
+        """Each frame as the network takes it."""
+        for frame in self.frames():
+            yield frame.arrays if frame.image is None else (prepared(frame.image, self.network),)
 
     def for_calibration(self) -> Iterator[tuple[Array, ...]]:
-        frame = None
-        for frame in self.frames():
-            yield frame.arrays
-        require(frame is not None, "none of the calibration files can be read")
+        arrays = None
+        for arrays in self.inputs():
+            yield arrays
+        require(arrays is not None, "none of the calibration files can be read")
 
-    def _count(self, path: Path) -> int | None:
-        if _is_photo(path):
+    def _count(self, place: Place) -> int | None:
+        if is_video(place):
+            return stated_frames(place)
+        if _is_photo(path := Path(place)):
             return 1
-        if is_video(path):
-            return stated_frames(path)
         images = labelled_images(path, self.network)
         return self._stored(path)[0] if images is None else len(images)
 
-    def _frames(self, path: Path) -> Iterator[Frame]:
-        def of_image(index: int | None, image: Array, rate: float | None = None) -> Frame:
-            return Frame(path, index, (preprocess(image, self.network),), image, rate)
-
-        if _is_photo(path):
-            yield of_image(None, read_image(path))
-        elif is_video(path):
-            yield from (of_image(index, *each) for index, each in enumerate(read_video(path)))
+    def _frames(self, place: Place) -> Iterator[Frame]:
+        if is_video(place):
+            for index, (image, rate) in enumerate(read_video(place)):
+                yield Frame(shown(place), index, image=image, rate=rate)
+        elif _is_photo(path := Path(place)):
+            yield Frame(path, None, image=read_image(path))
         elif (images := labelled_images(path, self.network)) is not None:
-            yield from (of_image(index, bgr_from_rgb(x)) for index, x in enumerate(images))
+            for index, image in enumerate(images):
+                yield Frame(path, index, image=as_bgr(bgr_from_rgb(image)))
         else:
             count, frames = self._stored(path)
             for index, arrays in enumerate(frames):
@@ -122,13 +143,13 @@ class Sources:
         return read_raw(path, self.network, self._frame_bytes)
 
 
-def _is_photo(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+def _is_photo(path: Place) -> bool:
+    return Path(path).suffix.lower() in IMAGE_SUFFIXES
 
 
-def _files_at(path: Path) -> list[Path]:
+def _files_at(path: Place) -> Sequence[Place]:
     suffixes = " ".join(FOLDER_SUFFIXES)
-    if camera_number(path) is not None:
+    if isinstance(path, str) or is_live(path):
         return [path]
     if path.is_dir():
         found = find_files(path, FOLDER_SUFFIXES)

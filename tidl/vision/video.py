@@ -1,9 +1,10 @@
-"""Frames from video files and cameras, and into video files."""
+"""Frames from video files, cameras and network streams, and into video files."""
 
 from __future__ import annotations
 
 import os
 import re
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,33 +20,58 @@ VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpe
 DEFAULT_RATE = 30.0
 # Some containers only estimate their length.
 LEAST_SHARE_OF_STATED_FRAMES = 0.9
+_URL = re.compile(r"(https?|rtsps?|rtmps?|rtp|srt|tcp|udp)://(?:[^/]*@)?(.*)", re.IGNORECASE)
+_TIMEOUT_SECONDS = 10
+
+Place = Path | str
+"""A str is a URL."""
 
 
-def camera_number(path: Path) -> int | None:
+def place_of(name: str | Path) -> Place:
+    return name if isinstance(name, str) and _URL.fullmatch(name) else Path(name)
+
+
+def shown(place: Place) -> Place:
+    """Without a URL's user and password, which would end up in logs."""
+    return _URL.sub(r"\1://\2", place) if isinstance(place, str) else place
+
+
+def camera_number(path: Place) -> int | None:
     match = re.fullmatch(r"(?:camera:|/dev/video)(\d{1,3})", str(path), re.IGNORECASE)
     return int(match[1]) if match else None
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES or camera_number(path) is not None
+def is_live(path: Place) -> bool:
+    return isinstance(path, str) or camera_number(path) is not None
 
 
-def read_video(path: Path) -> Iterator[tuple[Array, float]]:
-    """Each BGR frame of a file or of a camera such as camera:0, with the frames per second."""
+def is_video(path: Place) -> bool:
+    return is_live(path) or Path(path).suffix.lower() in VIDEO_SUFFIXES
+
+
+def read_video(path: Place) -> Iterator[tuple[Array, float]]:
+    """Each BGR frame of a file, a URL or a camera such as camera:0, with the frames per second."""
     camera, count = camera_number(path), 0
     with _capture(path) as capture:
         stated, rate = _length(capture), capture.get(opencv().CAP_PROP_FPS)
-        while (image := capture.read()[1]) is not None:
+        while True:
+            asked = time.monotonic()
+            if (image := capture.read()[1]) is None:
+                break
             count += 1
             yield image, rate if 0 < rate <= 1000 else DEFAULT_RATE
     require(camera is None, f"camera {camera} stopped after {count} frames")
+    # OpenCV reports a stream that has stalled as one that has ended.
+    has_stalled = is_live(path) and time.monotonic() - asked >= _TIMEOUT_SECONDS
+    path = shown(path)
+    require(not has_stalled, f"{path} gave no frame for {_TIMEOUT_SECONDS} s, after {count} frames")
     require(count > 0, f"cannot read {path}: no frame of it can be decoded")
     if count < LEAST_SHARE_OF_STATED_FRAMES * (stated or 0):
         warnings.warn(f"{path} ends after {count} of its {stated} frames", TidlWarning, 2)
 
 
-def stated_frames(path: Path) -> int | None:
-    if camera_number(path) is not None:
+def stated_frames(path: Place) -> int | None:
+    if is_live(path):
         return None
     with _capture(path) as capture:
         return _length(capture)
@@ -78,9 +104,14 @@ def write_video(path: Path, rate: float, first: Array) -> Iterator[Callable[[Arr
 
 
 @contextmanager
-def _capture(path: Path) -> Iterator[Any]:
+def _capture(path: Place) -> Iterator[Any]:
     cv2, camera = opencv(), camera_number(path)
-    if camera is None:
+    if isinstance(path, str):
+        wait = round(1000 * _TIMEOUT_SECONDS)
+        limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, wait, cv2.CAP_PROP_READ_TIMEOUT_MSEC, wait]
+        capture = cv2.VideoCapture(path, cv2.CAP_FFMPEG, limits)
+        problem = f"cannot open {shown(path)}: it does not answer, or gives no video"
+    elif camera is None:
         # An absolute path is never taken for a URL.
         capture = cv2.VideoCapture(os.fsencode(path.absolute()), cv2.CAP_FFMPEG)
         problem = f"cannot read {path}: it is damaged, or not a video that OpenCV decodes"

@@ -20,7 +20,7 @@ from tidl.graph.calibration import Calibration, QuantizerSettings, TensorRecord
 from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops.ssd import Head
-from tidl.graph.recipe import Preprocessing
+from tidl.graph.recipe import Postprocessing, Preprocessing
 from tidl.graph.sizes.formula import Formula, Guard
 from tidl.graph.tensor import Encoding, Tensor
 
@@ -66,7 +66,7 @@ Texts = tuple[str, ...]
 _record(Network, tensors=Mapping[str, Tensor], layers=tuple[Layer, ...], input_names=Texts)
 _record(Network, output_names=Texts, constants=(Mapping[str, np.ndarray], {}), labels=(Texts, ()))
 _record(Network, preprocessing=Preprocessing | None, calibration=Calibration | None)
-_record(Network, board=Board | None)
+_record(Network, board=Board | None, postprocessing=Postprocessing | None)
 _record(Network, recipes=(Mapping[str, Formula], {}), guards=(tuple[Guard, ...], ()))
 _record(Guard, left=Formula, relation=str, right=Formula, place=str)
 _record(Formula, function=str, operands=(tuple[Formula, ...], ()), number=(int, 0), name=(str, ""))
@@ -75,7 +75,10 @@ _record(Tensor, name=str, shape=Ints, dtype=np.dtype, scale=float | None, zero_p
 _record(Layer, name=str, op=ops.Operation, inputs=Texts, outputs=Texts, index=int | None)
 _record(Preprocessing, fit=(str, "resize"), crop_fraction=(float, 1.0), fill=(int, 114))
 _record(Preprocessing, channel_order=(str, "RGB"), mean=(Floats, (0.0,)), scale=(Floats, (1.0,)))
-_record(Preprocessing, ti_type=int | None)
+_record(Preprocessing, ti_type=int | None, interpolation=(str, "area"))
+_record(Postprocessing, task=str | None, head=str | None, boxes=str | None, box_pixels=bool)
+_record(Postprocessing, background=int | None, keypoints=Pair | None, threshold=(float, 0.25))
+_record(Postprocessing, overlap=(float, 0.45), max_boxes=(int, 300), top=(int, 5), softmax=bool)
 _record(Calibration, frames=int, settings=QuantizerSettings, float_layers=(Texts, ()))
 _record(Calibration, tensors=(tuple[TensorRecord, ...], ()))
 _record(Calibration, agreement=float | None, measure=(str, ""), checked_frames=(int, 0))

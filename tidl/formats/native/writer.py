@@ -18,7 +18,7 @@ from tidl.formats.native.schema import KINDS, RECORDS, analyse, item_types
 from tidl.graph.errors import TidlError, allocating, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.ops import Operation
-from tidl.graph.recipe import Preprocessing
+from tidl.graph.recipe import Postprocessing, Preprocessing
 from tidl.graph.sizes.formula import Formula, OpenSide, is_open, missing_parts
 from tidl.graph.tensor import Array
 
@@ -30,6 +30,7 @@ def save(
     *,
     labels: Iterable[str] | None = None,
     preprocessing: Preprocessing | None = None,
+    postprocessing: Postprocessing | None = None,
 ) -> None:
     """Write a .tidl file, whole or not at all. The keywords replace the network's own."""
     from tidl.formats.native.container import pack
@@ -43,6 +44,11 @@ def save(
     if preprocessing is not None:
         require(isinstance(preprocessing, Preprocessing), "preprocessing= takes a Preprocessing")
         network = replace(network, preprocessing=preprocessing)
+    if postprocessing is not None:
+        require(
+            isinstance(postprocessing, Postprocessing), "postprocessing= takes a Postprocessing"
+        )
+        network = replace(network, postprocessing=postprocessing)
     encoder = _Encoder()
     try:
         description = encoder.encode(network, Network)

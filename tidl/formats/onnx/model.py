@@ -100,6 +100,7 @@ class Model:
     opset: int
     functions: Mapping[tuple[str, str, str], Function]
     """By domain, operator and overload."""
+    metadata: Mapping[str, str]
 
 
 def nodes_needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:

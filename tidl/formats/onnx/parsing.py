@@ -62,7 +62,8 @@ def parse_model(source: Source) -> Model:
         (_domain(f.domain), _text(f.name), _text(f.overload)): parser.function(f)
         for f in proto.functions
     }
-    return Model(parser.graph(proto.graph, large), opset, functions)
+    metadata = {_text(entry.key): _text(entry.value) for entry in proto.metadata_props}
+    return Model(parser.graph(proto.graph, large), opset, functions, metadata)
 
 
 def _text(value: str | bytes) -> str:

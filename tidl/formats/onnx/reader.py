@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from tidl.formats.arguments import (
     InputShapes,
@@ -16,6 +17,7 @@ from tidl.formats.arguments import (
 )
 from tidl.formats.builder import Builder, carrier
 from tidl.formats.empty import tensor_or_empty
+from tidl.formats.metadata import described, with_ultralytics
 from tidl.formats.onnx.inlining import branch_nodes, call_nodes
 from tidl.formats.onnx.inputs import bind_symbols, input_tensor, unsized_axes
 from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, nodes_needed
@@ -36,7 +38,10 @@ _MOST_PROBLEMS = 200
 def read_onnx(
     source: Source, input_shapes: InputShapes, cut: Sequence[str] | None, udl_shapes: ShapeFunctions
 ) -> Network:
-    return translate(parse_model(source), name_of(source), input_shapes, cut, udl_shapes)
+    model = parse_model(source)
+    network = translate(model, name_of(source), input_shapes, cut, udl_shapes)
+    describe = partial(with_ultralytics, network, model.metadata, bool(input_shapes))
+    return described(network, describe, name_of(source), cut is not None)
 
 
 def translate(

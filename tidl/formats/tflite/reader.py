@@ -11,10 +11,13 @@ from tidl.formats.arguments import (
     ShapeFunctions,
     Source,
     content_of,
+    name_of,
     read_at_some_size,
     require_outputs,
 )
 from tidl.formats.builder import NO_RECURRENCE
+from tidl.formats.metadata import described
+from tidl.formats.tflite.metadata import with_metadata
 from tidl.formats.tflite.node import Node, Reading, carried_encoding, stated_encoding
 from tidl.formats.tflite.operators import CONVERTERS
 from tidl.formats.tflite.schema import ModelRecord, OperatorRecord, TensorRecord, parse_model
@@ -31,7 +34,10 @@ _STATEFUL = ("LSTM", "RNN", "SVDF", "VAR_HANDLE", "VARIABLE", "WHILE")
 def read_tflite(
     source: Source, input_shapes: InputShapes, cut: Sequence[str] | None, udl_shapes: ShapeFunctions
 ) -> Network:
-    return translate(parse_model(content_of(source)), input_shapes, cut, udl_shapes)
+    content = content_of(source)
+    network = translate(parse_model(content), input_shapes, cut, udl_shapes)
+    describe = partial(with_metadata, network, content, bool(input_shapes))
+    return described(network, describe, name_of(source), cut is not None)
 
 
 def translate(

@@ -1,0 +1,73 @@
+"""Reads a source's frames on a thread of its own, so that decoding overlaps the rest."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator
+from contextlib import closing
+from contextvars import copy_context
+from dataclasses import replace
+from threading import Condition, Thread
+
+from tidl.vision.sources import Frame
+
+_DEPTH = 2
+# A source may never give another frame. Its thread is then left to end when it does.
+_SECONDS_TO_END = 1.0
+
+
+class ReadAhead:
+    """With `newest`, a frame that still waits when the next one comes is dropped."""
+
+    def __init__(self, frames: Generator[Frame], newest: bool) -> None:
+        self._newest = newest
+        self._waiting: deque[Frame] = deque()
+        self._changed = Condition()
+        self._has_ended = False
+        self._problem: BaseException | None = None
+        self._thread = Thread(
+            target=copy_context().run, args=(self._read, frames), name="tidl-source", daemon=True
+        )
+        self._thread.start()
+
+    def __iter__(self) -> Generator[Frame]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._has_ended)
+                if not self._waiting:
+                    break
+                frame = self._waiting.popleft()
+                self._changed.notify_all()
+            yield frame
+        if self._problem is not None:
+            raise self._problem
+
+    def close(self) -> None:
+        self._end()
+        self._thread.join(_SECONDS_TO_END)
+
+    def _end(self) -> None:
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify_all()
+
+    def _read(self, frames: Generator[Frame]) -> None:
+        dropped = 0
+        try:
+            with closing(frames):
+                for frame in frames:
+                    with self._changed:
+                        if self._newest:
+                            dropped += len(self._waiting)
+                            self._waiting.clear()
+                        self._waiting.append(replace(frame, dropped=dropped))
+                        self._changed.notify_all()
+                        self._changed.wait_for(
+                            lambda: len(self._waiting) < _DEPTH or self._has_ended
+                        )
+                        if self._has_ended:
+                            return
+        except BaseException as error:
+            self._problem = error
+        finally:
+            self._end()
