@@ -131,7 +131,7 @@ $(VENV)/demo.stamp: pyproject.toml $(CORE) | $(BIN)/pip
 # Cython comes first, or later builds would take the generated C to be out of date.
 $(VENV)/test.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --group test
-	$(BIN)/pip install --quiet --editable ".[vision,report,cluster]"
+	$(BIN)/pip install --quiet --editable ".[vision,report,metrics,cluster]"
 	touch $@ $(VENV)/core.stamp $(VENV)/demo.stamp
 
 $(VENV)/bench.stamp $(VENV)/dist.stamp: $(VENV)/%.stamp: pyproject.toml | $(BIN)/pip

@@ -5,6 +5,7 @@ import numpy as np
 
 import tidl
 from tests.colour_data import colour_folders, colour_network, colour_samples
+from tests.tools.metrics.scenes import detector, write_coco
 from tidl.cli.main import main
 
 
@@ -48,3 +49,29 @@ def test_frames_go_in_as_they_are_and_take_no_preprocessing_flags(tmp_path, caps
     assert "top-1       100.00%" in capsys.readouterr().out
     assert evaluated(tmp_path, colour_network(), path, "--scale", "2") == 1
     assert "apply to uint8 images" in capsys.readouterr().err
+
+
+def test_a_detectors_figures(tmp_path, capsys):
+    path, bare = write_coco(tmp_path), dataclasses.replace(detector(), postprocessing=None)
+    assert evaluated(tmp_path, bare, path, "--boxes", "xyxy") == 0
+    assert capsys.readouterr().out.splitlines() == [
+        "samples     3",
+        "mAP         50.00%",
+        "mAP50       75.00%",
+        "mAP75       25.00%",
+        "mAP medium  50.00%",
+    ]
+    assert evaluated(tmp_path, detector(), path, "--threshold", "0.5", "--json") == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["top1"], printed["per_class"]["1"]) == (None, 0)
+
+
+def test_agreement_needs_no_labels(tmp_path, capsys):
+    colour_folders(tmp_path)
+    tidl.save(colour_network(), tmp_path / "exact.tidl")
+    swapped = tidl.Preprocessing(channel_order="BGR")
+    network = dataclasses.replace(colour_network(), preprocessing=swapped)
+    assert evaluated(tmp_path, network, tmp_path, "--reference", str(tmp_path / "exact.tidl")) == 0
+    assert "agreement   33.33% (top class)" in capsys.readouterr().out
+    assert evaluated(tmp_path, network, tmp_path / "red") == 1
+    assert "--reference" in capsys.readouterr().err

@@ -15,8 +15,9 @@ from distributed import Client
 import tidl
 from tests.colour_data import colour_folders, colour_network, colour_samples
 from tests.ti_networks import classifier
+from tests.tools.metrics.scenes import detector, segmenter, write_coco, write_masks
 from tidl.cli.main import main
-from tidl.tools import cluster as cluster_module
+from tidl.tools.metrics import cluster as cluster_module
 
 
 class Cluster:
@@ -89,6 +90,19 @@ def test_the_command_names_unreadable_images_as_it_does_locally(tmp_path, cluste
         printed.append(json.loads(capsys.readouterr().out))
     assert printed[0] == printed[1]
     assert printed[1]["unreadable"] == [str(tmp_path / "red/broken.jpg")]
+
+
+def test_every_metric_gives_its_local_figures(tmp_path, cluster):
+    cluster.with_workers(2)
+    found, true = np.random.default_rng(0).integers(0, 3, (2, 40, 8, 8))
+    for network, data, settings in [
+        (detector(), write_coco(tmp_path, photos=40), {}),
+        (segmenter(), write_masks(tmp_path, found, true), {}),
+        (colour_network(), tmp_path / "images", {"reference": colour_network()}),
+    ]:
+        here = tidl.evaluate(network, data, **settings)
+        there = tidl.evaluate(network, data, scheduler=cluster.address, **settings)
+        assert (there.count, there.metrics, there.per_class) == (40, here.metrics, here.per_class)
 
 
 @pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs a path that is per process")

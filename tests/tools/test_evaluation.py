@@ -144,3 +144,30 @@ def test_resnet8_scores_what_litert_does_on_cifar(data):
     result = tidl.evaluate(network, data / "samples/cifar10_test_1000.npz")
     # LiteRT's reference kernels get 74.9%. Softmax may differ by a step, which can turn a tie.
     assert result.top1 == pytest.approx(0.749, abs=0.002)
+
+
+def shifted(labels=(), count=5, **settings):
+    """The model's class is one past the data's."""
+    classes = np.arange(9) % 3
+    network = dataclasses.replace(chain("Same", shape=(1, count)), labels=labels)
+    data = np.eye(count, dtype=np.float32)[classes + 1], classes
+    result = tidl.evaluate(network, data, udl=registry_of(Same=np.copy), **settings)
+    return result.top1, result.class_shift, result.classes[0]
+
+
+@pytest.mark.filterwarnings("error::tidl.TidlWarning")
+def test_shifted_classes_are_lined_up_or_named():
+    for model in ({"labels": ("__background__", *"abcd")}, {"count": 1001}):
+        with pytest.warns(tidl.TidlWarning, match="background class first"):
+            assert shifted(**model) == (1, 1, 1)
+        assert shifted(**model, class_shift=0) == (0, 0, 0)
+    with pytest.warns(tidl.TidlWarning, match="0 answers.*9 would be with class_shift=1"):
+        assert shifted() == (0, 0, 0)
+    assert shifted(class_shift=1) == (1, 1, 1)
+
+
+def test_folders_that_count_from_one_and_photos_outside_them(tmp_path):
+    colour_folders(tmp_path, ("1", "2", "3"))
+    (tmp_path / "1/0.png").rename(tmp_path / "loose.png")
+    with pytest.warns(tidl.TidlWarning, match=r"in no class folder, such as .*loose\.png"):
+        assert tidl.evaluate(colour_network(), tmp_path, class_shift=-1).top1 == 1

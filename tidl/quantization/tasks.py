@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
@@ -46,6 +47,17 @@ class Task:
     def __init__(self, network: Network, exact: Sequence[Outputs]) -> None:
         self._exact = exact
         self._parts = {name: joined_parts(network, name) for name in network.output_names}
+
+    @property
+    def weight(self) -> int:
+        """What its verdict counts for, beside the same task's on other frames."""
+        return len(self._exact)
+
+    def on(self, exact: Sequence[Outputs]) -> Task:
+        """The same task, for other frames."""
+        other = copy.copy(self)
+        other._exact = exact
+        return other
 
     def telling_frames(self) -> list[int]:
         """Those that show the most come first."""
@@ -95,6 +107,13 @@ class _Boxes(Task):
         self._read = read
         self._found = [boxes.strongest(read(outputs)) for outputs in exact]
         self.counts = [int((boxes.distinct(x)[1] >= _CONFIDENT).sum()) for x in self._found]
+
+    @property
+    def weight(self) -> int:
+        return max(sum(self.counts), 1)
+
+    def on(self, exact: Sequence[Outputs]) -> Task:
+        return _Boxes(self._read, exact)
 
     def telling_frames(self) -> list[int]:
         return sorted(range(len(self.counts)), key=lambda index: -self.counts[index])

@@ -1,7 +1,9 @@
-"""A classifier's top-1 and top-5 accuracy on labelled data."""
+"""`tidl.evaluate`: chooses a metric for the model and the data, and shares out its work."""
 
 from __future__ import annotations
 
+import math
+import operator
 import os
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,123 +11,186 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tidl.backends.options import BACKENDS, Backends, Options, option_groups
 from tidl.backends.udl.interface import UDLBundle
-from tidl.graph.errors import allocating, require
+from tidl.graph.errors import TidlError, allocating, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array
 from tidl.runtime.cores import usable_cores
-from tidl.runtime.session import Session
-from tidl.tools.ranking import TOP, UNREADABLE, Opener, rank
-from tidl.vision.datasets import Dataset, Samples, from_arrays, read_dataset, true_classes
+from tidl.tools.metrics.agreement import Agreement
+from tidl.tools.metrics.annotations import read_boxes
+from tidl.tools.metrics.base import CHUNK, Metric, Opener, Settings, image_or_none
+from tidl.tools.metrics.classes import Accuracy, is_classifier
+from tidl.vision.box_layouts import UserFunction
+from tidl.vision.datasets import Dataset, from_arrays, read_dataset, unlabelled
+from tidl.vision.decoding import Decoder
 from tidl.vision.extras import optional_imports
+from tidl.vision.predictor import Predictor
+from tidl.vision.recipes import with_postprocessing, with_recipe
+from tidl.vision.spelling import choosing_outputs, setting
 
-_CHUNK = 32
+LEAST_SCORE = 0.001
+"""mAP rewards faint boxes too, so published figures keep them."""
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     top1: float
     top5: float
-    """Shares, from 0 to 1, of the `count` samples that could be read."""
+    """Shares, from 0 to 1, of the `count` samples that could be read. NaN but for a classifier."""
     count: int
     unreadable: tuple[Path, ...]
     predictions: Array = field(repr=False)
     """Each sample's best five classes, best first. An unreadable one has -1."""
     classes: Array = field(repr=False)
-    """Each sample's true class."""
+    """Each sample's true class. Only a classifier has these two."""
     files: tuple[Path, ...] = field(repr=False)
     """Each sample's file. Arrays have none."""
+    metrics: dict[str, float]
+    """Every figure by name, such as "top1", "map", "miou" or "agreement", which come first."""
+    per_class: dict[int, float] = field(repr=False)
+    """That first figure for each of the model's classes that was scored."""
+    class_shift: int
+    """What was added to the data's classes to line them up with the model's."""
+    measure: str | None
+    """What an agreement compares."""
 
 
 @allocating("this evaluation")
 def evaluate(
     network: Network,
-    data: str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Dataset,
+    data: str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Array | Dataset,
     *,
     scheduler: str | None = None,
     progress: Callable[[int], object] | None = None,
     options: Options = (),
     udl: UDLBundle | None = None,
     backends: Backends = BACKENDS,
+    reference: Network | None = None,
+    images: str | os.PathLike[str] | None = None,
+    class_shift: int | None = None,
+    threshold: float = LEAST_SCORE,
+    postprocessing: UserFunction | None = None,
 ) -> Evaluation:
-    """Score a classifier on a folder of class folders, an .npz, or `(samples, classes)`.
+    """Score a classifier, detector or segmenter on labelled data, or any model against `reference`.
 
     It runs on all cores, or on the dask.distributed cluster whose `scheduler` has that address.
     `progress` is called with the number of samples finished since its last call.
     """
-    require_network(network)
-    count = _class_count(network)
-    if not isinstance(data, Dataset):
-        data = from_arrays(*data) if isinstance(data, tuple) else read_dataset(data)
-    classes = true_classes(data, network.labels, count)
-    require(
-        network.preprocessing is not None or not needs_preprocessing(network, data),
-        "the data holds images, but the network carries no preprocessing; give it one with "
-        "dataclasses.replace(network, preprocessing=tidl.Preprocessing(...))",
+    settings = {"options": option_groups(options), "udl": udl, "backends": backends}
+    metric = choose_metric(
+        network, data, settings, reference, images, class_shift, threshold, postprocessing
     )
-    are_images = data.holds_images and network.preprocessing is not None
-    groups = option_groups(options)
-    opener = partial(Session, network, threads=1, options=groups, udl=udl, backends=backends)
-    chunks = [data.samples[start : start + _CHUNK] for start in range(0, len(classes), _CHUNK)]
+    return measured(metric, scheduler, progress)
+
+
+def choose_metric(
+    network: Network,
+    data: Any,
+    settings: Settings,
+    reference: Network | None,
+    images: str | os.PathLike[str] | None,
+    shift: int | None,
+    threshold: float,
+    function: UserFunction | None = None,
+) -> Metric:
+    require_network(network)
+    settings, shift = {**settings, "threads": 1}, None if shift is None else operator.index(shift)
+    if reference is None and not is_classifier(network):
+        folder = None if images is None else Path(images)
+        network = with_postprocessing(network, threshold=threshold)
+        return _photo_metric(network, function, data, folder, shift, settings)
+    require(images is None, f"{setting('images')} goes with a detector's or a segmenter's labels")
+    if reference is not None:
+        require_network(reference)
+        return Agreement(network, reference, unlabelled(data), shift, settings)
+    if not isinstance(data, Dataset):
+        require(
+            not isinstance(data, np.ndarray),
+            f"give (samples, classes), or a float model to agree with as {setting('reference')}",
+        )
+        data = from_arrays(*data) if isinstance(data, tuple) else read_dataset(data)
+    return Accuracy(network, data, shift, settings)
+
+
+def _photo_metric(
+    network: Network,
+    function: UserFunction | None,
+    data: object,
+    images: Path | None,
+    shift: int | None,
+    settings: Settings,
+) -> Metric:
+    decoder = Decoder(network, None, function)
+    require(
+        decoder.kind in ("boxes", "segments"),
+        f"accuracy needs a classifier, a detector or a segmenter, not {network!r}; say what its "
+        f"outputs are with {setting('head')}, {setting('boxes')} or {setting('task', 'segment')}, "
+        f"cut it at its scores with {choosing_outputs()}, or give a float model to agree with as "
+        f"{setting('reference')}",
+    )
+    if not isinstance(data, str | os.PathLike):
+        raise TidlError("a detector or a segmenter is scored on files; give their path")
+    path, network = Path(data), with_recipe(decoder.model)
+    require(path.exists(), f"{path} does not exist")
+    predictor = partial(Predictor, network, postprocessing=function, **settings)
+    known = predictor, network.labels, decoder.class_count
+    with optional_imports():
+        if decoder.kind == "boxes":
+            from tidl.tools.metrics.boxes import MeanAveragePrecision
+
+            return MeanAveragePrecision(*known, read_boxes(path, images), shift)
+        from tidl.tools.metrics.masks import MeanOverlap
+
+        return MeanOverlap(*known, path, images, shift)
+
+
+def measured(
+    metric: Metric, scheduler: str | None, progress: Callable[[int], object] | None
+) -> Evaluation:
+    samples, files = metric.samples, metric.files
+    chunks = [samples[start : start + CHUNK] for start in range(0, len(samples), CHUNK)]
     if scheduler is None:
-        results = _rank_here(opener, chunks, are_images)
+        finished = _work_here(metric.opener, chunks)
     else:
         with optional_imports():
-            from tidl.tools.cluster import rank_on_cluster
-        results = rank_on_cluster(opener, chunks, are_images, scheduler)
-    predictions = np.empty((len(classes), min(TOP, count)), np.int64)
-    with closing(results):
-        for position, best in results:
-            predictions[position * _CHUNK :][: len(best)] = best
+            from tidl.tools.metrics.cluster import work_on_cluster
+        finished = work_on_cluster(metric.opener, chunks, scheduler)
+    results: list[Any] = [None] * len(samples)
+    with closing(finished):
+        for position, part in finished:
+            for at, result in enumerate(part, position * CHUNK):
+                results[at] = result
+                if scheduler is not None and result is None:
+                    require(
+                        image_or_none(files[at]) is None,
+                        f"a worker cannot read {files[at]}, though this machine can; "
+                        "every worker needs the folder at the same path, or else use an .npz",
+                    )
             if progress:
-                progress(len(best))
-    files = () if isinstance(data.samples, np.ndarray) else tuple(data.samples)
-    return _scored(predictions, classes, files)
-
-
-def needs_preprocessing(network: Network, dataset: Dataset) -> bool:
-    """Whether the samples are images that the network cannot take as they are."""
-    samples, source = dataset.samples, network.inputs[0]
-    return dataset.holds_images and not (
-        isinstance(samples, np.ndarray)
-        and samples.dtype == source.dtype
-        and source.shape in (samples.shape[1:], (1, *samples.shape[1:]))
-    )
-
-
-def _class_count(network: Network) -> int:
-    output = network.outputs[0]
-    require(
-        len(network.inputs) == len(network.outputs) == 1 and 1 < output.size in output.shape,
-        f"accuracy needs a classifier, with one input and one row of scores, not {network!r}; "
-        "outputs= in tidl.load, or --output-tensor, cuts a model at its scores",
-    )
-    return output.size
-
-
-def _rank_here(
-    opener: Opener, chunks: Sequence[Samples], are_images: bool
-) -> Generator[tuple[int, Array]]:
-    # Decoding, resizing and the network all release the GIL, so threads fill the cores.
-    threads = min(usable_cores(), len(chunks))
-    with opener(threads) as session, ThreadPoolExecutor(threads) as pool:
-        try:
-            yield from enumerate(pool.map(partial(rank, session, are_images=are_images), chunks))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def _scored(predictions: Array, classes: Array, files: tuple[Path, ...]) -> Evaluation:
-    unreadable = tuple(files[row] for row in np.flatnonzero(predictions[:, 0] == UNREADABLE))
-    count = len(classes) - len(unreadable)
+                progress(len(part))
+    unreadable = tuple(files[at] for at, result in enumerate(results) if result is None)
+    count = len(results) - len(unreadable)
     require(
         count > 0, f"none of the {len(files)} images can be read: {', '.join(map(str, files[:3]))}"
     )
-    hits = predictions == classes[:, None]
-    top1, top5 = int(hits[:, 0].sum()) / count, int(hits.sum()) / count
-    return Evaluation(top1, top5, count, unreadable, predictions, classes, files)
+    metrics, per_class, shift, ranks, measure = metric.figures(results)
+    top1, top5 = (metrics.get(name, math.nan) for name in ("top1", "top5"))
+    ranks = ranks or (np.empty((0, 0), np.int64), np.empty(0, np.int64))
+    return Evaluation(
+        top1, top5, count, unreadable, *ranks, files, metrics, per_class, shift, measure
+    )
+
+
+def _work_here(opener: Opener, chunks: Sequence[Any]) -> Generator[tuple[int, list[Any]]]:
+    # Decoding, resizing and the network all release the GIL, so threads fill the cores.
+    with opener() as work, ThreadPoolExecutor(usable_cores()) as pool:
+        try:
+            yield from enumerate(pool.map(work, chunks))
+        finally:
+            pool.shutdown(cancel_futures=True)

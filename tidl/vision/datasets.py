@@ -1,23 +1,27 @@
-"""Labelled data for a classifier: a folder per class, or arrays."""
+"""Samples to evaluate on: a folder per class, arrays, or photos without labels."""
 
 from __future__ import annotations
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import TidlError, TidlWarning, require
+from tidl.graph.network import Network
 from tidl.graph.tensor import UINT8, Array
-from tidl.vision.images import find_files
+from tidl.vision.images import IMAGE_SUFFIXES, find_files
+from tidl.vision.spelling import setting
 
 Samples = Sequence[Path] | Array
 _ARRAY_NAMES = (("x", "y"), ("images", "labels"), ("x_test", "y_test"))
-_IMAGENET_CLASSES = 1000
+IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +32,26 @@ class Dataset:
     class_names: tuple[str, ...] = ()
 
     @property
+    def files(self) -> tuple[Path, ...]:
+        return () if isinstance(self.samples, np.ndarray) else tuple(self.samples)
+
+    @property
     def holds_images(self) -> bool:
         """Files, or uint8 arrays that are (height, width) or (height, width, 1 or 3)."""
         if not isinstance(self.samples, np.ndarray):
             return True
         shape = self.samples.shape[1:]
         return self.samples.dtype == UINT8 and len(shape) >= 2 and shape[2:] in ((), (1,), (3,))
+
+
+def needs_preprocessing(network: Network, dataset: Dataset) -> bool:
+    """Whether the samples are images that the network cannot take as they are."""
+    samples, source = dataset.samples, network.inputs[0]
+    return dataset.holds_images and not (
+        isinstance(samples, np.ndarray)
+        and samples.dtype == source.dtype
+        and source.shape in (samples.shape[1:], (1, *samples.shape[1:]))
+    )
 
 
 def bgr_from_rgb(image: Array) -> Array:
@@ -49,20 +67,47 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
     return _read_folders(Path(path)) if Path(path).is_dir() else _read_archive(Path(path))
 
 
+def unlabelled(data: Any) -> Dataset:
+    """The samples of a folder, an .npz or an array, each in class 0."""
+    if isinstance(data, Dataset):
+        return data
+    if not isinstance(data, str | os.PathLike):
+        samples = np.atleast_1d(data[0] if isinstance(data, tuple) else data)
+        return from_arrays(samples, np.zeros(len(samples), int))
+    require(Path(data).exists(), f"{data} does not exist; give a folder of photos or an .npz")
+    if not Path(data).is_dir():
+        return _read_archive(Path(data), needs_labels=False)
+    photos = find_files(Path(data).absolute())
+    require(bool(photos), f"{data} has no photos, such as .jpg or .png files")
+    return Dataset(photos, np.zeros(len(photos), int))
+
+
 def _read_folders(root: Path) -> Dataset:
-    visible = (path for path in root.absolute().iterdir() if not path.name.startswith("."))
+    visible = [path for path in root.absolute().iterdir() if not path.name.startswith(".")]
     folders = sorted(path for path in visible if path.is_dir() and path.name != "__MACOSX")
     images = [find_files(folder) for folder in folders]
-    require(any(images), f"{root} has no images in class folders, such as {root / 'cat' / '1.jpg'}")
+    require(
+        any(images),
+        f"{root} has no images in class folders, such as {root / 'cat' / '1.jpg'}; "
+        f"without labels, give a float model to agree with as {setting('reference')}",
+    )
+    if loose := [x for x in visible if x.suffix.lower() in IMAGE_SUFFIXES and x.is_file()]:
+        problem = (
+            f"left out {len(loose):,} photos that are in no class folder, such as {min(loose)}"
+        )
+        warnings.warn(problem, TidlWarning, stacklevel=2)
     labels = np.repeat(np.arange(len(folders)), [len(paths) for paths in images])
     names = tuple(folder.name for folder in folders)
     return Dataset([path for paths in images for path in paths], labels, names)
 
 
-def _read_archive(path: Path) -> Dataset:
+def _read_archive(path: Path, needs_labels: bool = True) -> Dataset:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             keys = {key.lower(): key for key in archive.files}
+            alone = [keys[x] for x, _ in _ARRAY_NAMES if x in keys] or archive.files
+            if not needs_labels and len(alone) == 1:
+                return unlabelled(archive[alone[0]])
             pair = next((names for names in _ARRAY_NAMES if keys.keys() >= set(names)), None)
             if pair is None:
                 raise TidlError(f"it holds {archive.files}; name the samples x and their classes y")
@@ -90,10 +135,13 @@ def from_arrays(samples: ArrayLike, labels: ArrayLike, names: tuple[str, ...] = 
     return Dataset(x, y.reshape(-1).astype(np.int64), names)
 
 
-def true_classes(dataset: Dataset, model_labels: Sequence[str], count: int) -> Array:
-    """Each sample's class as an index into the model's `count` scores."""
+def true_classes(
+    dataset: Dataset, model_labels: Sequence[str], count: int, shift: int | None
+) -> tuple[Array, bool]:
+    """Each sample's class as an index into the model's `count` scores, and whether names or
+    `shift` settle that."""
     names = dataset.class_names
-    named = _by_label(names, model_labels)
+    named = by_label(names, model_labels)
     numbers: Sequence[int]
     if names and len(named) == len(names):
         numbers = [named[name] for name in names]
@@ -101,9 +149,12 @@ def true_classes(dataset: Dataset, model_labels: Sequence[str], count: int) -> A
         numbers = range(len(names))
     elif all(name.isdecimal() and len(name) < 10 for name in names):
         numbers = [int(name) for name in names]
-    elif len(names) == count or (len(names), count) == (_IMAGENET_CLASSES, _IMAGENET_CLASSES + 1):
+    elif len(names) + max(shift or 0, 0) == count or (len(names), count) == (
+        IMAGENET_CLASSES,
+        IMAGENET_CLASSES + 1,
+    ):
         # TensorFlow's ImageNet models put a background class first.
-        numbers = range(count - len(names), count)
+        numbers = range(count - len(names), count) if shift is None else range(len(names))
     else:
         raise TidlError(
             f"cannot tell which of the model's {count} classes the folder "
@@ -111,21 +162,23 @@ def true_classes(dataset: Dataset, model_labels: Sequence[str], count: int) -> A
             f"class number or by one of the model's labels, or give all {count} folders"
         )
     for name, number in zip(names, numbers, strict=True):
-        if named.get(name, number) != number:
+        if shift is None and named.get(name, number) != number:
             raise TidlError(
                 f"{name!r} is class {number} in the data's order but {named[name]} in the model's "
                 f"labels, and {next(x for x in names if x not in named)!r} is not exactly one of "
                 "those labels; give the classes the model's names"
             )
-    classes = np.array(numbers)[dataset.labels] if names else dataset.labels
-    require(
-        classes.min() >= 0 and classes.max() < count,
-        f"the data has class {classes.max()}, but the model scores classes 0 to {count - 1}",
-    )
-    return classes
+    classes = (np.array(numbers)[dataset.labels] if names else dataset.labels) + (shift or 0)
+    for number in (classes.max(), classes.min()):
+        require(
+            0 <= number < count,
+            f"the data has class {number}, but the model scores classes 0 to {count - 1}; "
+            f"if the data counts from 1, give {setting('class_shift', -1)}",
+        )
+    return classes, bool(named) or shift is not None
 
 
-def _by_label(names: Sequence[str], model_labels: Sequence[str]) -> dict[str, int]:
+def by_label(names: Sequence[str], model_labels: Sequence[str]) -> dict[str, int]:
     """The names that are exactly one class's label, or one of its comma-separated synonyms."""
     classes = defaultdict(set)
     for number, label in enumerate(model_labels):

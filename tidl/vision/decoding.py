@@ -42,7 +42,7 @@ class Decoder:
         self._layout = self._box_layout(model, function)
         count = self._layout.classes if self._layout else self._class_count(model)
         labels = labels or Labels(model.labels, {})
-        self._labels = labels.fitted(count)
+        self.class_count, self._labels = count, labels.fitted(count)
         self.model = model = replace(model, labels=self._labels.names)
         """With the labels, lined up with its classes."""
         self.kind: Kind = "boxes" if self._layout else self._kind_of_output()

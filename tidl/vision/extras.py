@@ -11,6 +11,8 @@ EXTRA_OF_MODULE = {
     "cv2": "vision",
     "jinja2": "report",
     "matplotlib": "report",
+    "pycocotools": "metrics",
+    "PIL": "metrics",
     "dask": "cluster",
     "distributed": "cluster",
 }

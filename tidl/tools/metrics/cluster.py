@@ -1,4 +1,4 @@
-"""Ranks samples on a dask.distributed cluster. Importing this needs the `cluster` extra."""
+"""Does a metric's work on a dask.distributed cluster. Importing this needs the `cluster` extra."""
 
 from __future__ import annotations
 
@@ -7,18 +7,14 @@ import threading
 import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
-from pathlib import Path
+from contextlib import ExitStack, suppress
 from typing import Any, cast
 
 import distributed
 from distributed import KilledWorker, WorkerPlugin, get_worker
 
 from tidl.graph.errors import TidlError, require
-from tidl.graph.tensor import Array
-from tidl.runtime.session import Session
-from tidl.tools.ranking import UNREADABLE, Opener, image_or_none, rank
-from tidl.vision.datasets import Samples
+from tidl.tools.metrics.base import Opener, Work
 
 _dask: Any = distributed  # Its client has no type annotations.
 
@@ -31,31 +27,30 @@ _CHUNKS_PER_THREAD = 4
 class _Model(WorkerPlugin):
     """The scheduler gives a plugin to each worker once, also to those that join later."""
 
-    def __init__(self, opener: Opener, are_images: bool) -> None:
-        self._opener, self._are_images = opener, are_images
-        self._session: Session | None = None
+    def __init__(self, opener: Opener) -> None:
+        self._opener = opener
+        self._work: Work | None = None
 
     def setup(self, worker: Any) -> None:
         # This runs on the worker's event loop, so the first task compiles the network instead.
-        self._opening, self._threads = threading.Lock(), worker.state.nthreads
+        self._opening, self._opened = threading.Lock(), ExitStack()
 
-    def rank(self, samples: Samples) -> Array:
+    def work(self, chunk: Any) -> list[Any]:
         with self._opening:
-            session = self._session = self._session or self._opener(self._threads)
-        return rank(session, samples, self._are_images)
+            work = self._work = self._work or self._opened.enter_context(self._opener())
+        return work(chunk)
 
     def teardown(self, worker: Any) -> None:
-        if self._session:
-            self._session.close()
+        self._opened.close()
 
 
-def _rank(plugin: str, samples: Samples) -> Array:
-    return cast(_Model, get_worker().plugins[plugin]).rank(samples)
+def _work(plugin: str, chunk: Any) -> list[Any]:
+    return cast(_Model, get_worker().plugins[plugin]).work(chunk)
 
 
-def rank_on_cluster(
-    opener: Opener, chunks: Sequence[Samples], are_images: bool, address: str
-) -> Generator[tuple[int, Array]]:
+def work_on_cluster(
+    opener: Opener, chunks: Sequence[Any], address: str
+) -> Generator[tuple[int, list[Any]]]:
     """Yield each chunk's position and result, in the order they finish."""
     try:
         client = _dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -66,7 +61,7 @@ def rank_on_cluster(
         ) from error
     plugin = f"tidl-{secrets.token_hex(8)}"
     try:
-        client.register_plugin(_Model(opener, are_images), name=plugin)
+        client.register_plugin(_Model(opener), name=plugin)
         yield from _results(client, plugin, chunks)
     except KilledWorker as error:
         raise TidlError(f"the same samples ended several workers: {error}") from error
@@ -79,7 +74,7 @@ def rank_on_cluster(
         client.close()
 
 
-def _results(client: Any, plugin: str, chunks: Sequence[Samples]) -> Generator[tuple[int, Array]]:
+def _results(client: Any, plugin: str, chunks: Sequence[Any]) -> Generator[tuple[int, list[Any]]]:
     pending: dict[Any, int] = {}
     submitted, last_worker_seen = 0, time.monotonic()
     while pending or submitted < len(chunks):
@@ -91,24 +86,12 @@ def _results(client: Any, plugin: str, chunks: Sequence[Samples]) -> Generator[t
             f"start some with `dask worker {client.scheduler.address}`",
         )
         while submitted < len(chunks) and len(pending) <= _CHUNKS_PER_THREAD * threads:
-            pending[client.submit(_rank, plugin, chunks[submitted], pure=False)] = submitted
+            pending[client.submit(_work, plugin, chunks[submitted], pure=False)] = submitted
             submitted += 1
         with suppress(TimeoutError):
             with client.as_current():
                 finished = _dask.wait(list(pending), timeout=1, return_when="FIRST_COMPLETED").done
             for future in finished:
                 # A worker may take a finished result with it; the scheduler then computes it anew.
-                best = future.result(timeout=1)
-                position = pending.pop(future)
-                _require_same_files(chunks[position], best)
-                yield position, best
-
-
-def _require_same_files(samples: Samples, best: Array) -> None:
-    for sample, row in zip(samples, best, strict=True):
-        if isinstance(sample, Path) and row[0] == UNREADABLE:
-            require(
-                image_or_none(sample) is None,
-                f"a worker cannot read {sample}, though this machine can; "
-                "every worker needs the folder at the same path, or else use an .npz",
-            )
+                results = future.result(timeout=1)
+                yield pending.pop(future), results
