@@ -9,6 +9,7 @@ FUZZ_GRAPHS ?= 3000
 ARM_EXAMPLES ?= 10
 TIDL_ZOO ?= build/zoo
 ZOO_VENV ?= build/zoo-venv
+export TIDL_ZOO_PYTHON ?= $(ZOO_VENV)/bin/python
 FLOORS_VENV ?= build/floors-venv
 PHOTOS ?= $(or $(TIDL_TEST_DATA),../shared/data)/imagenet/calibration
 CORE := setup.py $(shell find tidl -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')

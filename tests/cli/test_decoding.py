@@ -46,6 +46,16 @@ def test_ti_detections_are_in_the_photos_pixels(tmp_path):
     assert "nothing found" in invoke("run", pair.config, path, "--threshold", 1).out
 
 
+def test_a_detectors_labels_are_lined_up_with_its_classes_or_named(tmp_path):
+    model = giving(tmp_path / "m.onnx", scores=[2 * [[0.1, 0.9]]], boxes=[2 * [[0, 0, 1, 1]]])
+    labels, path = tmp_path / "labels.txt", write_photo(tmp_path / "a.png", photo())
+    words = [model, path, "--scale", 1, "--boxes", "xyxy", "--labels", labels]
+    labels.write_text("???\ncat\ndog")
+    assert records(*words)[0]["boxes"][0]["label"] == "dog"
+    labels.write_text("My labels\ncat\ndog")
+    assert "3 labels for 2 classes" in invoke("run", *words).err
+
+
 def test_tflite_detections_match_litert(tmp_path):
     model, image = tflite_models.detector(np.uint8), photo(width=12, height=12)
     reference = tflite_models.Reference(model.content())

@@ -67,6 +67,8 @@ def write_files(folder, program):
         tidl.save(tidl.quantize(network, frames), folder / "model.tidl")
     if "yolov8n.onnx" in program:
         write_yolo(folder / "yolov8n.onnx")
+    if "detector.tidl" in program:
+        tidl.save(tidl.load(write_yolo(folder / "detector.onnx")), folder / "detector.tidl")
     if "model.tflite" in program:
         tflite_models.classifier(size=32).write(folder / "model.tflite")
 

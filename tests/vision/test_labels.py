@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from tidl import TidlError
+from tidl import TidlError, TidlWarning
 from tidl.vision.labels import read_labels
 
 NAMES = ("café", "tabby, tabby cat", "30 km/h")
@@ -27,6 +29,20 @@ def read(tmp_path, content, name="labels.txt"):
         LINES.replace(" ", "\xa0"),
         "0 café\n1  tabby, tabby cat\n\n2\t30 km/h\n",
         "2: 30 km/h\n0:café\n1 : tabby, tabby cat\n",
+        LINES.replace("\n", "\r\n").encode("utf-16"),
+        '0,café\n1,"tabby, tabby cat"\n2,30 km/h',
+        "0. café\n1. tabby, tabby cat\n2. 30 km/h",
+        str(list(NAMES)),
+        str(dict(enumerate(NAMES))),
+        json.dumps({"id2label": dict(enumerate(NAMES)), "model_type": "detr"}),
+        json.dumps({at: ["n01", name] for at, name in enumerate(NAMES)}),
+        f"nc: 3\nnames: {list(NAMES)}  # all\ntrain: a",
+        "names:\r\n  0: café # one\r\n\r\n  1: 'tabby, tabby cat'\r\n  2: 30 km/h\r\nval: b",
+        "names:\n- café\n- tabby, tabby cat\n- 30 km/h\n",
+        "".join(
+            f'item {{\n name: "/m"\n id: {at}\n display_name: "{x}"\n}}\n'
+            for at, x in enumerate(NAMES)
+        ),
         TI_JSON,
         "\ufeff\r\n" + TI_JSON,
     ],
@@ -44,6 +60,21 @@ def test_numbering_may_skip_classes(tmp_path):
     assert read(tmp_path, "1 person\n3 car\n").names == ("", "person", "", "car")
 
 
+@pytest.mark.parametrize(
+    "text", ["1 a\n2 b\n3 c", "???\na\nb\nc", "0 __background__\n1 a\n2 b\n3 c"]
+)
+def test_an_entry_before_the_first_class_is_dropped_with_a_word(tmp_path, text):
+    labels = read(tmp_path, text)
+    with pytest.warns(TidlWarning, match="'a' names class 0"):
+        assert labels.fitted(3).names == ("a", "b", "c")
+    assert labels.fitted(4).names[1:] == ("a", "b", "c")
+
+
+def test_numbers_that_cannot_be_the_classes_are_part_of_the_names(tmp_path):
+    coins = ("1 euro", "2 euros", "5 euros")
+    assert read(tmp_path, "\n".join(coins)).fitted(3).names == coins
+
+
 @pytest.mark.parametrize("names", [("0", "1", "2"), ("30 km/h", "50 km/h"), ("[pad]", "a")])
 def test_names_that_only_look_like_numbering_or_json(tmp_path, names):
     assert read(tmp_path, "\n".join(names)).names == names
@@ -57,10 +88,13 @@ def test_names_that_only_look_like_numbering_or_json(tmp_path, names):
         ("\na\nb", "line 1 is blank"),
         ("0 a\n0 b", "same class number"),
         ("0 a\n9999999 b", "must be below"),
-        (LINES.encode("utf-16"), "UTF-8"),
+        ("names:\n  cat: 0", '"0: person"'),
+        ("item { id: 1 }", "item 1 needs"),
+        ('{"0": 1}', "needs a name"),
+        pytest.param(b"a" * (2**24 + 1), "the limit is", id="huge"),
         ("a\nb".encode("utf-16-le"), "UTF-8"),
         (LINES.encode("cp1252"), "UTF-8"),
-        ('{"objects": [{"label": "a"},]}', "not valid JSON.*line 1"),
+        ('{"objects": [{"label": "a"}}', "not valid JSON.*line 1"),
         pytest.param('{"a":' * 100_000, "not valid JSON", id="nested"),
         ('{"classes": []}', '"objects"'),
         ('{"objects": [{"label": "a"}, {"name": "b"}]}', "class 1 has no text"),

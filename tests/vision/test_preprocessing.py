@@ -6,7 +6,7 @@ from PIL import Image
 
 import tidl
 from tests.sample_files import photo, write_photo
-from tidl import Preprocessing, TidlError
+from tidl import Preprocessing, TidlError, TidlWarning
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Reshape
 from tidl.graph.tensor import Tensor
@@ -59,6 +59,39 @@ def test_grey_matches_pillow(shape, order):
 def test_shrinking_averages():
     frame = tidl.preprocess(BGR, taking((1, 12, 8, 3)), Preprocessing())
     np.testing.assert_allclose(frame[0], RGB.reshape(12, 4, 8, 8, 3).mean(axis=(1, 3)), atol=0.5)
+
+
+def test_one_axis_is_averaged_while_the_other_grows():
+    stripes = np.tile(np.uint8([0, 200]), (7, 36))
+    frame = tidl.preprocess(stripes, taking((1, 8, 9, 1)), Preprocessing())
+    np.testing.assert_array_equal(frame, 100)
+
+
+def test_linear_shrinking_samples():
+    frame = tidl.preprocess(
+        BGR[:, :63], taking((1, 16, 21, 3)), Preprocessing(interpolation="linear")
+    )
+    np.testing.assert_array_equal(frame[0], RGB[1::3, 1::3])
+
+
+def test_the_imagenet_preset_has_torchvisions_constants():
+    frame = tidl.preprocess(BGR, taking((1, 42, 56, 3)), Preprocessing.imagenet())
+    expected = (RGB[3:45, 4:60] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    np.testing.assert_allclose(frame[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("tensor", "recipe", "cause"),
+    [
+        ((np.uint8,), Preprocessing(scale=1 / 255), "only 2 of.*mean=0 scale=1 would"),
+        ((np.int8, 1 / 128), Preprocessing(), "only 2 of.*mean=128 scale=0.0078125"),
+        ((), Preprocessing(mean=0.5, std=0.5), "multiply mean= and std= by 255"),
+        ((), Preprocessing(scale=255), "std= divides"),
+    ],
+)
+def test_a_recipe_that_ruins_the_input_warns(tensor, recipe, cause):
+    with pytest.warns(TidlWarning, match=cause):
+        tidl.preprocess(BGR, taking((1, 8, 8, 3), *tensor), recipe)
 
 
 @pytest.mark.parametrize(("fraction", "side", "top", "left"), [(1, 48, 0, 8), (0.5, 24, 12, 20)])
@@ -147,6 +180,9 @@ def test_refusals(image, network, recipe, cause):
         {"mean": float("nan")},
         {"scale": (1, 0, 1)},
         {"ti_type": 6},
+        {"interpolation": "cubic"},
+        {"std": 0},
+        {"std": 2, "scale": 2},
     ],
 )
 def test_a_recipe_names_its_bad_field(fields):
