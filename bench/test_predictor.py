@@ -105,7 +105,7 @@ def test_other_exports_decode_the_same(ultralytics, tmp_path, name, settings):
 
 def test_photo_to_boxes(benchmark, results, seconds, ultralytics, tmp_path):
     network = tidl.load(YOLOV8N)
-    frames = [tidl.preprocess(photo, network) for photo in PHOTOS]
+    frames = [tidl.preprocess(x, network) for x in sorted(DATA.glob("imagenet/calibration/*"))]
     feeds = ({network.inputs[0].name: frame} for frame in frames)
     quantize_static(
         YOLOV8N,

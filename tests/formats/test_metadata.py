@@ -4,9 +4,11 @@ import io
 import json
 import zipfile
 
+import flatbuffers
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import tidl
 from tests import tflite_models
@@ -28,8 +30,38 @@ def write_yolo(path, shape=(1, 3, 32, 64), output=(1, 6, 42), **changes):
     return path
 
 
-def packed(files, method=zipfile.ZIP_DEFLATED):
-    file = io.BytesIO(tflite_models.classifier(size=32).content())
+def tflite_metadata(mean, deviation):
+    """By metadata_schema.fbs: the input's normalization, and labels.txt for the output's axis."""
+    builder = flatbuffers.Builder()
+
+    def table(offsets, byte=None):
+        builder.StartObject(8)
+        for slot, offset in offsets.items():
+            builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+        if byte:
+            builder.PrependInt8Slot(*byte, 0)
+        return builder.EndObject()
+
+    def list_of(item):
+        builder.StartVector(4, 1, 4)
+        builder.PrependUOffsetTRelative(item)
+        return builder.EndVector()
+
+    options = table(
+        dict(enumerate(builder.CreateNumpyVector(np.float32(x)) for x in (mean, deviation)))
+    )
+    image = table({4: list_of(table({1: options}, (0, 1)))})
+    scores = table({6: list_of(table({0: builder.CreateString("labels.txt")}, (2, 2)))})
+    builder.Finish(table({3: list_of(table({2: list_of(image), 3: list_of(scores)}))}), b"M001")
+    return bytes(builder.Output())
+
+
+def packed(files, method=zipfile.ZIP_DEFLATED, metadata=None):
+    root = tflite_models.unpack(tflite_models.classifier(size=32, classes=2).content())
+    if metadata is not None:
+        root.metadata = [schema.MetadataT("TFLITE_METADATA", len(root.buffers))]
+        root.buffers.append(schema.BufferT(list(metadata)))
+    file = io.BytesIO(tflite_models.pack(root))
     with zipfile.ZipFile(file, "a", method) as archive:
         for name, text in files.items():
             archive.writestr(name, text)
@@ -46,6 +78,7 @@ def packed(files, method=zipfile.ZIP_DEFLATED):
         ({"task": "obb"}, LETTERBOX, Postprocessing(task="summary")),
         ({"task": None, "output": (1, 126, 7)}, LETTERBOX, Postprocessing(head="yolov5")),
         ({"task": None}, None, None),
+        ({"shape": (2, 3, 32, 64)}, None, None),
         (
             {"head": "RTDETRDecoder"},
             Preprocessing(scale=1 / 255, interpolation="linear"),
@@ -106,6 +139,28 @@ def test_bad_entries_are_named_and_the_graph_still_loads(tmp_path, changes, caus
 def test_a_packed_file_is_unpacked_only_up_to_the_limit(method, cause):
     with pytest.warns(TidlWarning, match=f"metadata.json.*{cause}"):
         assert tidl.load(packed({"metadata.json": " " * (2**20 + 1)}, method)).labels == ()
+
+
+def test_tflite_metadata_gives_a_recipe_and_packed_labels():
+    metadata = tflite_metadata([1, 2, 3], [4])
+    network = tidl.load(packed({"labels.txt": "\ufeffcafé \r\ntea\r\n\r\n"}, metadata=metadata))
+    assert network.preprocessing == Preprocessing(mean=(1, 2, 3), scale=0.25)
+    assert network.labels == ("café", "tea")
+
+
+@pytest.mark.parametrize(
+    ("labels", "metadata", "cause"),
+    [
+        ("a\nb\nc", tflite_metadata([0], [1]), "3 labels for an output of shape"),
+        ("a\nb", tflite_metadata([0], [0]), "must not be 0"),
+        ("a\nb", tflite_metadata([0, 1], [1]), "1 or 3 means"),
+        ("a\nb", tflite_metadata([0], [1])[:60], "damaged"),
+    ],
+    ids=["labels", "deviation", "means", "cut"],
+)
+def test_bad_tflite_metadata_is_named(labels, metadata, cause):
+    with pytest.warns(TidlWarning, match=cause):
+        assert tidl.load(packed({"labels.txt": labels}, metadata=metadata)).preprocessing is None
 
 
 def test_published_tflite_metadata(data):

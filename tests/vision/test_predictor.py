@@ -138,14 +138,15 @@ def test_poses(tmp_path, settings, output):
     assert result.draw()[150, 150].tolist() == [255, 255, 255]
 
 
-def test_a_mask_has_the_photos_size_and_marks_what_was_cropped(tmp_path):
-    scores = np.zeros((1, 1, 4, 8))
-    scores[..., :2, 6:] = 0.6
+@pytest.mark.parametrize(("rest", "value", "number"), [(0.4, 0.6, 1), (-0.1, 0.1, 1), (0, 7, 7)])
+def test_a_mask_has_the_photos_size_and_marks_what_was_cropped(tmp_path, rest, value, number):
+    scores = np.full((1, 4, 8), rest)
+    scores[..., :2, 6:] = value
     model = giving(tmp_path / "m.onnx", SHAPE, y=scores)
     with Predictor(model, scale=1, fit="crop", task="segment") as segmenter:
         mask = segmenter(PHOTO).mask
     expected = np.full((400, 400), -1)
-    expected[100:300], expected[100:200, 300:] = 0, 1
+    expected[100:300], expected[100:200, 300:] = 0, number
     np.testing.assert_array_equal(mask, expected)
 
 
@@ -217,13 +218,15 @@ def test_a_saved_file_needs_no_settings_in_python_or_the_command(tmp_path):
     outputs = {"y": columns([*CENTRED, 0.75, *POINTS], [40, 9, 2, 2, 0.4, *POINTS])}
     settings = {"head": "yolov8", "keypoints": 17, "threshold": 0.5, "interpolation": "linear"}
     path, saved = write_photo(tmp_path / "a.png", PHOTO), tmp_path / "m.tidl"
-    with predictor(tmp_path, outputs, labels=["person"], **settings) as model:
+    with predictor(tmp_path, outputs, labels={0: "person"}, **settings) as model:
         tidl.save(model.network, saved)
         expected = model(path).to_dict()
     network = tidl.load(saved)
     assert network.postprocessing == Postprocessing(head="yolov8", keypoints=17, threshold=0.5)
     assert network.preprocessing == Preprocessing("letterbox", interpolation="linear")
-    assert records(saved, path) == [expected] and len(expected["boxes"]) == 1
+    assert records(saved, path) == [expected] and [x["label"] for x in expected["boxes"]] == [
+        "person"
+    ]
     assert len(records(saved, path, "--threshold", 0.25)[0]["boxes"]) == 2
     flags = [f"--{name}={value}" for name, value in settings.items()]
     flags += ["--scale=1", "--fit=letterbox", "--float"]

@@ -1,3 +1,4 @@
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import tidl
 from tests.sample_files import photo, write_photo
 from tidl import Preprocessing, TidlError, TidlWarning
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Reshape
+from tidl.graph.ops import Pointwise, Reshape
 from tidl.graph.tensor import Tensor
 from tidl.vision.preprocessing import image_input, seen_region
 
@@ -92,6 +93,18 @@ def test_the_imagenet_preset_has_torchvisions_constants():
 def test_a_recipe_that_ruins_the_input_warns(tensor, recipe, cause):
     with pytest.warns(TidlWarning, match=cause):
         tidl.preprocess(BGR, taking((1, 8, 8, 3), *tensor), recipe)
+
+
+def test_a_float_input_that_is_quantized_at_once_can_be_ruined_too():
+    tensors = {
+        "x": Tensor("x", (1, 8, 8, 3), np.float32),
+        "y": Tensor("y", (1, 8, 8, 3), np.uint8, 1 / 255),
+    }
+    network = Network(tensors, (Layer("q", Pointwise("identity"), ("x",), ("y",)),), ("x",), ("y",))
+    with pytest.warns(TidlWarning, match="only 2 of.*input 'x', which holds 0 to 1"):
+        tidl.preprocess(BGR, network, Preprocessing())
+    with warnings.catch_warnings(action="error"):
+        tidl.preprocess(BGR, network, Preprocessing(scale=1 / 255))
 
 
 @pytest.mark.parametrize(("fraction", "side", "top", "left"), [(1, 48, 0, 8), (0.5, 24, 12, 20)])

@@ -74,6 +74,9 @@ def with_ultralytics(network: Network, entries: Mapping[str, Any], is_sized: boo
             "its imgsz is not a height and a width",
         )
         network = network.resized({image.name: (*map(int, image.shape[:2]), *size)})
+    if len(image.shape) != 4 or int(image.shape[0]) != 1:
+        # The recipes are for one photo at a time.
+        return replace(network, labels=labels)
     before: Preprocessing | None = _YOLO_INPUT
     after: Postprocessing | None
     if task is None:

@@ -20,7 +20,7 @@ from tidl.runtime.outputs import Outputs, outputs_named
 from tidl.vision import box_layouts
 from tidl.vision.box_layouts import Found, Layout, UserFunction
 from tidl.vision.heads import head_layout, likely_heads
-from tidl.vision.labels import Labels
+from tidl.vision.labels import MAX_CLASSES, Labels
 from tidl.vision.preprocessing import ImageInput, Region, View, image_input, seen_region
 from tidl.vision.results import Kind, Prediction
 from tidl.vision.sources import Frame
@@ -125,14 +125,17 @@ class Decoder:
     def _fits_mask(self, network: Network) -> bool:
         """Scores by class, or one plane: of classes, or of an object's score."""
         output, sides = network.outputs[0], self._sides(network)
-        is_plane = len(sides) == 2 and (box_layouts.holds_indices(output) or len(output.shape) == 4)
+        is_image = len(output.shape) == 4 or self._recipe.task == "segment"
+        is_plane = len(sides) == 2 and (box_layouts.holds_indices(output) or is_image)
         return self._input is not None and (len(sides) == 3 or is_plane)
 
     def _class_count(self, network: Network) -> int | None:
         sides = self._sides(network)
         if len(sides) == 2:
-            is_scored = not box_layouts.holds_indices(network.outputs[0])
-            return 2 if is_scored and self._fits_mask(network) else None
+            has_classes = box_layouts.holds_indices(network.outputs[0]) or isinstance(
+                self._last, ArgMax
+            )
+            return 2 if self._fits_mask(network) and not has_classes else None
         return sides[self._class_axis] if len(sides) in (1, 3) else None
 
     def _kind_of_output(self) -> Kind:
@@ -205,9 +208,7 @@ class Decoder:
         if mask.ndim == 3:
             mask = mask.argmax(self._class_axis)
         elif not box_layouts.holds_indices(self.model.outputs[0]):
-            # One object's probability, or its logit.
-            scores = real(mask)
-            mask = (scores > (0 if ((scores < 0) | (scores > 1)).any() else 0.5)).astype(np.uint8)
+            mask = _classes_in_plane(real(mask))
         # A letterbox's bars are no part of the photo.
         rows = seen.top + (np.arange(mask.shape[0]) + 0.5) * seen.height / mask.shape[0]
         columns = seen.left + (np.arange(mask.shape[1]) + 0.5) * seen.width / mask.shape[1]
@@ -217,6 +218,14 @@ class Decoder:
         order = np.argsort(-counts, kind="stable")
         shares = counts[order] / inside.size
         return {"classes": numbers[order], "scores": shares, "_small_mask": mask}
+
+
+def _classes_in_plane(values: Array) -> Array:
+    """From class numbers that are held as floats, or from one object's probabilities or logits."""
+    if values.min() >= 0 and values.max() < MAX_CLASSES and (values == np.rint(values)).all():
+        return values.astype(np.int32)
+    are_logits = values.min() < 0 or values.max() > 1
+    return np.asarray(values > (0 if are_logits else 0.5), np.uint8)
 
 
 def last_operation(network: Network) -> Operation | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 from tidl.backends.options import BACKENDS, Backends, Options
 from tidl.backends.udl.interface import UDLBundle
 from tidl.formats.loading import load
+from tidl.formats.metadata import names_in_order
 from tidl.graph.errors import require
 from tidl.graph.network import Network
 from tidl.graph.recipe import Postprocessing, Preprocessing
@@ -46,7 +47,7 @@ class Predictor:
         self,
         model: Network | str | os.PathLike[str] | bytes,
         *,
-        labels: Iterable[str] | str | os.PathLike[str] | None = None,
+        labels: Iterable[str] | Mapping[int, str] | str | os.PathLike[str] | None = None,
         preprocessing: Preprocessing | None = None,
         postprocessing: Postprocessing | UserFunction | None = None,
         devices: int | None = None,
@@ -188,10 +189,12 @@ def _frame(photo: Photo, order: str, index: int | None = None) -> Frame:
     return Frame(Path(photo) if isinstance(photo, str | os.PathLike) else None, index, image=image)
 
 
-def _labels(given: Iterable[str] | str | os.PathLike[str] | None) -> Labels | None:
+def _labels(
+    given: Iterable[str] | Mapping[int, str] | str | os.PathLike[str] | None,
+) -> Labels | None:
     if given is None or isinstance(given, str | os.PathLike):
         return None if given is None else read_labels(given)
-    names = tuple(given)
+    names = names_in_order(dict(given)) if isinstance(given, Mapping) else tuple(given)
     require(
         all(isinstance(x, str) for x in names), "labels= takes a file, or a list of class names"
     )

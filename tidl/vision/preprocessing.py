@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
+from tidl.graph.ops import Pointwise
 from tidl.graph.recipe import Preprocessing
 from tidl.graph.tensor import FLOAT32, INT8, UINT8, Array, Tensor
 from tidl.vision.images import Photo, allocating_images, opencv, read_photo
@@ -72,7 +73,7 @@ def preprocess(
             "such as tidl.Preprocessing(scale=1 / 255)"
         )
     frame = prepared(read_photo(image, order), network, recipe)
-    warn_if_ruinous(recipe, image_input(network))
+    warn_if_ruinous(recipe, network)
     return frame
 
 
@@ -140,10 +141,12 @@ def check_recipe(recipe: Preprocessing, target: ImageInput) -> None:
     )
 
 
-def warn_if_ruinous(recipe: Preprocessing, target: ImageInput) -> None:
+def warn_if_ruinous(recipe: Preprocessing, network: Network) -> None:
     if recipe.ti_type is not None:
         return
-    tensor, table = target.tensor, _stored_values(recipe, target)
+    target = image_input(network)
+    name, tensor = target.tensor.name, _first_bytes(network) or target.tensor
+    table = _stored_values(recipe, replace(target, tensor=tensor))
     levels = 1 + np.count_nonzero(table[1:] != table[:-1], axis=0).min()
     if all(0 < mean < 1 for mean in recipe.mean):
         both = f"{setting('mean')} and {setting('std')}"
@@ -151,7 +154,7 @@ def warn_if_ruinous(recipe: Preprocessing, target: ImageInput) -> None:
     elif levels < _FEWEST_LEVELS and tensor.is_byte:
         least, most = tensor.dequantize(tensor.limits)
         problem = (
-            f"the recipe leaves only {levels} of a pixel's 256 levels in input {tensor.name!r}, "
+            f"the recipe leaves only {levels} of a pixel's 256 levels in input {name!r}, "
             f"which holds {least:.3g} to {most:.3g}; {spanning(tensor)} would span that"
         )
     elif min(map(abs, recipe.scale)) > _LARGEST_SCALE:
@@ -159,6 +162,20 @@ def warn_if_ruinous(recipe: Preprocessing, target: ImageInput) -> None:
     else:
         return
     warnings.warn(problem, TidlWarning, stacklevel=3)
+
+
+def _first_bytes(network: Network) -> Tensor | None:
+    """What a float input becomes, if the model does nothing but quantize it."""
+    (tensor,) = network.inputs
+    readers = network.consumers.get(tensor.name, ())
+    if tensor.is_byte or len(readers) != 1:
+        return None
+    op, result = readers[0].op, network.outputs_of(readers[0])[0]
+    return (
+        result
+        if isinstance(op, Pointwise) and op.function == "identity" and result.is_byte
+        else None
+    )
 
 
 def whole_range(tensor: Tensor) -> Preprocessing:

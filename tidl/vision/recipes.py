@@ -48,7 +48,7 @@ def with_recipe(network: Network, **choices: Any) -> Network:
         base = _without_ti_type(base.ti_type, target)
     recipe = replace(base, **changes)
     check_recipe(recipe, target)
-    warn_if_ruinous(recipe, target)
+    warn_if_ruinous(recipe, network)
     _warn_of_a_small_centre(recipe, target)
     return replace(network, preprocessing=recipe)
 
