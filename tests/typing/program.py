@@ -69,6 +69,15 @@ def running(network: tidl.Network, frame: NDArray[np.uint8]) -> Iterator[tidl.Ou
         yield from session.stream({"image": frame} for _ in range(9))
 
 
+async def predicting(path: Path, frame: NDArray[np.uint8]) -> list[tidl.Prediction]:
+    recipe = tidl.Postprocessing(head="yolov8", keypoints=17)
+    with tidl.Predictor(path, postprocessing=recipe, labels=["a"], std=255, threads=1) as model:
+        assert_type(model(frame, order="RGB").boxes, Array | None)
+        assert_type(model(b"").labels, tuple[str | None, ...])
+        model(3)  # type: ignore[arg-type]
+        return [await model.submit(path), *model.stream([frame], newest=True)]
+
+
 def measuring(network: tidl.Network, frames: Array, classes: list[int]) -> None:
     inspection: tidl.Inspection = tidl.inspect(network, groups={3: 2})
     assert_type(inspection.layers[0], tidl.LayerSummary)

@@ -28,7 +28,7 @@ def test_the_program_uses_every_public_name():
 
 def test_the_program_and_the_readmes_example_pass(tmp_path):
     example = python_of((ROOT / "README.md").read_text("utf-8"))
-    assert "tidl.Session" in example
+    assert "tidl.Predictor" in example
     (tmp_path / "readme.py").write_text(example, "utf-8")
     (tmp_path / "mypy.ini").write_text(SETTINGS)
     done = subprocess.run(

@@ -95,7 +95,7 @@ def _by_number(entries: list[tuple[int, str]], lines: tuple[str, ...] = ()) -> L
 
 def _from_label_map(text: str) -> Labels:
     """TensorFlow's .pbtxt."""
-    entries = []
+    entries: list[tuple[int, str]] = []
     for item in _LABEL_MAP_ITEM.split(text)[1:]:
         # The first of each: an item's keypoints have ids too.
         fields = dict(reversed(_LABEL_MAP_FIELD.findall(item)))

@@ -59,7 +59,9 @@ def with_postprocessing(network: Network, **choices: Any) -> Network:
         return network
     recipe = network.postprocessing or Postprocessing()
     if any(choices.get(name) for name in ("task", "head", "boxes")):
-        keypoints = recipe.keypoints if str(choices.get("head")).startswith("yolo") else None
+        keypoints = (
+            recipe.keypoints if str(choices.get("head")).lower().startswith("yolo") else None
+        )
         recipe = replace(recipe, task=None, head=None, boxes=None, keypoints=None)
         choices = {"keypoints": keypoints} | choices
     return replace(network, postprocessing=replace(recipe, **choices))
