@@ -147,6 +147,7 @@ def test_a_vector_from_a_vector_is_summarised(tmp_path):
     assert "features: float32 [1, 9]  minimum 0, mean 4, maximum 8" in invoke(*words).out
     assert records(*words[1:], "--task", "classify")[0]["classes"][0]["class"] == 8
     assert "a mask needs" in refusal(*words, "--task", "segment")
+    assert invoke(*words, "--task", "detect").status == 2
     assert "not both" in refusal(*words, "--task", "summary", "--boxes", "xyxy")
     assert "--boxes needs" in refusal(*words, "--boxes", "xyxy")
 

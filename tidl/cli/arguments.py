@@ -81,12 +81,23 @@ class RecipeFlags(Flags):
         }
 
 
+def _choice(name: str, words: tuple[str, ...], text: str) -> Any:
+    """Another word is a usage error."""
+
+    def parsed(word: str) -> str:
+        if word.lower() not in words:
+            raise typer.BadParameter(f"{word!r} is not one of {', '.join(words)}")
+        return word
+
+    return flag(f"{name} {'|'.join(words)}", text, parser=parsed)
+
+
 class ResultFlags(Flags):
     panel = "Results"
-    task: str | None = flag(
-        f"--task {'|'.join(TASKS)}", "What the output is, where the model does not show it."
+    task: str | None = _choice(
+        "--task", TASKS, "What the output is, where the model does not show it."
     )
-    head: str | None = flag("--head NAME", f"The model's family: {', '.join(HEADS)}.")
+    head: str | None = _choice("--head", HEADS, "The family of a model that finds boxes or poses.")
     keypoints: int | None = flag("--keypoints", "How many keypoints each box of a YOLO has.", min=1)
     top: int = flag("--top", "How many classes to show.", Postprocessing.top, min=1)
     softmax: bool = flag("--softmax", "Turn class logits into probabilities.", False)
@@ -97,9 +108,8 @@ class ResultFlags(Flags):
         "--overlap", "Of a class's boxes that overlap by more, keep the best.", min=0, max=1
     )
     max_boxes: int = flag("--max-boxes", "The most boxes to keep.", Postprocessing.max_boxes, min=1)
-    boxes: str | None = flag(
-        f"--boxes {'|'.join(BOX_ORDERS)}",
-        "The model is a detector, and its boxes are in this order.",
+    boxes: str | None = _choice(
+        "--boxes", BOX_ORDERS, "The model is a detector, and its boxes are in this order."
     )
     box_pixels: bool = flag(
         "--box-pixels", "Those boxes count the input's pixels, not fractions of it.", False

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import struct
-import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -29,6 +28,7 @@ _MEAN, _STD = 0, 1
 _FILE_NAME, _FILE_TYPE, _AXIS_LABELS, _VALUE_LABELS = 0, 2, 2, 3
 
 _MOST_ENTRIES = 64
+_END_OF_ZIP, _LONGEST_ZIP_END = b"PK\5\6", 22 + 65535
 _ULTRALYTICS_FILES = ("metadata.json", "temp_meta.txt", "meta.txt")
 
 
@@ -95,6 +95,11 @@ def _labels(network: Network, content: bytes, graph: Any) -> tuple[str, ...]:
 
 
 def _packed(content: bytes, name: str) -> str | None:
+    if _END_OF_ZIP not in content[-_LONGEST_ZIP_END:]:
+        return None
+    # Imported late, since most models have no archive and it slows their first load.
+    import zipfile
+
     if not zipfile.is_zipfile(io.BytesIO(content)):
         return None
     try:
