@@ -249,11 +249,11 @@ def test_results_catch_up_with_a_slow_camera():
             yield filled(read)
 
     with python_session(gate.layer, devices=3) as session:
-        for outputs in itertools.islice(session.stream(camera(), same_thread=True), 90):
+        for outputs in itertools.islice(session.stream(camera()), 90):
             results.append(outputs)
-            if lags[-1] == 1:
+            if lags[-1] == 0:
                 break
-    assert (lags[0], lags[-1]) == (5, 1)
+    assert (lags[0], lags[-1]) == (5, 0)
 
 
 @pytest.mark.parametrize("burst", [1, 3])
@@ -266,7 +266,8 @@ def test_results_come_while_the_source_is_blocked(burst):
             assert all(delivered.acquire(timeout=PATIENCE) for _ in range(burst))
 
     with python_session(lambda x: x * 2, devices=2) as session:
-        results = [delivered.release() or value_of(x) for (x,) in session.stream(camera())]
+        stream = session.stream(camera(), same_thread=False)
+        results = [delivered.release() or value_of(x) for (x,) in stream]
     assert results == list(range(0, 24, 2))
 
 
@@ -283,7 +284,7 @@ def test_a_left_stream_lets_go_of_its_source(session):
         finally:
             states.append("released")
 
-    for _ in session.stream(camera()):
+    for _ in session.stream(camera(), same_thread=False):
         assert is_reading.wait(PATIENCE)
         break
     assert (states, threading.active_count()) == (["released"], before)
@@ -291,7 +292,7 @@ def test_a_left_stream_lets_go_of_its_source(session):
 
 def test_closing_ends_the_reader_of_a_paused_stream(session):
     before = threading.active_count()
-    results = session.stream(FRAME for _ in itertools.count())
+    results = session.stream((FRAME for _ in itertools.count()), same_thread=False)
     next(results)
     session.close()
     eventually(lambda: threading.active_count() == before)
@@ -302,7 +303,7 @@ def test_closing_ends_the_reader_of_a_paused_stream(session):
 def test_a_source_sees_the_callers_context(session):
     offset = contextvars.ContextVar("offset", default=0)
     offset.set(7)
-    ((output,),) = session.stream(FRAME + offset.get() for _ in range(1))
+    ((output,),) = session.stream((FRAME + offset.get() for _ in range(1)), same_thread=False)
     np.testing.assert_array_equal(output, TURNED + 7)
 
 
@@ -312,10 +313,22 @@ def test_a_source_that_is_bound_to_its_thread(session):
         def rows():
             return (FRAME + number for (number,) in database.execute("values (1), (2)"))
 
-        results = [output for (output,) in session.stream(rows(), same_thread=True)]
+        results = [output for (output,) in session.stream(rows())]
         np.testing.assert_array_equal(results, [TURNED + 1, TURNED + 2])
-        with pytest.raises(sqlite3.ProgrammingError, match="same_thread=True"):
-            next(session.stream(rows()))
+
+
+def test_no_result_waits_for_a_cameras_next_frame():
+    results, lags = [], []
+
+    def camera():
+        for read in range(5):
+            lags.append(read - len(results))
+            time.sleep(0.1 * (read > 0))
+            yield filled(read)
+
+    with python_session(lambda x: time.sleep(0.002) or x, devices=2) as session:
+        results.extend(session.stream(camera()))
+    assert lags == [0] * 5
 
 
 def test_an_error_comes_in_its_turn_and_the_session_goes_on():

@@ -58,6 +58,9 @@ class FrameQueue:
             self._workers.submit(self._compute, future, copies)
         except RuntimeError as error:
             future.cancel()
+            if threading.current_thread().daemon:
+                # Exit stops the workers a moment before the main thread counts as ended.
+                threading.main_thread().join(1)
             raise refusal(f"the session is closed, or has no thread to spare: {error}") from None
         return future
 

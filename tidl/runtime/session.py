@@ -95,13 +95,13 @@ class Session:
             raise out_of_memory("a frame", error) from error
 
     def stream(
-        self, frames: Iterable[Frame], *, same_thread: bool = False
+        self, frames: Iterable[Frame], *, same_thread: bool = True
     ) -> Generator[Outputs, None, None]:
         """Yield each frame's outputs in order, while later frames run on all the devices.
 
         A frame is copied before the next is asked for. An error is raised in its frame's turn.
-        A source that may block is read on a thread of its own, so that each result comes as soon
-        as it is ready. With `same_thread` it is read on the caller's, between results.
+        The source is read between results. With `same_thread=False` a thread of its own reads it,
+        so that no result ever waits for it.
         """
         first = self._plans.first
         require_open(first)
@@ -109,8 +109,10 @@ class Session:
         # With open axes, no frame may have the first size.
         if not self._network.open_axes:
             first.pool(self.devices)
-        streamer = stream_in_turns if same_thread or type(frames) in IN_MEMORY else stream_at_once
-        return streamer(Launcher(self._plans, self.devices), source)
+        launcher, may_block = Launcher(self._plans, self.devices), type(frames) not in IN_MEMORY
+        if may_block and not same_thread:
+            return stream_at_once(launcher, source)
+        return stream_in_turns(launcher, source, may_block)
 
     def submit(self, frame: Frame, *, block: bool = True) -> Future[Outputs]:
         """Copy a frame, and queue it for the devices. asyncio can await the future.

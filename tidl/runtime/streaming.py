@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
+import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -19,29 +20,41 @@ from tidl.runtime.outputs import Outputs
 from tidl.runtime.plans import require_open
 
 IN_MEMORY = (list, tuple, deque, np.ndarray, itertools.repeat)
-"""Sources that never block, so a thread would only slow them."""
+"""Sources that never block, so any care for that would only slow them."""
 
 # How long a thread sleeps between looks at Ctrl-C, and at what became of the other.
 _NAP_SECONDS = 0.02
 # A camera's read ends well within this, and its owner may release it once the stream is left.
 _LAST_READ_SECONDS = 1.0
+# The longest wait for the first result, before a source that may block is asked again.
+_FIRST_RESULT_NANOSECONDS = 250_000_000
 
 
-def stream_in_turns(launcher: Launcher, frames: Iterator[object]) -> Generator[Outputs, None, None]:
-    """Reads the frames on the caller's thread, between results."""
+def stream_in_turns(
+    launcher: Launcher, frames: Iterator[object], may_block: bool = True
+) -> Generator[Outputs, None, None]:
+    """Reads the frames on the caller's thread, between results.
+
+    A source that kept it idle, as a camera does, is not asked again before the results are out.
+    """
     flying: deque[Flight] = deque()
-    reading = 0
+    reading, idle, untried = 0, 0, _FIRST_RESULT_NANOSECONDS * may_block
     problem: Exception | None = None
     has_more = True
     try:
         while has_more or flying:
+            if is_waited_for := flying and (untried or idle > launcher.computing):
+                flying[0].job.doze(untried or idle)
+                untried = 0
             # Devices are fed first, unless the source is the slower: results would lag behind it.
-            is_overdue = reading > launcher.computing and flying and flying[0].job.is_done()
+            is_slower = is_waited_for or reading > launcher.computing
+            is_overdue = is_slower and flying and flying[0].job.is_done()
             if has_more and len(flying) < launcher.depth and not is_overdue:
                 try:
-                    asked = clock()
+                    worked, asked = may_block and time.thread_time_ns(), clock()
                     frame = next(frames)
                     reading = clock() - asked
+                    idle = may_block and reading - (time.thread_time_ns() - worked)
                     flying.append(launcher.start(frame))
                 except StopIteration:
                     has_more = False
@@ -144,12 +157,7 @@ class _Reader(threading.Thread):
 
     def _read(self) -> None:
         while self._await_turn():
-            try:
-                frame = next(self._frames)
-            except Exception as error:
-                if "thread" in str(error):
-                    error.add_note("stream(..., same_thread=True) reads on the caller's thread")
-                raise
+            frame = next(self._frames)
             if self._is_wanted:
                 self._flights.put(self._launcher.start(frame))
 

@@ -121,7 +121,7 @@ def _latencies(session: Session, inputs: tuple[Array, ...], seconds: float) -> l
 
 def _throughput(session: Session, inputs: tuple[Array, ...], seconds: float) -> float:
     def count_streamed(ticks: Iterable[int]) -> int:
-        return sum(1 for _ in session.stream((inputs for _ in ticks), same_thread=True))
+        return sum(1 for _ in session.stream(inputs for _ in ticks))
 
     count_streamed(range(session.devices))
     start = time.perf_counter()
