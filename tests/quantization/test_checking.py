@@ -74,6 +74,23 @@ def test_it_moves_the_layers_to_blame_and_no_others(task):
     assert snr(reference, network) > 28
 
 
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(("function", "measure"), [("sigmoid", "pixels"), ("abs", "outputs")])
+def test_a_mask_or_a_grey_picture_is_not_taken_for_boxes(function, measure, channels_last):
+    graph = Graph(channels_last=channels_last)
+    shades = graph.apply("tanh", graph.conv(graph.image(3, 104), 1))
+    reference = graph.build(graph.apply(function, shades))
+    assert tidl.quantize(reference, noise(reference, 4)).calibration.measure == measure
+
+
+def test_an_embedding_is_not_taken_for_scores():
+    graph = Graph()
+    vector = classifier(graph)
+    squares = graph.add("sum", ops.Reduce("sum", (1,)), [graph.apply("square", vector)])
+    reference = graph.build(graph.combine("divide", vector, graph.apply("sqrt", squares)))
+    assert unchecked(reference, noise(reference, 16)).calibration.measure == "outputs"
+
+
 def test_the_agreement_told_is_that_on_unseen_frames():
     reference = built("top class")
     network = unchecked(reference, noise(reference, 100), equalize=False)

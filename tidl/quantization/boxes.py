@@ -46,7 +46,9 @@ def box_reader(network: Network, sample: Outputs) -> Reader | None:
         corners = _as_corners(sample[0][..., :4])
         return lambda x: Found(x[0][..., 5].ravel(), x[0][..., 4].ravel(), corners(x[0][..., :4]))
     sides = long_sides(outputs[0])
-    if len(sides) == 2 and max(sides) >= _FEWEST_ANCHORS and min(sides) > 4:
+    # A grey picture or a mask has four axes, or sides that are more alike.
+    is_table = len(sides) == 2 and len(outputs[0].shape) < 4 and max(sides) > 3 * min(sides)
+    if is_table and max(sides) >= _FEWEST_ANCHORS and min(sides) > 4:
         return _yolo_reader(network, sample[0].squeeze())
     return None
 

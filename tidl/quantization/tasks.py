@@ -12,7 +12,7 @@ import numpy as np
 
 from tidl.graph.errors import require
 from tidl.graph.network import Network
-from tidl.graph.ops import ArgMax, Softmax
+from tidl.graph.ops import ArgMax, Elementwise, Pointwise, Softmax
 from tidl.graph.ops.elementary import log
 from tidl.graph.tensor import Array
 from tidl.quantization import boxes
@@ -27,6 +27,8 @@ Metric = Callable[[Outputs, Outputs], float]
 
 _FEWEST_FRAMES_FOR_CLASSES, _FEWEST_BOXES = 8, 8
 _CONFIDENT, _SAME_OBJECT = 0.5, 0.5
+# Without this, one box that sits on the threshold would drive a sound network to float.
+_HARMLESS_FALL = 0.02
 # What a frame's commonest class counts for, beside each other pixel.
 _BACKGROUND_WEIGHT = 0.25
 _MOST_PIXEL_CLASSES = 256
@@ -140,26 +142,28 @@ def _matches(candidates: Found, others: Found) -> Array:
 def _staying_confident(scores: Array, others: Array) -> float:
     """Few boxes are close calls, so every box's change of odds is tried on every other."""
     is_confident = scores >= _CONFIDENT
-    odds, new_odds = (x[is_confident] / (1 + 1e-6 - x[is_confident]) for x in (scores, others))
-    if not len(odds):
+    scores, others = scores[is_confident], others[is_confident]
+    if not len(scores):
         return 1.0
-    changes, needed = np.sort(new_odds / odds), _CONFIDENT / (1 + 1e-6 - _CONFIDENT) / odds
+    changes = np.sort(_odds(others) / _odds(scores))
+    needed = _odds(np.minimum(_CONFIDENT, scores - _HARMLESS_FALL)) / _odds(scores)
     return float(1 - np.searchsorted(changes, needed).mean() / len(changes))
+
+
+def _odds(scores: Array) -> Array:
+    return np.asarray(scores / (1 + 1e-6 - scores))
 
 
 class _Pixels(Task):
     name = "pixels"
 
-    def __init__(self, exact: Sequence[Outputs], axis: int | None) -> None:
-        self._exact, self._axis = exact, axis
+    def __init__(self, exact: Sequence[Outputs], classes: Callable[[Array], Array]) -> None:
+        self._exact, self._classes = exact, classes
 
     def judge(self, given: Iterable[tuple[int, Outputs]]) -> Verdict:
         wrong = total = 0.0
         for index, outputs in given:
-            exact, found = (
-                x[0] if self._axis is None else x[0].argmax(self._axis)
-                for x in (self._exact[index], outputs)
-            )
+            exact, found = self._classes(self._exact[index][0]), self._classes(outputs[0])
             counts = np.unique(exact, return_counts=True)[1]
             wrong += np.count_nonzero(exact != found)
             total += exact.size - (1 - _BACKGROUND_WEIGHT) * counts.max()
@@ -194,13 +198,20 @@ def choose_task(network: Network, exact: Sequence[Outputs], metric: Metric | Non
     if is_sized_alike and (read := boxes.box_reader(network, exact[0])):
         task = _Boxes(read, exact)
         # Chosen boxes change places, so their errors would mean nothing.
-        if sum(task.counts) >= (1 if are_chosen(network) else _FEWEST_BOXES):
+        has_boxes = sum(task.counts) >= (1 if are_chosen(network) else _FEWEST_BOXES)
+        # What is misread as boxes may not even match itself.
+        if has_boxes and task.judge(enumerate(exact)).agreement == 1:
             return task
     elif len(network.outputs) == 1 and sides:
         is_declared = isinstance(last, Softmax) or len(network.labels) in sides
         if holds_indices(output):
-            return _Pixels(exact, None) if isinstance(last, ArgMax) else Task(network, exact)
-        if len(sides) == 1 and is_sized_alike:
+            is_classes = isinstance(last, ArgMax)
+            return _Pixels(exact, np.asarray) if is_classes else Task(network, exact)
+        is_sigmoid = isinstance(last, Pointwise) and last.function == "sigmoid"
+        if len(sides) == 2 and len(output.shape) == 4 and is_sigmoid:
+            return _Pixels(exact, lambda shares: shares > _CONFIDENT)
+        # An embedding ends in a norm.
+        if len(sides) == 1 and is_sized_alike and not isinstance(last, Elementwise):
             # A vector whose largest entry is always the same one is hardly scores.
             if is_declared or len({int(x[0].argmax()) for x in exact}) > 1 + (len(exact) >= 8):
                 return _TopClass(network, exact)
@@ -208,5 +219,5 @@ def choose_task(network: Network, exact: Sequence[Outputs], metric: Metric | Non
             axis = 1 if channel_axes(network)[output.name] == 1 else 3
             # One channel or three are more likely a picture, and many are features.
             if is_declared or output.shape[axis] in (2, *range(4, _MOST_PIXEL_CLASSES)):
-                return _Pixels(exact, axis)
+                return _Pixels(exact, lambda scores: scores.argmax(axis))
     return Task(network, exact)
