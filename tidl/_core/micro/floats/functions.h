@@ -82,14 +82,26 @@ INLINE void gelu(Floats *x, int n) {
     EACH x[i] = fused(-distance[i], tail[i], at_least(0, x[i]));
 }
 
-/* Whose exponential a function needs. */
+/* Replaces x by 1 / (1 + e^-x). That division also serves e^r, as a minimax ratio of quadratics
+ * that is right to 5 parts in 10^7. Below -86, the divisor overflows and gives 0. */
+INLINE void logistic(Floats *x, int n) {
+    const float rounder = 0x1.8p23f + 127, linear = 6.01503038f, constant = 12.0301361f;
+    Floats shifted[SIDE_BY_SIDE], above[SIDE_BY_SIDE], below[SIDE_BY_SIDE];
+    EACH x[i] = clamp(x[i], -88.5f, 87);
+    EACH shifted[i] = affine(x[i], -1.44269504f, rounder);
+    EACH x[i] = fused(shifted[i] - rounder, splat_float(0.693147182f), x[i]);
+    EACH above[i] = fused(x[i], x[i] - linear, splat_float(constant));
+    EACH below[i] = fused(x[i], x[i] + linear, splat_float(constant));
+    EACH above[i] = fused(above[i], (Floats)((Wrapping)shifted[i] << 23), below[i]);
+    EACH x[i] = below[i] / above[i];
+}
+
+/* Whose exponential or logistic a function needs. */
 INLINE Floats exponent_for(Floats x, int function) {
     switch (function) {
     case FLOAT_ELU: return at_most(0, x);
-    case FLOAT_GELU_TANH: return x * affine(x * x, -0.0713548163f, -1.59576912f);
+    case FLOAT_GELU_TANH: return x * affine(x * x, 0.0713548163f, 1.59576912f);
     case FLOAT_MISH: return at_most(20, x);
-    case FLOAT_SIGMOID:
-    case FLOAT_SILU: return -x;
     case FLOAT_TANH: return at_most(10, x) * 2.0f;
     default: return x;
     }
@@ -100,9 +112,10 @@ INLINE Floats function_of(Floats x, Floats e, int function, float first, float s
     case FLOAT_ABS: return magnitude(x);
     case FLOAT_CLIP: return clamp(x, first, second);
     case FLOAT_ELU: return choose_floats(x < 0, e * first, x);
-    case FLOAT_EXP: return e;
+    case FLOAT_EXP:
+    case FLOAT_SIGMOID: return e;
     case FLOAT_GELU_TANH:
-    case FLOAT_SILU: return x / (e + 1.0f);
+    case FLOAT_SILU: return x * e;
     case FLOAT_HARD_SIGMOID: return clamp(affine(x, first, second), 0, 1);
     case FLOAT_HARD_SWISH: return x * clamp(affine(x, 1 / 6.0f, 0.5f), 0, 1);
     case FLOAT_LEAKY_RELU: return choose_floats(x < 0, x * first, x);
@@ -110,7 +123,6 @@ INLINE Floats function_of(Floats x, Floats e, int function, float first, float s
     case FLOAT_NEGATE: return -x;
     case FLOAT_RECIPROCAL: return 1.0f / x;
     case FLOAT_RSQRT: return 1.0f / square_root(x);
-    case FLOAT_SIGMOID: return 1.0f / (e + 1.0f);
     case FLOAT_SQRT: return square_root(x);
     case FLOAT_SQUARE: return x * x;
     case FLOAT_TANH: return e / (e + 2.0f);
@@ -123,7 +135,9 @@ INLINE void apply(Floats *x, int n, int function, Activation by) {
     Floats e[SIDE_BY_SIDE];
     if (function == FLOAT_GELU) gelu(x, n);
     EACH e[i] = exponent_for(x[i], function);
-    exponentials(e, n, function == FLOAT_ELU || function == FLOAT_TANH);
+    if (function == FLOAT_GELU_TANH || function == FLOAT_SIGMOID || function == FLOAT_SILU)
+        logistic(e, n);
+    else exponentials(e, n, function == FLOAT_ELU || function == FLOAT_TANH);
     EACH x[i] = function_of(x[i], e[i], function, by.first, by.second);
 }
 
