@@ -17,9 +17,9 @@ PLANNER_TESTS := $(wildcard tests/backends/acc/test_kernels*.py) tests/backends/
 THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
 
-.PHONY: demo test build lint format zoo bench bench-zoo bench-growth bench-sizes accuracy fuzz soak dist clean
+.PHONY: demo test build lint format zoo bench bench-zoo bench-arm bench-growth bench-sizes
 .PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models test-floors
-.PHONY: bench-arm test-clients
+.PHONY: accuracy fuzz soak dist clean test-clients
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo

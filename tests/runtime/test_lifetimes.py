@@ -162,6 +162,8 @@ def test_exit_with_frames_in_flight():
 def test_daemon_threads_end_quietly():
     script = """
         import atexit, itertools
+        from tests.onnx_models import Model
+
         # Registered first, so it runs last, and the threads meet what exit has closed.
         atexit.register(time.sleep, 0.2)
 
@@ -179,6 +181,9 @@ def test_daemon_threads_end_quietly():
         python = tidl.Session(chain("f"), udl=registry_of(f=Fragile))
         pipeline = with_buffers(tidl.ExecutionObjectPipeline(python_stages(abs, abs)))
 
+        classifier = tidl.load((m := Model()).proto(m.Relu(m.input([1, 3]))).SerializeToString())
+        tidl.evaluate(classifier, (np.zeros((1, 1, 3), np.float32), [0]))
+
         def forever(call):
             while True:
                 call()
@@ -189,6 +194,7 @@ def test_daemon_threads_end_quietly():
             lambda: all(native.stream(itertools.repeat(frame))),
             lambda: all(native.stream(frame for _ in itertools.count())),
             lambda: native.submit(frame).result(),
+            lambda: tidl.evaluate(classifier, (np.zeros((4, 1, 3), np.float32), [0] * 4)),
             lambda: python.run(filled(1)),
             lambda: process(pipeline, filled(1)),
         ):

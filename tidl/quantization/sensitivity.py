@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -18,6 +17,7 @@ from tidl.quantization.progress import tracked
 from tidl.quantization.running import outputs_of
 from tidl.quantization.times import cycles
 from tidl.runtime.cores import usable_cores
+from tidl.runtime.futures import Workers
 from tidl.runtime.outputs import Outputs
 
 _Result = TypeVar("_Result")
@@ -106,7 +106,7 @@ def try_each(
         outputs = outputs_of(network, frames.values(), udl, threads=1, store=dict(store))
         return judge(zip(frames, map(type(first), outputs), strict=True))
 
-    pool = ThreadPoolExecutor(min(usable_cores(), _MOST_WORKERS))
+    pool = Workers(min(usable_cores(), _MOST_WORKERS))
     try:
         yield from tracked("Trying each rounding", pool.map(attempt, trials), len(trials))
     finally:

@@ -1,11 +1,11 @@
-"""The queue behind `Session.submit`."""
+"""Futures, their workers, and the queue behind `Session.submit`."""
 
 from __future__ import annotations
 
 import concurrent.futures
 import queue
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from tidl.graph.errors import allocating
@@ -28,6 +28,21 @@ class Future(concurrent.futures.Future[_Result]):
         return asyncio.wrap_future(self).__await__()
 
 
+class Workers(concurrent.futures.ThreadPoolExecutor):
+    """A pool whose refusal is tidl's own, and so ends a daemon thread quietly at exit."""
+
+    def submit(
+        self, function: Callable[..., _Result], /, *arguments: Any, **keywords: Any
+    ) -> concurrent.futures.Future[_Result]:
+        try:
+            return super().submit(function, *arguments, **keywords)
+        except RuntimeError as error:
+            if threading.current_thread().daemon:
+                # Exit stops the workers a moment before the main thread counts as ended.
+                threading.main_thread().join(1)
+            raise refusal(f"the session is closed, or has no thread to spare: {error}") from None
+
+
 class FrameQueue:
     """A worker for each device hands it one frame at a time, so the rest can still be cancelled."""
 
@@ -37,7 +52,7 @@ class FrameQueue:
         self._room = threading.Semaphore(self._limit)
         # Only workers have a launcher here.
         self._local = threading.local()
-        self._workers = concurrent.futures.ThreadPoolExecutor(device_count, "tidl submit")
+        self._workers = Workers(device_count, "tidl submit")
 
     def submit(self, frame: object, block: bool) -> Future[Outputs]:
         with allocating("a frame in flight"):
@@ -56,12 +71,9 @@ class FrameQueue:
             future.add_done_callback(lambda _: room.release())
         try:
             self._workers.submit(self._compute, future, copies)
-        except RuntimeError as error:
+        except BaseException:
             future.cancel()
-            if threading.current_thread().daemon:
-                # Exit stops the workers a moment before the main thread counts as ended.
-                threading.main_thread().join(1)
-            raise refusal(f"the session is closed, or has no thread to spare: {error}") from None
+            raise
         return future
 
     def close(self) -> None:

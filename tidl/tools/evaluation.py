@@ -6,7 +6,6 @@ import math
 import operator
 import os
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +21,7 @@ from tidl.graph.errors import TidlError, allocating, require
 from tidl.graph.network import Network, require_network
 from tidl.graph.tensor import Array
 from tidl.runtime.cores import usable_cores
+from tidl.runtime.futures import Workers
 from tidl.tools.metrics.agreement import Agreement
 from tidl.tools.metrics.annotations import read_boxes
 from tidl.tools.metrics.base import CHUNK, Metric, Opener, Settings, image_or_none
@@ -189,7 +189,7 @@ def measured(
 
 def _work_here(opener: Opener, chunks: Sequence[Any]) -> Generator[tuple[int, list[Any]]]:
     # Decoding, resizing and the network all release the GIL, so threads fill the cores.
-    with opener() as work, ThreadPoolExecutor(usable_cores()) as pool:
+    with opener() as work, Workers(usable_cores()) as pool:
         try:
             yield from enumerate(pool.map(work, chunks))
         finally:
