@@ -99,6 +99,12 @@ def test_threads_share_a_session_whose_plans_come_and_go(network, monkeypatch):
     np.testing.assert_equal(results, wanted * 4)
 
 
+def test_a_plan_that_is_displaced_at_once_still_runs_its_frame(network, monkeypatch):
+    monkeypatch.setattr(plans, "MOST_PLANS", 0)
+    with tidl.Session(network) as session:
+        np.testing.assert_equal(session.run(frame_of(9))[0], expected(network, frame_of(9)))
+
+
 def test_a_dropped_plan_closes_its_user_defined_layers(network, monkeypatch):
     monkeypatch.setattr(plans, "MOST_PLANS", 1)
     registry, widths = tidl.UDLRegistry(), []

@@ -89,7 +89,9 @@ class Session:
                 return outputs
             except OtherSize as other:
                 arrays = other.arrays
-            return cast(Outputs, self._plans.fitting(arrays).runner.run(arrays, out))
+            # Held by name, or another thread's new size could displace and close it meanwhile.
+            plan = self._plans.fitting(arrays)
+            return cast(Outputs, plan.runner.run(arrays, out))
         # `allocating` would cost a call several times what all the rest does.
         except MemoryError as error:
             raise out_of_memory("a frame", error) from error
