@@ -124,8 +124,10 @@ def check_each_byte_tensor(path: Path, network: Network, frame: Array) -> int:
         for layer in network.layers
     )
     read = [name for name in cuts if network.consumers[name]]
+    tensors = [*network.tensors.values(), *(given[name] for name in read)]
     pieces = Network(
-        {**network.tensors, **{given[name].name: given[name] for name in read}},
+        # At this size alone: the new inputs' sides would repeat the formulas of open axes.
+        {x.name: replace(x, shape=tuple(map(int, x.shape))) for x in tensors},
         layers,
         (*network.input_names, *(given[name].name for name in read)),
         tuple(dict.fromkeys((*cuts, *network.output_names))),
