@@ -15,7 +15,7 @@ from tidl.quantization.precision import UNLIKE
 from tidl.quantization.results import Finding, TensorReport, WeightReport
 from tidl.quantization.scoring import noise_share
 from tidl.quantization.sensitivity import Rounding
-from tidl.quantization.statistics import Rescaling, Seen
+from tidl.quantization.statistics import Rescaling, Seen, narrow_span
 from tidl.quantization.structure import keeps_scale, norm_layers, score_logits
 
 Noises = Sequence[tuple[Rounding, float]]
@@ -149,7 +149,7 @@ class Diagnosis:
 
     def _uneven(self, tensor: TensorReport) -> Finding | None:
         spans = np.subtract(tensor.maxima, tensor.minima)
-        small = float(np.quantile(spans[spans > 0], 0.25)) if spans.any() else np.inf
+        small = narrow_span(spans)
         if _UNEVEN * small > spans.max():
             return None
         text = (

@@ -12,8 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from tidl.graph.network import Layer, Network, unused_name
-from tidl.graph.ops import Convolution, Elementwise, Pointwise, Window
-from tidl.quantization.statistics import Seen, Statistics
+from tidl.graph.ops import Convolution, Elementwise, Pointwise
+from tidl.quantization.normalization import affine_convolution
+from tidl.quantization.statistics import Seen, Statistics, narrow_span
 
 # Each function's gate, and the input below which the function is as good as zero.
 _GATES = {
@@ -45,14 +46,8 @@ def split_gates(network: Network, seen: Seen, spared: Set[str]) -> tuple[Network
             continue
         function, floor = _GATES[op.function]
         plain, gate = (unused_name(f"{layer.name}/{part}", taken) for part in ("plain", "gate"))
-        ones = np.ones((len(before.op.weights), 1, 1, 1), np.float32)
-        identity = Convolution(
-            weights=ones,
-            bias=0 * ones.ravel(),
-            window=Window((1, 1)),
-            groups=len(ones),
-            channels_last=before.op.channels_last,
-        )
+        ones = np.ones(len(before.op.weights))
+        identity = affine_convolution(ones, 0 * ones, before.op.channels_last)
         layers += [
             Layer(plain, identity, (name,), (plain,)),
             Layer(gate, function, (plain,), (gate,)),
@@ -67,4 +62,4 @@ def split_gates(network: Network, seen: Seen, spared: Set[str]) -> tuple[Network
 
 def _is_uneven(seen: Statistics) -> bool:
     spans = seen.maxima - seen.minima
-    return bool(spans.any() and spans.max() > _UNEVEN * np.quantile(spans[spans > 0], 0.25))
+    return bool(spans.max() > _UNEVEN * narrow_span(spans))

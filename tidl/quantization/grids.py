@@ -153,7 +153,7 @@ class Grids:
     def _within_reason(self, name: str, low: float, high: float) -> Range:
         producer, reader = self._network.producers.get(name), self._network.only_consumer(name)
         # A detector is seldom sure, perhaps on no frame that was seen, and that is its answer.
-        if producer and is_sigmoid(producer) and producer.name in self._tail:
+        if producer and is_sigmoid(producer.op) and producer.name in self._tail:
             return 0.0, 1.0
         if name in self._logits:
             high = max(high, _CONFIDENT_LOGIT)

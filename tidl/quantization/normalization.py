@@ -11,7 +11,19 @@ from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Convolution, Window
 from tidl.graph.passes.batch_norms import channel_affine
 from tidl.graph.sizes.formula import count_of, form
+from tidl.graph.tensor import Array
 from tidl.quantization.structure import channel_axes
+
+
+def affine_convolution(gains: Array, offsets: Array, channels_last: bool) -> Convolution:
+    """`x * gains + offsets`, with one of each for a channel, as a depthwise layer."""
+    return Convolution(
+        weights=gains.astype(np.float32).reshape(-1, 1, 1, 1),
+        bias=offsets.astype(np.float32),
+        window=Window((1, 1)),
+        groups=len(gains),
+        channels_last=channels_last,
+    )
 
 
 def convolve_normalizations(network: Network, spared: Set[str]) -> Network:
@@ -44,13 +56,7 @@ def convolve_normalizations(network: Network, spared: Set[str]) -> Network:
             del layers[layer.name]
         elif np.ptp(gains) == np.ptp(offsets) == 0:
             continue
-        op = Convolution(
-            weights=gains.astype(np.float32).reshape(-1, 1, 1, 1),
-            bias=offsets.astype(np.float32),
-            window=Window((1, 1)),
-            groups=channels,
-            channels_last=axis == 3,
-        )
+        op = affine_convolution(gains, offsets, channels_last=axis == 3)
         layers[first.name] = replace(first, op=op, outputs=layer.outputs)
         made[output.name] = layers[first.name], op
     return network.rebuilt(layers.values())

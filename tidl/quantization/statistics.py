@@ -58,6 +58,11 @@ def _by_sign(minima: Array, maxima: Array) -> Array:
     return np.asarray(np.stack([maxima, -minima], 1).clip(0), np.float64)
 
 
+def narrow_span(spans: Array) -> float:
+    """What a quarter of the channels that vary stay within. Infinite if none varies."""
+    return float(np.quantile(spans[spans > 0], 0.25)) if spans.any() else math.inf
+
+
 class Rescaling(NamedTuple):
     """A tensor's bytes stand for `x * gains + offsets`, with one of each for a channel."""
 

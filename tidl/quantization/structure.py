@@ -13,6 +13,7 @@ from tidl.graph.ops import (
     Dense,
     MaxPool,
     Movement,
+    Operation,
     Pad,
     Pointwise,
     Pool,
@@ -41,8 +42,8 @@ def activation_bounds(layer: Layer) -> tuple[float, float] | None:
     return (0.0, math.inf) if op.function == "relu" else None
 
 
-def is_sigmoid(layer: Layer) -> bool:
-    return isinstance(layer.op, Pointwise) and layer.op.function == "sigmoid"
+def is_sigmoid(op: Operation | None) -> bool:
+    return isinstance(op, Pointwise) and op.function == "sigmoid"
 
 
 def keeps_scale(layer: Layer) -> bool:
@@ -80,7 +81,7 @@ def score_logits(network: Network) -> set[str]:
     tail, found = tail_layers(network), set[str]()
     for layer in reversed(network.layers):
         carries = isinstance(layer.op, Movement | Concat) and not found.isdisjoint(layer.outputs)
-        if carries or (is_sigmoid(layer) and layer.name in tail):
+        if carries or (is_sigmoid(layer.op) and layer.name in tail):
             found.update(layer.inputs)
     return found
 

@@ -12,12 +12,12 @@ import numpy as np
 
 from tidl.graph.errors import require
 from tidl.graph.network import Network
-from tidl.graph.ops import ArgMax, Elementwise, Pointwise, Softmax
+from tidl.graph.ops import ArgMax, Elementwise, Softmax
 from tidl.graph.ops.elementary import log
 from tidl.graph.tensor import Array
 from tidl.quantization import boxes
 from tidl.quantization.scoring import Score, joined_parts
-from tidl.quantization.structure import channel_axes
+from tidl.quantization.structure import channel_axes, is_sigmoid
 from tidl.runtime.outputs import Outputs
 from tidl.vision.box_layouts import Found, are_chosen, holds_indices, long_sides
 from tidl.vision.decoding import last_operation
@@ -207,8 +207,7 @@ def choose_task(network: Network, exact: Sequence[Outputs], metric: Metric | Non
         if holds_indices(output):
             is_classes = isinstance(last, ArgMax)
             return _Pixels(exact, np.asarray) if is_classes else Task(network, exact)
-        is_sigmoid = isinstance(last, Pointwise) and last.function == "sigmoid"
-        if len(sides) == 2 and len(output.shape) == 4 and is_sigmoid:
+        if len(sides) == 2 and len(output.shape) == 4 and is_sigmoid(last):
             return _Pixels(exact, lambda shares: shares > _CONFIDENT)
         # An embedding ends in a norm.
         if len(sides) == 1 and is_sized_alike and not isinstance(last, Elementwise):
