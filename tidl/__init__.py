@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tidl import imgutil
     from tidl.backends.udl.editing import insert_layer, replace_layer
     from tidl.backends.udl.registry import UDLRegistry
+    from tidl.formats.exporting import export
     from tidl.formats.native.writer import save
     from tidl.quantization.comparison import compare
     from tidl.quantization.quantizer import quantize
@@ -61,6 +62,7 @@ else:
     _LATER = {
         "tidl.backends.udl.editing": "insert_layer replace_layer",
         "tidl.backends.udl.registry": "UDLRegistry",
+        "tidl.formats.exporting": "export",
         "tidl.formats.native.writer": "save",
         "tidl.ti.buffers": "ArgInfo",
         "tidl.ti.configuration": "Configuration",
@@ -151,6 +153,7 @@ __all__ = [
     "compare",
     "enable_time_stamps",
     "evaluate",
+    "export",
     "free_memory",
     "free_subgraph",
     "get_include",

@@ -78,10 +78,7 @@ def command(
     """Save a model as one .tidl file. A float model is quantized; others keep their scales."""
     require(output.suffix.lower() == ".tidl", f"the output {output} must end in .tidl")
     require(output.parent.is_dir(), f"cannot write {output}: there is no folder {output.parent}")
-    network = with_postprocessing(loading.load(model), **results.given)
-    if labels_file is not None or results.given:
-        # It lines the labels up with the classes, and refuses what does not fit the outputs.
-        network = Decoder(network, read_labels(labels_file) if labels_file else None).model
+    network = described_model(loading.load(model), results, labels_file)
 
     # A partly quantized model is finished only on request.
     is_done = is_quantized(network) and not (calibration and can_be_quantized(network))
@@ -101,7 +98,15 @@ def command(
             quantizer.given["metric"] = _function(quantizer.metric)
         network = quantize(sources.network, _Calibration(sources), **quantizer.given)
     save(network, output)
-    print(printable(_description(network, output)))
+    print(printable(description(network, output)))
+
+
+def described_model(network: Network, results: ResultFlags, labels_file: Path | None) -> Network:
+    network = with_postprocessing(network, **results.given)
+    if labels_file is None and not results.given:
+        return network
+    # It lines the labels up with the classes, and refuses what does not fit the outputs.
+    return Decoder(network, read_labels(labels_file) if labels_file else None).model
 
 
 class _Calibration:
@@ -129,7 +134,7 @@ def _function(name: str) -> object:
         ) from None
 
 
-def _description(network: Network, path: Path) -> str:
+def description(network: Network, path: Path) -> str:
     lines = [f"Wrote {path}: {len(network.layers)} layers, {path.stat().st_size / 1e6:.2f} MB"]
     for side, tensors in (("input", network.inputs), ("output", network.outputs)):
         lines += [f"  {side} {each.name}: {each.dtype} {list(each.shape)}" for each in tensors]

@@ -19,6 +19,7 @@ from tidl.vision.extras import optional_imports
 COMMANDS = {
     "run": ("run", "Run a model on photos, video, a camera or arrays."),
     "import": ("import_model", "Quantize a model and save it as one .tidl file."),
+    "export": ("export", "Write a model as QDQ ONNX or full-integer TFLite."),
     "demo": ("demo", "Classify drawn digits through an EVE+DSP pipeline."),
     "inspect": ("inspect", "List a model's layers, or draw its graph."),
     "compare": ("compare", "Find where quantization costs accuracy, and what would help."),

@@ -6,7 +6,7 @@ import ast
 import json
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from tidl.graph.errors import TidlError, TidlWarning, require
@@ -14,6 +14,8 @@ from tidl.graph.network import Network
 from tidl.graph.recipe import Postprocessing, Preprocessing
 
 MAX_METADATA_BYTES = 1 << 20
+OWN_ENTRY = "tidl"
+_RECIPES = {"preprocessing": Preprocessing, "postprocessing": Postprocessing}
 _YOLO_INPUT = Preprocessing("letterbox", scale=1 / 255, interpolation="linear")
 # The default of Ultralytics' own predictor. YOLOv5's is ours.
 _ULTRALYTICS_OVERLAP = 0.7
@@ -54,6 +56,29 @@ def names_in_order(names: object) -> tuple[str, ...]:
     if not isinstance(names, list) or not all(isinstance(x, str | int) for x in names):
         raise TidlError("its names are not one for each class from 0")
     return tuple(str(name).encode(errors="replace").decode() for name in names)
+
+
+def own_entries(network: Network) -> dict[str, str]:
+    """The metadata that `tidl.export` writes: one entry of JSON, if there is anything to say."""
+    recipes = {name: getattr(network, name) for name in _RECIPES}
+    found: dict[str, Any] = {name: asdict(recipe) for name, recipe in recipes.items() if recipe}
+    found |= {"labels": network.labels} if network.labels else {}
+    text = json.dumps(found)
+    require(
+        len(text) <= MAX_METADATA_BYTES,
+        f"its labels take {len(text):,} characters; the limit is {MAX_METADATA_BYTES:,}",
+    )
+    return {OWN_ENTRY: text} if found else {}
+
+
+def with_own_entry(network: Network, text: str) -> Network:
+    entry = literal(text)
+    require(isinstance(entry, dict), f"its entry {OWN_ENTRY!r} is no JSON object")
+    try:
+        recipes = {name: kind(**entry[name]) for name, kind in _RECIPES.items() if name in entry}
+    except (TypeError, ValueError, OverflowError) as error:
+        raise TidlError(f"its entry {OWN_ENTRY!r} holds no recipe: {error}") from None
+    return replace(network, labels=names_in_order(entry.get("labels", [])), **recipes)
 
 
 def with_ultralytics(network: Network, entries: Mapping[str, Any], is_sized: bool) -> Network:

@@ -17,7 +17,7 @@ from tidl.formats.arguments import (
 )
 from tidl.formats.builder import Builder, carrier
 from tidl.formats.empty import tensor_or_empty
-from tidl.formats.metadata import described, with_ultralytics
+from tidl.formats.metadata import OWN_ENTRY, described, with_own_entry, with_ultralytics
 from tidl.formats.onnx.inlining import branch_nodes, call_nodes
 from tidl.formats.onnx.inputs import bind_symbols, input_tensor, unsized_axes
 from tidl.formats.onnx.model import Graph, Model, Node, Unreadable, nodes_needed
@@ -41,6 +41,8 @@ def read_onnx(
     model = parse_model(source)
     network = translate(model, name_of(source), input_shapes, cut, udl_shapes)
     describe = partial(with_ultralytics, network, model.metadata, bool(input_shapes))
+    if OWN_ENTRY in model.metadata:
+        describe = partial(with_own_entry, network, model.metadata[OWN_ENTRY])
     return described(network, describe, name_of(source), cut is not None)
 
 

@@ -18,15 +18,15 @@ from tidl.graph.tensor import Array, Tensor
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-np.inf, np.inf)
 RELU: Bounds = (0.0, np.inf)
-_FUSED_BOUNDS: dict[int, Bounds] = {0: UNBOUNDED, 1: RELU, 2: (-1.0, 1.0), 3: (0.0, 6.0)}
+FUSED_BOUNDS: dict[int, Bounds] = {0: UNBOUNDED, 1: RELU, 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 # Sums are formed this many bits above the inputs' steps.
 _SUM_BITS = 20
 _DIFFERENCE_BITS = 7
 
 
 def fused_bounds(code: int) -> Bounds:
-    require(code in _FUSED_BOUNDS, f"fused activation {code} is not RELU, RELU6 or RELU_N1_TO_1")
-    return _FUSED_BOUNDS[code]
+    require(code in FUSED_BOUNDS, f"fused activation {code} is not RELU, RELU6 or RELU_N1_TO_1")
+    return FUSED_BOUNDS[code]
 
 
 def scale32(tensor: Tensor) -> np.float32:

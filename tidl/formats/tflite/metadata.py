@@ -12,7 +12,13 @@ from typing import Any
 import numpy as np
 from flatbuffers.table import Table
 
-from tidl.formats.metadata import MAX_METADATA_BYTES, literal, with_ultralytics
+from tidl.formats.metadata import (
+    MAX_METADATA_BYTES,
+    OWN_ENTRY,
+    literal,
+    with_own_entry,
+    with_ultralytics,
+)
 from tidl.formats.tflite.generated import generated
 from tidl.graph.errors import TidlError, require
 from tidl.graph.network import Network
@@ -39,6 +45,8 @@ def with_metadata(network: Network, content: bytes, is_sized: bool) -> Network:
             if found is not network:
                 return found
     try:
+        if own := _entry(content, OWN_ENTRY):
+            return with_own_entry(network, own.decode())
         graph = next(_tables(_root(content), _SUBGRAPHS), None)
         recipe = _recipe(network, next(_tables(graph, _INPUTS), None))
         labels = _labels(network, content, graph)
@@ -47,14 +55,17 @@ def with_metadata(network: Network, content: bytes, is_sized: bool) -> Network:
     return replace(network, preprocessing=recipe, labels=labels) if recipe or labels else network
 
 
-def _root(content: bytes) -> Any:
+def _entry(content: bytes, name: str) -> bytes:
     model = generated("Model").GetRootAs(content, 0)
     for entry in map(model.Metadata, range(min(model.MetadataLength(), _MOST_ENTRIES))):
-        if entry.Name() == b"TFLITE_METADATA" and entry.Buffer() < model.BuffersLength():
-            data = bytes(model.Buffers(entry.Buffer()).DataAsNumpy())
-            if data[4:8] == b"M001":
-                return Table(data, int.from_bytes(data[:4], "little"))
-    return None
+        if entry.Name() == name.encode() and entry.Buffer() < model.BuffersLength():
+            return bytes(model.Buffers(entry.Buffer()).DataAsNumpy())
+    return b""
+
+
+def _root(content: bytes) -> Any:
+    data = _entry(content, "TFLITE_METADATA")
+    return Table(data, int.from_bytes(data[:4], "little")) if data[4:8] == b"M001" else None
 
 
 def _recipe(network: Network, described: Any) -> Preprocessing | None:

@@ -21,6 +21,7 @@ _THRESHOLDS = ("nms_score_threshold", "nms_iou_threshold")
 _COUNTS = ("num_classes", "max_detections", "max_classes_per_detection")
 _DEFAULTS = {"detections_per_class": 100, "use_regular_nms": False}
 _LARGEST_OPTIONS = 4096
+DETECTION = "TFLite_Detection_PostProcess"
 
 
 def _detection_options(blob: bytes) -> dict[str, Any]:
@@ -60,6 +61,17 @@ def _detection(node: Node) -> None:
     node.finish(op, node.inputs())
 
 
+def detection_options(op: DetectionPostProcess) -> dict[str, Any]:
+    """What `_detection` reads as this layer."""
+    reals = (*op.box_scales, op.score_threshold, op.overlap_threshold)
+    counts = (op.classes, op.detections, op.classes_per_detection)
+    options: dict[str, Any] = dict(zip(_SCALES + _THRESHOLDS, map(float, reals), strict=True))
+    options |= dict(zip(_COUNTS, counts, strict=True)) | _DEFAULTS
+    if op.detections_per_class is not None:
+        options |= {"detections_per_class": op.detections_per_class, "use_regular_nms": True}
+    return options
+
+
 def _user_shapes(node: Node, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
     kind, count = node.operator.custom_type, len(node.operator.outputs)
     function = node.reading.udl_shapes.get(kind)
@@ -73,7 +85,7 @@ def _user_shapes(node: Node, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
     return ask_for_shapes(function, inputs, node.operator.custom_options, count)
 
 
-_STOCK = {"TFLite_Detection_PostProcess": _detection, **mediapipe.CONVERTERS}
+_STOCK = {DETECTION: _detection, **mediapipe.CONVERTERS}
 
 
 def _custom(node: Node) -> None:

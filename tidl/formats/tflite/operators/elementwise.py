@@ -15,7 +15,7 @@ from tidl.graph.ops import Cast, Elementwise, Pointwise, Reshape, Select
 from tidl.graph.passes.integer_rules import integer_rule, twice_rounded
 from tidl.graph.tensor import BOOLEANS, EDGE_TYPES, INT16, Encoding, Tensor
 
-_UNARY = {
+UNARY = {
     "ABS": Pointwise("abs"),
     "CEIL": Pointwise("ceil"),
     "COS": Pointwise("cos"),
@@ -39,7 +39,7 @@ _UNARY = {
     "SQUARE": Pointwise("square"),
     "TANH": Pointwise("tanh"),
 }
-_BINARY = {
+BINARY = {
     "ADD": "add",
     "DIV": "divide",
     "EQUAL": "equal",
@@ -102,7 +102,7 @@ def _require_no_scales(node: Node) -> None:
 
 def _unary(node: Node) -> None:
     _require_no_scales(node)
-    _pointwise(node, _UNARY[node.kind])
+    _pointwise(node, UNARY[node.kind])
 
 
 def _leaky_relu(node: Node) -> None:
@@ -139,7 +139,7 @@ def _binary(node: Node) -> None:
     node.accept("PotScaleInt16")
     _require_no_scales(node)
     inputs, output, bounds = [node.input(0), node.input(1)], node.output(), node.fused_bounds()
-    op = Elementwise(_BINARY[node.kind])
+    op = Elementwise(BINARY[node.kind])
     exact = None if output.scale is None else _on_bytes(op, inputs, output, bounds)
     if exact is None:
         node.finish_activated(op, inputs)
@@ -199,8 +199,8 @@ def _select(node: Node) -> None:
 
 
 CONVERTERS = {
-    **dict.fromkeys(_UNARY, _unary),
-    **dict.fromkeys(_BINARY, _binary),
+    **dict.fromkeys(UNARY, _unary),
+    **dict.fromkeys(BINARY, _binary),
     "ADD_N": _add_all,
     "CAST": _cast,
     "GELU": _gelu,

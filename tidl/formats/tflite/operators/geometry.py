@@ -8,7 +8,7 @@ from tidl.graph.ops import Window
 from tidl.graph.ops.window import Pair
 from tidl.graph.sizes.tracing import value_of
 
-_SAME, _VALID = 0, 1
+SAME, VALID = 0, 1
 
 
 def window_of(node: Node, kernel: Pair, size: Pair, dilations: Pair = (1, 1)) -> Window:
@@ -16,5 +16,5 @@ def window_of(node: Node, kernel: Pair, size: Pair, dilations: Pair = (1, 1)) ->
     strides = (node.option("StrideH"), node.option("StrideW"))
     window, padding = Window(kernel, strides, dilations), node.option("Padding")
     window.check((1, 1, *map(value_of, size)))
-    require(padding in (_SAME, _VALID), f"padding {padding} is neither SAME nor VALID")
-    return window if padding == _VALID else window.with_same_pads(size)
+    require(padding in (SAME, VALID), f"padding {padding} is neither SAME nor VALID")
+    return window if padding == VALID else window.with_same_pads(size)

@@ -10,7 +10,7 @@ from tidl.graph.tensor import INT8, UINT8
 
 _AVERAGING = {UINT8: Averaging.HALF_UP, INT8: Averaging.HALF_AWAY}
 # By whether it blends, aligns corners, and takes pixels' centres.
-_CONVENTIONS = {
+CONVENTIONS = {
     (True, False, False): "asymmetric",
     (True, False, True): "half_pixel",
     (True, True, False): "align_corners",
@@ -35,14 +35,14 @@ def _resize(node: Node) -> None:
     source, blends = node.input(0, rank=4), node.kind == "RESIZE_BILINEAR"
     corners = bool(node.option("AlignCorners"))
     style = (blends, corners, bool(node.option("HalfPixelCenters")))
-    require(style in _CONVENTIONS, "align_corners and half_pixel_centers exclude each other")
+    require(style in CONVENTIONS, "align_corners and half_pixel_centers exclude each other")
     mode = "linear" if blends else "round" if corners else "floor"
     # LiteRT places the samples of a signed blend in fixed point, and all others in float32.
     stepping = (
         Stepping.FIXED if blends and node.record(0).dtype.kind == "i" else Stepping.MULTIPLIED
     )
     rows, columns = (
-        Sampling(mode, _CONVENTIONS[style], size, stepping=stepping) for size in node.integers(1, 2)
+        Sampling(mode, CONVENTIONS[style], size, stepping=stepping) for size in node.integers(1, 2)
     )
     blending = Blending.FLOAT32 if source.dtype == UINT8 else Blending.FIXED
     node.finish(Resize(rows, columns, channels_last=True, blending=blending), [source])
