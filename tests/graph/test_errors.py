@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 import tidl
-from tidl.formats.ti.configuration import BadLine
+from tidl.formats.ti.key_values import BadLine
 
 
 def descendants(kind):

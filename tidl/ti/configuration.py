@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from tidl.formats.loading import load
-from tidl.formats.ti.configuration import BadLine, read_assignments
+from tidl.formats.ti.configuration import read_assignments
+from tidl.formats.ti.key_values import BadLine
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
 

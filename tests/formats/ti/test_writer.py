@@ -1,6 +1,7 @@
 """The builder and the writer, read back."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ import tidl
 from tests import ti_networks
 from tidl.formats.ti import records
 from tidl.formats.ti.builder import TiBuilder
-from tidl.formats.ti.reader import read_board, read_model, to_network
-from tidl.formats.ti.writer import encode_net, encode_parameters
+from tidl.formats.ti.parsing import VERSIONS
+from tidl.formats.ti.reader import read_board, read_model, read_net, to_network
+from tidl.formats.ti.writer import encode_net, encode_parameters, write_ti
 from tidl.graph.evaluate import evaluate
 
 
@@ -76,3 +78,34 @@ def test_the_board_describes_every_record(tmp_path):
         (2, "convolution_2_pooling", "data_2"),
     ]
     assert network.preprocessing is None
+
+
+def test_rewriting_tis_own_files_gives_every_byte(data):
+    paths = list((data / "ti").rglob("tidl_net_*.bin"))
+    assert len(paths) == 14
+    for path in paths:
+        content = path.read_bytes()
+        assert encode_net(read_net(path), VERSIONS[len(content)]) == content, path.name
+        if (parameters := path.with_name(path.name.replace("_net_", "_param_"))).exists():
+            assert encode_parameters(read_model(path, parameters)) == parameters.read_bytes()
+
+
+@pytest.mark.parametrize("has_old", [True, False])
+@pytest.mark.parametrize("failing", ["net", "param"])
+def test_a_failure_leaves_both_old_files(tmp_path, monkeypatch, failing, has_old):
+    pair, folder = ti_networks.classifier(tmp_path), tmp_path / "out"
+    folder.mkdir()
+    old = {folder / "net": b"old net", folder / "param": b"old param"} if has_old else {}
+    for path, content in old.items():
+        path.write_bytes(content)
+    rename = Path.replace
+
+    def replace_or_fail(source, target):
+        if target.name == failing:
+            raise OSError(28, "No space left on device")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace_or_fail)
+    with pytest.raises(tidl.TidlError, match="No space left"):
+        write_ti(read_model(pair.net, pair.param), folder / "net", folder / "param")
+    assert {path: path.read_bytes() for path in folder.iterdir()} == old

@@ -22,6 +22,7 @@ from tidl.graph.ops.window import Window
 from tidl.graph.tensor import Array
 
 Dims = tuple[int, int, int, int]
+_LARGEST_WORD = 2**31 - 1
 
 
 class TiBuilder:
@@ -116,16 +117,10 @@ class TiBuilder:
 
     def quantize(self, weights: Array, bias: Array) -> tuple[dict[str, int], dict[str, Array]]:
         """Fields and stored arrays. Real weights are `w * 256 / Q`, and biases `b * 255 / Q`."""
-        top = 2**self.weight_bits - 1
-        low, high = min(float(weights.min()), 0), max(float(weights.max()), 0)
-        weight_q = _fitting_q(256 * top, high - low)
-        zero = round(-low * weight_q / 256)
+        steps, weight_q, zero = stored_weights(weights, self.weight_bits)
         # A larger Q would leave the bias factor, floor(weightQ * inQ / biasQ), too few bits.
-        bias_q = min(_fitting_q(255 * 32767, float(np.abs(bias).max())), 4 * weight_q)
-        stored = {
-            "weights": (np.rint(weights * weight_q / 256) + zero).clip(0, top).astype(np.uint16),
-            "bias": np.rint(bias * bias_q / 255).astype(np.int16),
-        }
+        bias_q = min(finest_bias_q(bias), 4 * weight_q)
+        stored = {"weights": steps, "bias": np.rint(bias * bias_q / 255).astype(np.int16)}
         return {"weight_q": weight_q, "weight_zero": zero, "bias_q": bias_q}, stored
 
     def model(self, frames: Sequence[Arrays]) -> TiModel:
@@ -140,5 +135,18 @@ def both_ways(**values: int) -> dict[str, int]:
     return {f"{name}_{side}": value for name, value in values.items() for side in "hw"}
 
 
-def _fitting_q(room: int, extent: float) -> int:
-    return int(min(room / extent if extent else math.inf, 2**31 - 1))
+def stored_weights(
+    weights: Array, bits: int, rounding: float = 0.5, largest_q: float = _LARGEST_WORD
+) -> tuple[Array, int, int]:
+    """The stored values, their Q and their zero point. `rounding` is added to magnitudes."""
+    top = 2**bits - 1
+    low, high = min(float(weights.min()), 0), max(float(weights.max()), 0)
+    q = int(min(256 * top / (high - low) if high > low else math.inf, largest_q))
+    zero = round(-low * q / 256)
+    steps = np.sign(weights) * np.floor(np.abs(weights) * (q / 256) + rounding)
+    return (steps + zero).clip(0, top).astype(np.uint16), q, zero
+
+
+def finest_bias_q(bias: Array) -> int:
+    extent = float(np.abs(bias).max())
+    return int(min(255 * 32767 / extent if extent else math.inf, _LARGEST_WORD))

@@ -36,7 +36,7 @@ def parse_net(data: bytes) -> NetFile:
     version = VERSIONS[len(data)]
     words = np.frombuffer(data, "<i4")
     header = words[: version.header_words].tolist()
-    count, weight_bytes, slope_bytes, bias_bytes, activation_bytes, _, style = header[:7]
+    count, weight_bytes, slope_bytes, bias_bytes, activation_bytes, sum_bytes, style = header[:7]
     require(
         1 <= count <= records.RECORD_COUNT,
         f"the header counts {count} layers; a TI network has 1 to {records.RECORD_COUNT}",
@@ -63,7 +63,7 @@ def parse_net(data: bytes) -> NetFile:
         with blaming(f"layer {index}"):
             layers.append(_layer(row))
     _check_wiring(layers)
-    return NetFile(tuple(layers), weight_bytes, slope_bytes)
+    return NetFile(tuple(layers), weight_bytes, slope_bytes, sum_bytes)
 
 
 def _layer(row: list[int]) -> LayerRecord:
@@ -92,12 +92,14 @@ def _layer(row: list[int]) -> LayerRecord:
         row[records.GROUP_WORD],
         row[records.WEIGHT_BITS_WORD],
         row[records.STRIDE_OFFSET_WORD],
+        row[records.CORE_WORD],
+        tuple((slot[4], slot[5]) for slot in slots(records.INPUTS_WORD, inputs)),
     )
 
 
 def _tensor(words: list[int]) -> TensorRecord:
-    data_id, element_type, _, q, minimum, maximum, _, _, _, batch, channels, height, width = words
-    dims = (batch, channels, height, width)
+    data_id, element_type, rank, q, minimum, maximum = words[:6]
+    dims = (words[9], words[10], words[11], words[12])
     require(
         element_type in (0, 1),
         f"tensor {data_id} has element type {element_type}; it must be 0 (uint8) or 1 (int8)",
@@ -107,7 +109,7 @@ def _tensor(words: list[int]) -> TensorRecord:
         f"tensor {data_id} is {'x'.join(map(str, dims))}; every side must be at least 1, "
         f"with at most {MAX_TENSOR_ELEMENTS:,} elements in all",
     )
-    return TensorRecord(data_id, dims, element_type == 1, q, minimum, maximum)
+    return TensorRecord(data_id, dims, element_type == 1, q, minimum, maximum, rank)
 
 
 def _check_wiring(layers: list[LayerRecord]) -> None:

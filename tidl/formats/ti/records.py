@@ -22,6 +22,7 @@ INPUT_COUNT_WORD = 51
 OUTPUT_COUNT_WORD = 52
 INPUTS_WORD = 53
 OUTPUTS_WORD = 261
+CORE_WORD = 469
 GROUP_WORD = 470
 WEIGHT_BITS_WORD = 471
 STRIDE_OFFSET_WORD = 472
@@ -111,7 +112,7 @@ _RELU = f"{_BUFFER} - - - slope_q slope_zero relu_kind"
 _CONVOLUTION = _positions(
     f"{_BUFFER} {_BUFFER} - inputs outputs groups kernel_w kernel_h stride_w stride_h "
     "dilation_w dilation_h pad_w pad_h weight_q weight_zero bias_q - - - "
-    f"has_bias has_pooling has_relu - {_POOL} {_RELU}"
+    f"has_bias has_pooling has_relu is_dense {_POOL} {_RELU}"
 )
 FIELDS: dict[LayerType, dict[str, int]] = {
     LayerType.CONVOLUTION: _CONVOLUTION,
@@ -122,11 +123,14 @@ FIELDS: dict[LayerType, dict[str, int]] = {
         f"{_BUFFER} channels kind input_count bias_q {'- ' * 17} has_relu {_RELU}"
     ),
     LayerType.INNER_PRODUCT: _positions(
-        f"{_BUFFER} {_BUFFER} - inputs outputs weight_q weight_zero bias_q - - - has_relu {_RELU}"
+        f"{_BUFFER} {_BUFFER} - inputs outputs weight_q weight_zero bias_q "
+        f"input_q accumulator_q output_q has_relu {_RELU}"
     ),
     LayerType.BATCH_NORM: _positions(
         f"{_BUFFER} {_BUFFER} channels bias_q - - weight_q weight_zero has_relu {_RELU}"
     ),
+    LayerType.CONCAT: _positions("axis"),
+    LayerType.ARGMAX: _positions("channels"),
     LayerType.CROP: _positions("channels - - offset_w offset_h"),
     LayerType.DETECTION_OUTPUT: _positions(
         f"{_BUFFER} prior_count classes background box_coding score_threshold overlap_threshold "
@@ -146,6 +150,7 @@ class TensorRecord:
     minimum: int = 2**31 - 1
     maximum: int = -(2**31)
     """The accumulators' range. The defaults are what TI leaves when it has measured nothing."""
+    rank: int = 4
 
     @property
     def dtype(self) -> np.dtype[np.int8] | np.dtype[np.uint8]:
@@ -162,6 +167,10 @@ class LayerRecord:
     group: int = 1
     weight_bits: int = 0
     stride_offset_method: int = 0
+    core: int | None = None
+    """By default the group, or 255 on the data layer of the outputs."""
+    input_ranges: tuple[tuple[int, int], ...] = field(default=(), compare=False)
+    """What the input slots say of a range. Only the producer's counts, so by default 0 to 0."""
 
     def __getitem__(self, name: str) -> int:
         return self.fields.get(name, 0)
@@ -192,6 +201,7 @@ class NetFile:
     layers: tuple[LayerRecord, ...]
     weight_bytes: int = 1
     slope_bytes: int = 1
+    intermediate_bytes: int = 4
 
 
 Parameters = Mapping[str, Array]

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, repeat
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +16,8 @@ from tidl.formats.ti.parsing import parameter_blocks
 from tidl.formats.ti.records import NetFile, TensorRecord, TiModel, Version
 from tidl.graph.errors import require
 
+_OUTPUT_CORE = 255
+
 
 def write_ti(
     model: TiModel,
@@ -20,10 +25,26 @@ def write_ti(
     param_path: str | os.PathLike[str],
     version: Version = records.CURRENT,
 ) -> None:
+    """Both files or neither: old parameters of the same size would pass for the new network's."""
     net, parameters = encode_net(model.net, version), encode_parameters(model)
-    with atomic_write(net_path) as net_file, atomic_write(param_path) as param_file:
-        net_file.write_bytes(net)
-        param_file.write_bytes(parameters)
+    old_net = Path(net_path).read_bytes() if os.path.isfile(net_path) else None
+    is_half_done = False
+    try:
+        with atomic_write(param_path) as param_file:
+            param_file.write_bytes(parameters)
+            _write(net_path, net)
+            is_half_done = True
+    except BaseException:
+        if is_half_done and old_net is None:
+            os.unlink(os.path.realpath(net_path))
+        elif is_half_done and old_net is not None:
+            _write(net_path, old_net)
+        raise
+
+
+def _write(path: str | os.PathLike[str], content: bytes) -> None:
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def encode_net(net: NetFile, version: Version = records.CURRENT) -> bytes:
@@ -37,7 +58,11 @@ def encode_net(net: NetFile, version: Version = records.CURRENT) -> bytes:
         for name, value in layer.fields.items():
             row[records.FIELDS[layer.type][name]] = value
         row[records.TYPE_WORD] = layer.type
-        inputs = [tensors[data_id] for data_id in layer.input_ids]
+        ranges = chain(layer.input_ranges, repeat((0, 0)))
+        inputs = [
+            replace(tensors[data_id], minimum=low, maximum=high)
+            for data_id, (low, high) in zip(layer.input_ids, ranges, strict=False)
+        ]
         for count_word, start, side in (
             (records.INPUT_COUNT_WORD, records.INPUTS_WORD, inputs),
             (records.OUTPUT_COUNT_WORD, records.OUTPUTS_WORD, layer.outputs),
@@ -45,11 +70,13 @@ def encode_net(net: NetFile, version: Version = records.CURRENT) -> bytes:
             words = _tensor_words(side)
             row[count_word] = len(side) or -1
             row[start : start + len(words)] = words
+        usual_core = layer.group if layer.outputs else _OUTPUT_CORE
+        row[records.CORE_WORD] = usual_core if layer.core is None else layer.core
         row[records.GROUP_WORD] = layer.group
         row[records.WEIGHT_BITS_WORD] = layer.weight_bits
         row[records.STRIDE_OFFSET_WORD] = layer.stride_offset_method
     header = np.zeros(version.header_words, "<i4")
-    sizes = (net.weight_bytes, net.slope_bytes, 2, 1, 4)
+    sizes = (net.weight_bytes, net.slope_bytes, 2, 1, net.intermediate_bytes)
     header[:7] = (len(net.layers), *sizes, records.DYNAMIC_QUANTIZATION)
     if version is records.OLD:
         methods = {layer.stride_offset_method for layer in net.layers}
@@ -66,7 +93,7 @@ def _tensor_words(tensors: Sequence[TensorRecord]) -> list[int]:
     return [
         word
         for x in tensors
-        for word in (x.data_id, x.signed, 4, x.q, x.minimum, x.maximum, 0, 0, 0, *x.dims)
+        for word in (x.data_id, x.signed, x.rank, x.q, x.minimum, x.maximum, 0, 0, 0, *x.dims)
     ]
 
 
