@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tidl.backends.udl.registry import UDLRegistry
     from tidl.formats.exporting import export
     from tidl.formats.native.writer import save
+    from tidl.quantization.board.importer import model_import
     from tidl.quantization.comparison import compare
     from tidl.quantization.quantizer import quantize
     from tidl.quantization.results import (
@@ -77,6 +78,7 @@ else:
         "tidl.vision.predictor": "Predictor",
         "tidl.vision.preprocessing": "preprocess",
         "tidl.vision.results": "Prediction",
+        "tidl.quantization.board.importer": "model_import",
         "tidl.quantization.comparison": "compare",
         "tidl.quantization.quantizer": "quantize",
         "tidl.quantization.results": (
@@ -164,6 +166,7 @@ __all__ = [
     "inspect",
     "instruction_sets",
     "load",
+    "model_import",
     "preprocess",
     "quantize",
     "read_timeline",

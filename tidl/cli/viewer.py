@@ -41,7 +41,7 @@ def _view(
         f"-d would overwrite {network}; name another file",
     )
     if print_table:
-        print(_table(layers))
+        print(layer_table(layers))
     if dot_file is not None:
         dot = records_dot(layers)
         with atomic_write(dot_file) as temporary:
@@ -52,7 +52,7 @@ def _view(
             warnings.warn("there is no .svg, as Graphviz is not installed", TidlWarning, 1)
 
 
-def _table(layers: Sequence[BoardLayer]) -> str:
+def layer_table(layers: Sequence[BoardLayer]) -> str:
     dims = {tensor.data_id: tensor.dims for layer in layers for tensor in layer.outputs}
     rows: list[Sequence[object]] = [_HEADER.split()]
     for index, layer in enumerate(layers):

@@ -1,0 +1,1 @@
+"""`tidl.model_import`: a float model as TI's two binaries."""
