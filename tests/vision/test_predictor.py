@@ -254,3 +254,9 @@ def test_movenet_finds_the_astronauts_face(data):
         nose, left_eye, right_eye = model(data / "photos/astronaut.png").keypoints[0, :3, :2]
     # Her face spans columns 175 to 275 and rows 65 to 175.
     assert 175 < right_eye[0] < nose[0] < left_eye[0] < 275 and 65 < left_eye[1] < nose[1] < 175
+
+
+@pytest.mark.filterwarnings("error")
+def test_infinite_outputs_give_no_box_and_no_warning_of_numpys(tmp_path):
+    rows = columns([np.inf, 12, np.inf, 16, 0.9], [*CENTRED, 0.8])
+    assert predict(tmp_path, {"output": rows}, head="yolov8").boxes.tolist() == [IN_PHOTO]

@@ -82,6 +82,8 @@ class Decoder:
             stacklevel=3,
         )
 
+    # A model may give infinities and NaNs. They are values here, as they are in a session.
+    @np.errstate(all="ignore")
     def decode(self, outputs: Outputs, frame: Frame, model: Network) -> Prediction:
         """`model` has the recipe that the frame's photo went through."""
 

@@ -258,6 +258,7 @@ def _in_channel_order(pixels: Array, recipe: Preprocessing, target: ImageInput) 
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if recipe.channel_order == "RGB" else pixels
 
 
+@np.errstate(over="ignore")
 def _stored_values(recipe: Preprocessing, target: ImageInput) -> Array:
     """What the input stores for each pixel value, as 256 x 1 x channels."""
     tensor = target.tensor
