@@ -207,6 +207,11 @@ def test_an_input_with_channels_last_becomes_planes(tmp_path):
     assert network.inputs[0].shape == (1, 3, 5, 3)
 
 
+def test_a_mean_tells_where_the_channels_are(tmp_path):
+    network = check(tmp_path, lambda m, x: m.GlobalAveragePool(x), (1, 4, 2, 2))
+    assert network.inputs[0].shape == (1, 4, 2, 2)
+
+
 def test_a_flat_input_that_is_an_image(tmp_path):
     network = check(tmp_path, lambda m, x: m.conv(m.Reshape(x, ints(1, 1, 6, 5)), 1, 2), (1, 30))
     assert network.inputs[0].shape == (1, 1, 6, 5)

@@ -128,7 +128,9 @@ def _errors(network: Network, board: Lowered, ids: dict[Blob, int], runs: Runs) 
         expected = zip(*outputs_of(scoring, frames, None), strict=True)
     for (name, value), wanted in zip(board.scores.items(), expected, strict=True):
         error = math.sqrt(np.mean(np.square(np.subtract(list(real(value)), wanted))))
-        spread = float(np.std(wanted, dtype=float) or np.abs(wanted).max())
+        spread = float(
+            np.std(wanted, dtype=float) if value.places.size > 1 else np.abs(wanted).max()
+        )
         if error > _TOLERATED_ERROR * spread > 0:
             yield (
                 f"on the calibration frames, {name!r} is off by {error / spread:.0%} of its spread "

@@ -17,7 +17,7 @@ from tidl.graph.network import Layer
 from tidl.graph.ops.window import image_axes, image_shape
 from tidl.graph.tensor import FLOAT32, Array, Tensor
 from tidl.quantization.board.drafts import Blob, Draft, Value
-from tidl.quantization.board.tracing import Tracing, image_value, rearranged
+from tidl.quantization.board.tracing import Tracing, image_value, reads_channels_last, rearranged
 from tidl.quantization.board.windows import evenly_padded, pair_fields
 from tidl.quantization.structure import activation_bounds
 
@@ -173,13 +173,10 @@ def _global_pool(
 
 def _reduce(board: Tracing, layer: Layer, op: ops.Reduce, output: Tensor) -> Values:
     source = board.network.inputs_of(layer)[0]
-    require(
-        op.function in ("mean", "sum", "maximum")
-        and len(source.shape) == 4
-        and set(op.axes) in ({1, 2}, {2, 3}),
-        "the board takes only the mean, sum or maximum over a whole image",
-    )
-    value = _global_pool(board, layer, 1 in op.axes, op.function != "maximum", output)
+    channels_last = reads_channels_last(op, len(source.shape))
+    if channels_last is None or op.function not in ("mean", "sum", "maximum"):
+        raise TidlError("the board takes only the mean, sum or maximum over a whole image")
+    value = _global_pool(board, layer, channels_last, op.function != "maximum", output)
     count = op.count(source) if op.function == "sum" else 1
     return [replace(value, gains=value.gains * count, offsets=value.offsets * count)]
 

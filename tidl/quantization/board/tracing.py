@@ -104,6 +104,13 @@ def rearranged(layer: Layer, places: Array) -> Array:
     return layer.op.compute([places], [], [])[0]
 
 
+def reads_channels_last(op: ops.Operation, rank: int) -> bool | None:
+    """None if it does not read an image."""
+    if isinstance(op, ops.Reduce) and rank == 4 and set(op.axes) in ({1, 2}, {2, 3}):
+        return 1 in op.axes
+    return op.channels_last if isinstance(op, ops.Convolution | ops.Pool) else None
+
+
 def layout_of(network: Network, tensor: Tensor) -> tuple[Dims, Array]:
     """The blob for an input, and the input's places in it, as its first reader of images wants."""
     shape, order = tensor.shape, np.arange(tensor.size, dtype=np.int32).reshape(tensor.shape)
@@ -112,8 +119,8 @@ def layout_of(network: Network, tensor: Tensor) -> tuple[Dims, Array]:
         seen = next((reached[name] for name in layer.inputs if name in reached), None)
         if seen is None:
             continue
-        if isinstance(layer.op, ops.Convolution | ops.Pool):
-            planar = to_planar(seen, layer.op.channels_last)
+        if (channels_last := reads_channels_last(layer.op, seen.ndim)) is not None:
+            planar = to_planar(seen, channels_last)
             for places in (order, _interleaved(shape)):
                 if (places.ravel()[planar].ravel() == order.ravel()).all() and len(planar) == 1:
                     return (1, planar.shape[1], planar.shape[2], planar.shape[3]), places
