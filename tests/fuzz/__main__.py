@@ -1,4 +1,4 @@
-"""Fuzzes the readers: `python -m tests.fuzz --cases 1000`. `make fuzz` adds the sanitizers.
+"""Fuzzes what parses or plans: `python -m tests.fuzz --cases 1000`. `make fuzz` adds sanitizers.
 
 `--readers graphs` checks valid random graphs in place of damaged files.
 
@@ -22,7 +22,7 @@ from pathlib import Path
 
 import tests.conftest  # noqa: F401  It turns the peers' telemetry off.
 from tests.fuzz import originals as makers
-from tests.fuzz.cases import OUTCOMES, READERS, run_case, write_case
+from tests.fuzz.cases import OUTCOMES, READERS, TARGETS, run_case, run_target, target, write_case
 
 GRAPHS = "graphs"
 CHUNK = 1000
@@ -33,7 +33,11 @@ FORK = multiprocessing.get_context("fork")
 
 def write_originals(reader, path):
     with tempfile.TemporaryDirectory() as scratch:
-        path.write_bytes(pickle.dumps(getattr(makers, reader)(Path(scratch), thorough=True)))
+        if reader in TARGETS:
+            originals = target(reader).prepare(Path(scratch))
+        else:
+            originals = getattr(makers, reader)(Path(scratch), thorough=True)
+        path.write_bytes(pickle.dumps(originals))
 
 
 def originals_of(reader, folder):
@@ -81,6 +85,8 @@ class Chunk:
 
             check_graph((self.seed, number), self.scratch)
             return "ran"
+        if self.reader in TARGETS:
+            return run_target(self.reader, self.originals, self.seed, number, self.scratch)
         paths = write_case(self.reader, self.originals, self.seed, number, self.scratch)
         return run_case(self.reader, paths, number)
 
@@ -101,6 +107,9 @@ class Chunk:
 
 def fuzz(reader, given):
     originals = None if reader == GRAPHS else originals_of(reader, given.folder)
+    if reader in TARGETS:
+        # Once, and not in each child.
+        target(reader)
     totals = Counter(dict.fromkeys(COUNTED, 0))
     stop, began = given.start + given.cases, time.monotonic()
     size = min(CHUNK, -(-given.cases // given.jobs))
@@ -127,7 +136,8 @@ def main():
     parser.add_argument("--cases", type=int, default=1000, help="for each reader")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--start", type=int, default=0, help="the first case's number")
-    parser.add_argument("--readers", nargs="+", choices=(*READERS, GRAPHS), default=READERS)
+    usual = (*READERS, *TARGETS)
+    parser.add_argument("--readers", nargs="+", choices=(*usual, GRAPHS), default=usual)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument(
         "--folder", type=Path, default=Path("build/fuzz"), help="keeps originals and faulty cases"

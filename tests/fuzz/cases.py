@@ -6,6 +6,7 @@ import random
 import re
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
+from importlib import import_module
 from unittest import mock
 
 import numpy as np
@@ -16,6 +17,8 @@ from tidl.graph.cost import layer_work
 from tidl.graph.evaluate import evaluate
 
 READERS = ("ti", "configuration", "onnx", "tflite", "native")
+# Modules of targets/, each with `prepare(folder)` and `run(rng, prepared, folder)`.
+TARGETS = ("metadata", "recipes", "imports", "migrations", "sizes", "floats")
 OUTCOMES = ("ran", "refused", "large")
 # A valid network with more work than this is loaded but not run, so that a case takes seconds.
 _MOST_WORK = 1 << 25
@@ -27,14 +30,32 @@ def write_case(reader, originals, seed, number, folder):
 
 
 def run_case(reader, paths, number):
+    def attempt():
+        if reader == "configuration":
+            with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                tidl.Configuration().read_from_file(str(paths[0]))
+        return run_network(tidl.load(*paths), number)
+
+    return _outcome(attempt)
+
+
+def target(name):
+    return import_module(f"tests.fuzz.targets.{name}")
+
+
+def run_target(name, prepared, seed, number, folder):
+    rng = random.Random(f"{seed} {name} {number}")
+    if count := getattr(target(name), "CASES_PER_ORIGINAL", 0):
+        rng.shared = random.Random(f"{seed} {number // count}")
+    return _outcome(lambda: target(name).run(rng, prepared, folder) or "ran")
+
+
+def _outcome(attempt):
     """One of OUTCOMES. Any exception is a fault, and so is any warning but tidl's own."""
     with warnings.catch_warnings(action="error"):
         warnings.simplefilter("ignore", tidl.TidlWarning)
         try:
-            if reader == "configuration":
-                with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-                    tidl.Configuration().read_from_file(str(paths[0]))
-            return _run(tidl.load(*paths), number)
+            return attempt()
         except tidl.TidlError:
             return "refused"
 
@@ -52,7 +73,7 @@ def _frame(network, rng):
             yield np.asarray(rng.normal(0, 1, tensor.shape)).astype(tensor.dtype)
 
 
-def _run(network, number):
+def run_network(network, number):
     work = sum(tensor.size for tensor in network.tensors.values()) + sum(
         layer_work(layer.op, network.inputs_of(layer), network.outputs_of(layer))
         for layer in network.layers

@@ -1,5 +1,5 @@
 """Sends small frames through shared, double-buffered pipelines from several threads, and checks
-each result. Then makes and drops executors.
+each result. Does the same through `submit` and `Predictor.stream`. Then makes and drops executors.
 
     python -m tests.runtime.soak [--frames 1000000] [--executors 1000]
 """
@@ -7,17 +7,33 @@ each result. Then makes and drops executors.
 import argparse
 import os
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 import tidl
-from tests.runtime.rigs import DSP, EVE, cycle, eventually, ids, rotations, thread_ids, with_buffers
+from tests.backends.layers import network_of
+from tests.runtime.rigs import (
+    DSP,
+    EVE,
+    PATIENCE,
+    cycle,
+    eventually,
+    ids,
+    rotations,
+    thread_ids,
+    with_buffers,
+)
 from tests.user_layers import configuration_of
+from tidl.graph.ops import Reshape
+from tidl.graph.tensor import Tensor
 
 CALLERS = 4
 SHAPE = (2, 3, 4)
+IN_FLIGHT = 16
 ALLOWED_GROWTH = 1 << 20
 
 
@@ -40,7 +56,6 @@ def executors():
 
 
 def soak(frames):
-    """Gives the number of results checked, and how much memory grew after the first tenth."""
     eves, dsps = executors()
 
     def call(caller, numbers):
@@ -51,13 +66,54 @@ def soak(frames):
             assert result == (turn, frame_of(caller, number).transpose(2, 0, 1).tobytes())
         return len(numbers)
 
+    with eves, dsps:
+        return from_callers(call, frames)
+
+
+def from_callers(call, frames):
+    """Gives the number of results checked, and how much memory grew after the first tenth."""
     each = range(frames // CALLERS)
     checked, sizes = 0, []
-    with eves, dsps, ThreadPoolExecutor(CALLERS) as callers:
+    with ThreadPoolExecutor(CALLERS) as callers:
         for numbers in (each[: len(each) // 10], each[len(each) // 10 :]):
             checked += sum(callers.map(call, range(CALLERS), [numbers] * CALLERS))
             sizes.append(resident_bytes())
     return checked, sizes[1] - sizes[0]
+
+
+def submitted(frames):
+    """Futures from several threads, on one session."""
+
+    def call(caller, numbers):
+        waiting, later = deque(), iter(numbers)
+        for number in numbers:
+            more = islice(later, IN_FLIGHT - len(waiting))
+            waiting.extend(session.submit(frame_of(caller, x)) for x in more)
+            (result,) = waiting.popleft().result(PATIENCE)
+            assert result.tobytes() == frame_of(caller, number).transpose(2, 0, 1).tobytes()
+        return len(numbers)
+
+    with tidl.Session(rotations(2, SHAPE), devices=2, threads=1) as session:
+        return from_callers(call, frames)
+
+
+def predicted(frames):
+    """One stream of photos, whose pixels are the scores."""
+    image, scores = (
+        Tensor("image", (1, 4, 2, 3), np.uint8, 1.0),
+        Tensor("scores", (1, 24), np.uint8, 1.0),
+    )
+    network = network_of((Reshape(scores.shape), [image], [scores]))
+    sizes, checked = [], 0
+    with tidl.Predictor(network, scale=1, channel_order="BGR", devices=2, threads=1) as model:
+        photos = (frame_of(0, number).reshape(4, 2, 3) for number in range(frames))
+        for checked, result in enumerate(model.stream(photos), 1):
+            expected = frame_of(0, checked - 1).tobytes()
+            assert result.outputs[0].tobytes() == result.photo.tobytes() == expected
+            assert result.scores[0] == max(expected)
+            if checked in (frames // 10, frames):
+                sizes.append(resident_bytes())
+    return checked, sizes[-1] - sizes[0]
 
 
 def churn(count):
@@ -80,13 +136,20 @@ def main():
     parser.add_argument("--frames", type=int, default=1_000_000)
     parser.add_argument("--executors", type=int, default=1000)
     given = parser.parse_args()
-    began = time.monotonic()
-    checked, growth = soak(given.frames)
-    print(f"{checked:,} frames right and in order in {time.monotonic() - began:.1f} s")
-    print(f"resident memory grew by {growth:,} bytes after the first tenth")
+    failed = False
+    for name, route in (
+        ("pipelines", soak),
+        ("submit", submitted),
+        ("Predictor.stream", predicted),
+    ):
+        began = time.monotonic()
+        checked, growth = route(given.frames)
+        print(f"{name}: {checked:,} frames right and in order in {time.monotonic() - began:.1f} s")
+        print(f"resident memory grew by {growth:,} bytes after the first tenth", flush=True)
+        failed |= growth > ALLOWED_GROWTH or checked < given.frames // CALLERS * CALLERS
     churn_growth = churn(given.executors)
     print(f"{given.executors:,} executors left no thread; memory grew by {churn_growth:,} bytes")
-    return int(max(growth, churn_growth) > ALLOWED_GROWTH)
+    return int(failed or churn_growth > ALLOWED_GROWTH)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ unsanitized = pytest.mark.skipif(
 
 def test_a_short_soak():
     assert soak.soak(8000)[0] == 8000
+    assert soak.submitted(1000)[0] == soak.predicted(1000)[0] == 1000
 
 
 def growth_in_a_new_process(preparation=""):
