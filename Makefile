@@ -19,7 +19,7 @@ THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 
 .PHONY: demo test build lint format zoo bench bench-zoo bench-arm bench-growth bench-sizes
 .PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models test-floors
-.PHONY: accuracy fuzz soak dist clean test-clients
+.PHONY: accuracy fuzz soak dist clean test-clients test-readme
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
@@ -103,7 +103,10 @@ test-arm-full: build
 	TIDL_TEST_EXAMPLES=$(ARM_EXAMPLES) .ci/arm $(BIN)/python full
 
 test-dist: build $(VENV)/dist.stamp
-	$(BIN)/pytest tests/distribution
+	$(BIN)/pytest tests/distribution -m "not slow"
+
+test-readme: build $(VENV)/dist.stamp
+	$(BIN)/pytest tests/distribution/test_readme.py
 
 dist: $(VENV)/dist.stamp
 	$(BIN)/python -m build
