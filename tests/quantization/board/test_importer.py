@@ -172,6 +172,18 @@ def test_photos(model, keys, tmp_path, given, real, dtype):
     assert_follows(real_outputs(network, network.inputs[0].dequantize(frame)), expected)
 
 
+@pytest.mark.filterwarnings("ignore:on the calibration frames")
+@pytest.mark.parametrize(
+    ("given", "doubt"),
+    [({"inMean": 0.5}, "inMean is below 1"), ({"inQuantFactor": 32640}, "holds only -1 to 0.992")],
+)
+def test_a_doubtful_normalisation(keys, tmp_path, given, doubt):
+    cv2.imwrite(str(tmp_path / "a.png"), np.full((8, 6, 3), 100, np.uint8))
+    photo = {"sampleInData": tmp_path / "a.png", "rawSampleInData": 0, "numSampleInData": 1}
+    with pytest.warns(tidl.TidlWarning, match=doubt):
+        tidl.model_import(**keys | photo | OWN | {"inQuantFactor": -1} | given)
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
@@ -231,3 +243,10 @@ def test_a_result_far_from_float_is_warned_of(tmp_path):
     path = m.save(tmp_path, m.Slice(x, *np.array([[1], [2], [1]])))
     with pytest.warns(tidl.TidlWarning, match="'Slice1:0' is off by 1..% of its spread"):
         imported(path, tmp_path, draw(1, 4, 4))
+
+
+def test_parameters_past_the_usual_heap_are_warned_of(tmp_path):
+    m = Model()
+    path = m.save(tmp_path, m.MatMul(m.input((1, 2048)), np.ones((2048, 2400), "f") / 64))
+    with pytest.warns(tidl.TidlWarning, match=f"param_heap_size to {2 * 2049 * 2400} or more"):
+        imported(path, tmp_path, draw(2048, count=1), numParamBits=9)

@@ -194,7 +194,7 @@ def test_wide_weights_keep_the_gain(tmp_path, bits):
     check(tmp_path, averaging, (1, 32, 5, 5), numParamBits=bits)
 
 
-@pytest.mark.parametrize("scale", [1e-4, 20.0])
+@pytest.mark.parametrize("scale", [1e-4, 20.0, 1500.0])
 def test_small_and_large_values(tmp_path, scale):
     check(tmp_path, lambda m, x: m.conv(m.Relu(m.Mul(m.conv(x, 4, 4), scale)), 4, 2))
 
@@ -277,6 +277,7 @@ def chain(m, x):
         (lambda m, x: m.GlobalAveragePool(x), (1, 2, 65, 64), "averages 65x64"),
         (lambda m, x: m.Add(x, m.normal(8, 6)), SHAPE, "varies within a channel"),
         (lambda m, x: m.Flatten(m.Transpose(x, perm=[0, 2, 3, 1])), SHAPE, "Transpose0.*order"),
+        (lambda m, x: m.Mul(m.conv(x, 4, 4), 1e4), SHAPE, "values pass 32,385"),
         (lambda m, x: m.conv(x, 4, 4), (2, 4, 8, 6), "batch of 2"),
         (lambda m, x: m.conv(m.qdq(x, 0.1), 4, 4), SHAPE, "already quantized"),
     ],

@@ -21,16 +21,17 @@ from tidl.formats.ti.records import (
     TensorRecord,
     TiModel,
 )
+from tidl.formats.ti.scaling import UNIT_Q
 from tidl.graph.errors import require
 from tidl.graph.ops.base import Arrays
 from tidl.graph.tensor import Array
 from tidl.quantization.board.drafts import Blob, Draft
 from tidl.quantization.progress import tracked
 
-# The multiplier is a whole number. A range is widened to fit one where rounding costs more.
+# The multiplier and Q are whole numbers. A range is widened to fit one where rounding costs more.
 _TOLERATED_GAIN_ERROR = 0.005
-# Below this, widening would waste many of the bytes, so the weights' scale gives way first.
-_COARSE_MULTIPLIER = 16
+# Where that would leave more of the bytes unused, the weights' scale gives way first.
+_TOLERATED_WASTE = 1 / 16
 # The bias is multiplied by a whole number too, which a board derives anew as its ranges move.
 _LEAST_BIAS_FACTOR = 512
 _BATCH_NORM_BITS = 8
@@ -108,25 +109,23 @@ def _finished(
     # Rounding moves the extremes a little, so a second try can still miss.
     for _ in range(3):
         if draft.weights.size:
-            fields, arrays = _rounded(
-                draft, runs.values(record.input_ids[0]), qs[0], given, largest_q
-            )
+            inputs = runs.values(record.input_ids[0])
+            fields, arrays = _rounded(draft, inputs, qs[0], given, largest_q)
             record = replace(record, fields={**record.fields, **fields})
         record = runs.measured(record, arrays)
         rescaling = scaling.rescaling(record, qs)
-        exact = (rescaling.top << scaling.SHIFT) / rescaling.span
-        if (
-            not arrays
-            or exact >= _COARSE_MULTIPLIER
-            or exact % 1 < exact / _COARSE_MULTIPLIER < 1 <= exact
-        ):
+        multiplier = (rescaling.top << scaling.SHIFT) / rescaling.span
+        if not arrays or math.floor(multiplier) > (1 - _TOLERATED_WASTE) * multiplier:
             break
-        largest_q = record["weight_q"] * exact / math.ceil(exact) * 0.99
-    require(exact >= 1, "its inputs' scales are too far apart for the board's multiplier")
-    if rescaling.gain_error <= _TOLERATED_GAIN_ERROR:
+        largest_q = record["weight_q"] * multiplier / math.ceil(multiplier) * 0.99
+    q = rescaling.accumulator_q * rescaling.top / rescaling.span
+    require(multiplier >= 1, "its inputs' scales are too far apart for the board's multiplier")
+    require(q >= 1, f"its values pass {UNIT_Q * rescaling.top:,}, the most that a board's can")
+    coarser = min(multiplier, q)
+    if abs(round(coarser) / coarser - 1) <= _TOLERATED_GAIN_ERROR:
         return record, arrays
-    span, output = (rescaling.top << scaling.SHIFT) // int(exact), record.outputs[0]
-    return with_range(record, output.minimum, span), arrays
+    span = int(rescaling.span * coarser / math.floor(coarser))
+    return with_range(record, record.outputs[0].minimum, span), arrays
 
 
 def _with_nominal_range(record: LayerRecord, qs: Sequence[int]) -> LayerRecord:
@@ -154,14 +153,12 @@ def _rounded(
     channels = len(draft.grouped()) * draft.weights.shape[1]
     totals = sum(frame.reshape(channels, -1).sum(1, np.int64) for frame in inputs)
     means = totals * (channels * 255 / (input_q * inputs[0].size * len(inputs)))
-    share = draft.inputs[0].size / draft.outputs[0].size
-    bias = draft.bias - draft.response(errors, np.asarray(means)) * (
-        share if draft.type is LayerType.DECONVOLUTION else 1
-    )
+    if draft.type is LayerType.DECONVOLUTION:
+        means *= draft.inputs[0].size / draft.outputs[0].size
+    bias = draft.bias - draft.response(errors, np.asarray(means))
     product = weight_q * input_q
-    bias_q = max(
-        min(finest_bias_q(bias * (1 + 2 / _LEAST_BIAS_FACTOR)), product // _LEAST_BIAS_FACTOR), 1
-    )
+    finest = finest_bias_q(bias * (1 + 2 / _LEAST_BIAS_FACTOR))
+    bias_q = max(min(finest, product // _LEAST_BIAS_FACTOR), 1)
     steps = np.rint(bias * (product / 255 / (product // bias_q)))
     require(np.abs(steps).max() < 2**15, "its bias is too large for the board's scales")
     fields = {"weight_q": weight_q, "weight_zero": zero, "bias_q": bias_q}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -32,6 +33,7 @@ from tidl.quantization.board.samples import input_bytes, sample_frames
 from tidl.quantization.board.source import float_network
 from tidl.quantization.board.tracing import layout_of
 from tidl.quantization.running import outputs_of, quietly
+from tidl.ti.configuration import Configuration
 
 _JUDGED_FRAMES = 8
 # Of the scores' spread. Classifiers that keep their accuracy stay under it.
@@ -58,7 +60,7 @@ def model_import(file: str | os.PathLike[str] | None = None, /, **keys: object) 
         equalize(board.drafts, judged, given.weight_bits)
         model, runs = calibrated(board.drafts, records, frames, given, [ids[x] for x in judged])
         result = replace(to_network(model), preprocessing=meaning.recipe, labels=network.labels)
-        doubts = [*_excesses(board.drafts, records)]
+        doubts = [*_excesses(board.drafts, records), *_overflows(result)]
         doubts += () if given.is_random else _errors(network, board, ids, runs)
     if not given.folds_batch_norms:
         doubts.append("foldBnInConv2D = 0 has no effect, as batch norms fold when a model is read")
@@ -105,6 +107,18 @@ def _excesses(drafts: Sequence[Draft], records: Sequence[LayerRecord]) -> Iterat
     ]
     if lines:
         yield "\n".join(["a board may refuse these sizes, which pass TI's stated limits:", *lines])
+
+
+def _overflows(network: Network) -> Iterator[str]:
+    assert network.board is not None
+    sizes: Counter[int] = Counter()
+    for layer in network.board.layers:
+        sizes[layer.group] += layer.parameter_bytes
+    if (needed := max(sizes.values())) > Configuration().param_heap_size:
+        yield (
+            "the parameters overflow an Executor's usual heap; "
+            f"set its configuration's param_heap_size to {needed} or more"
+        )
 
 
 def _errors(network: Network, board: Lowered, ids: dict[Blob, int], runs: Runs) -> Iterator[str]:

@@ -83,6 +83,9 @@ def _normalized(given: ImportConfiguration, channels: int) -> InputBytes:
         recipe = Preprocessing(mean=given.mean or 0, scale=given.scale or 1)
     require(len(recipe.mean) in (1, channels), f"preProcType 6 is for 3 channels, not {channels}")
     mean, scale = np.array(recipe.mean), np.array(recipe.scale)
+    if ((mean > 0) & (mean < 1)).all():
+        problem = "inMean is below 1, but pixels are 0 to 255; scale inMean and inScale to match"
+        warnings.warn(problem, TidlWarning, stacklevel=4)
     ends = (np.array([[0.0], [255.0]]) - mean) * scale
     reach = float(np.abs(ends).max())
     require(
