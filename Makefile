@@ -12,6 +12,8 @@ ZOO_VENV ?= build/zoo-venv
 export TIDL_ZOO_PYTHON ?= $(ZOO_VENV)/bin/python
 FLOORS_VENV ?= build/floors-venv
 PHOTOS ?= $(or $(TIDL_TEST_DATA),../shared/data)/imagenet/calibration
+CROSS ?= build/cross
+WHEELS := $(addprefix wheel-,linux-64 linux-aarch64 win-64 osx-arm64)
 CORE := setup.py $(shell find tidl -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 PLANNER_TESTS := $(wildcard tests/backends/acc/test_kernels*.py) tests/backends/plan
 THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
@@ -20,6 +22,7 @@ THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 .PHONY: demo test build lint format zoo bench bench-zoo bench-arm bench-growth bench-sizes
 .PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models test-floors
 .PHONY: accuracy fuzz soak dist clean test-clients test-readme
+.PHONY: wheels $(WHEELS) test-windows
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/tidl demo
@@ -111,6 +114,16 @@ test-readme: build $(VENV)/dist.stamp
 dist: $(VENV)/dist.stamp
 	$(BIN)/python -m build
 
+wheels: $(WHEELS)
+
+# After the build, so that two of these never run Cython at once.
+$(WHEELS): wheel-%: build $(VENV)/wheels.stamp
+	.ci/wheel $(BIN)/python $(CROSS) $*
+
+test-windows: wheel-win-64
+	TIDL_ZOO=$(TIDL_ZOO) .ci/windows $(BIN)/python $(CROSS) bits
+	.ci/windows $(BIN)/python $(CROSS) test $(TESTS)
+
 clean:
 	rm -rf build dist tidl/_core/*.so tidl/_core/*/*.so $(VENV)/*.stamp
 
@@ -138,7 +151,7 @@ $(VENV)/test.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[vision,report,metrics,cluster]"
 	touch $@ $(VENV)/core.stamp $(VENV)/demo.stamp
 
-$(VENV)/bench.stamp $(VENV)/dist.stamp: $(VENV)/%.stamp: pyproject.toml | $(BIN)/pip
+$(VENV)/bench.stamp $(VENV)/dist.stamp $(VENV)/wheels.stamp: $(VENV)/%.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --group $*
 	touch $@
 

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 import tidl
+from tests.systems import needs
 
+pytestmark = needs("ELF symbol tables")
 CORE = Path(tidl.__file__).parent / "_core"
 # These only compute, and alike on every system.
 STANDARD = ("assert", "float", "limits", "math", "stdbool", "stddef", "stdint", "string")

@@ -18,6 +18,7 @@ from tests.runtime.rigs import (
     thread_ids,
     value_of,
 )
+from tests.systems import needs
 from tests.user_layers import chain, registry_of
 
 
@@ -41,6 +42,7 @@ def woken_since(rest):
     return sum(now != rest[id] for id, now in at_rest(rest).items())
 
 
+@needs("/proc to show which threads ran")
 def test_a_step_wakes_every_helper(tmp_path):
     network, before = ti_networks.segmenter(tmp_path, size=128).load(), thread_ids()
     (frame,) = random_frames(network, 1)
@@ -51,6 +53,7 @@ def test_a_step_wakes_every_helper(tmp_path):
             assert woken_since(rest) == 2
 
 
+@needs("/proc to show which threads ran")
 @pytest.mark.parametrize("count", [1, 3, 4])
 def test_each_frame_wakes_one_device(count):
     together, before = threading.Barrier(count, timeout=PATIENCE), thread_ids()

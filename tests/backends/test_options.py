@@ -1,4 +1,3 @@
-import os
 import pickle
 from dataclasses import replace
 
@@ -6,6 +5,7 @@ import numpy as np
 import pytest
 
 import tidl
+from tests.runtime.rigs import thread_ids
 from tests.ti_networks import classifier
 from tests.user_layers import executor_of, finish, run, start
 from tidl import BackendId, BackendOption, BackendOptions
@@ -184,11 +184,6 @@ def through_executor(network, frame, *arguments, **options):
         return finish(executor.at(0))
 
 
-def native_threads():
-    return set(os.listdir("/proc/self/task"))
-
-
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
 @pytest.mark.parametrize(
     ("device_type", "options", "threads"),
     [
@@ -205,17 +200,17 @@ def native_threads():
 )
 def test_number_of_threads_is_how_many_run_a_frame(pair, device_type, options, threads):
     network = pair.load()
-    before = native_threads()
+    before = thread_ids()
     if device_type is None:
         with tidl.Session(network, devices=1, threads=3, options=options) as session:
             session.run(pair.frame)
-            assert len(native_threads() - before) == threads - 1  # The caller is the first.
+            assert len(thread_ids() - before) == threads - 1  # The caller is the first.
         return
     with executor_of(network, device_type, options=options) as executor:
         tidl.allocate_memory([executor.at(0)])
         start(executor.at(0), pair.frame)
         finish(executor.at(0))
-        assert len(native_threads() - before) == threads
+        assert len(thread_ids() - before) == threads
 
 
 @pytest.mark.parametrize("instruction_set", tidl.instruction_sets())

@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from tests.systems import needs
 from tidl import TidlError
 from tidl.formats.files import atomic_write
 
@@ -34,6 +35,7 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path, failure, raise
     assert list(tmp_path.iterdir()) == [target]
 
 
+@needs("modes or numbered owners")
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
 def test_a_file_keeps_its_mode_and_its_owner(tmp_path, mode):
     target = tmp_path / "a.txt"
@@ -71,10 +73,16 @@ def test_a_link_is_written_through(tmp_path):
     assert (tmp_path / "real").read_text() == "new"
 
 
-@pytest.mark.parametrize("name", ["folder", "pipe", "absent/a.txt"])
+@pytest.mark.parametrize("name", ["folder", "absent/a.txt"])
 def test_what_cannot_be_a_file_is_refused_by_name(tmp_path, name):
     (tmp_path / "folder").mkdir()
-    os.mkfifo(tmp_path / "pipe")
     with pytest.raises(TidlError, match=f"cannot write .*{name}"), atomic_write(tmp_path / name):
+        pass
+
+
+@needs("named pipes among its files")
+def test_a_pipe_is_refused_and_kept(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(TidlError, match=r"cannot write .*pipe"), atomic_write(tmp_path / "pipe"):
         pass
     assert (tmp_path / "pipe").is_fifo()

@@ -18,8 +18,10 @@ from tidl.formats.ti import records
 from tidl.graph import limits
 
 PROBE = """
-import json, resource, sys, time
-resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+import json, sys, time
+if sys.platform != "win32":
+    import resource
+    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 import tidl, tidl.formats.onnx.reader, tidl.formats.tflite.reader, tidl.formats.native.reader
 for paths in json.loads(sys.argv[1]):
     began, message = time.process_time(), "it loaded"

@@ -1,6 +1,5 @@
 """Networks, layers and loops that the runtime's tests share."""
 
-import os
 import subprocess
 import sys
 import textwrap
@@ -9,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import tidl
 from tests.user_layers import chain, executor_of, finish, registry_of, start
@@ -121,7 +121,7 @@ def python_stages(*functions, **attributes):
 
 
 def thread_ids():
-    return set(os.listdir("/proc/self/task"))
+    return {thread.id for thread in psutil.Process().threads()}
 
 
 def eventually(condition):
@@ -134,7 +134,7 @@ def eventually(condition):
 def run_script(source, *arguments, **options):
     """Run Python with this module's names imported, and give its output if it ends cleanly."""
     root = str(Path(__file__).resolve().parents[2])
-    prelude = f"import sys; sys.path.insert(0, {root!r})\nfrom tests.runtime.rigs import *\n"
+    prelude = f"import os, sys; sys.path.insert(0, {root!r})\nfrom tests.runtime.rigs import *\n"
     command = [sys.executable, "-c", prelude + textwrap.dedent(source), *map(str, arguments)]
     result = subprocess.run(
         command, capture_output=True, text=True, timeout=2 * PATIENCE, check=False, **options

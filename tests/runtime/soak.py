@@ -5,14 +5,13 @@ each result. Does the same through `submit` and `Predictor.stream`. Then makes a
 """
 
 import argparse
-import os
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
+import psutil
 
 import tidl
 from tests.backends.layers import network_of
@@ -38,7 +37,7 @@ ALLOWED_GROWTH = 1 << 20
 
 
 def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return psutil.Process().memory_info().rss
 
 
 def frame_of(caller, number):

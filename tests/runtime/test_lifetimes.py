@@ -22,6 +22,7 @@ from tests.runtime.rigs import (
     value_of,
     with_buffers,
 )
+from tests.systems import needs
 from tests.user_layers import chain, executor_of, finish, registry_of, start
 
 unsanitized = pytest.mark.skipif(
@@ -205,6 +206,7 @@ def test_daemon_threads_end_quietly():
     assert run_script(script) == ""
 
 
+@needs("fork")
 @pytest.mark.parametrize("child", [pytest.param("runs", marks=unsanitized), "drops", "exits"])
 def test_fork(tmp_path, child):
     script = """
@@ -251,7 +253,7 @@ def test_fork(tmp_path, child):
 def test_one_usable_core(tmp_path):
     script = """
         from tests.runtime.soak import soak
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:1])
         network = tidl.load(sys.argv[1])
         frames = random_frames(network, 20)
         expected = [reference_bytes(network, frame) for frame in frames]
@@ -264,6 +266,7 @@ def test_one_usable_core(tmp_path):
     assert printed.splitlines() == ["1 1", "3 4", "2000"]
 
 
+@needs("limit on address space")
 @unsanitized
 def test_failed_allocations_are_errors_and_leave_nothing_behind():
     script = """
@@ -291,6 +294,7 @@ def test_failed_allocations_are_errors_and_leave_nothing_behind():
     assert run_script(script).split() == ["True", "True", "True", "3"]
 
 
+@needs("limit on address space")
 @unsanitized
 def test_every_call_reports_refused_memory(tmp_path):
     script = """
@@ -337,6 +341,7 @@ def test_every_call_reports_refused_memory(tmp_path):
     assert run_script(script, cwd=tmp_path).split() == ["True"] * 12
 
 
+@needs("limit on file size")
 def test_a_full_disk_leaves_the_old_files(tmp_path):
     script = """
         import resource

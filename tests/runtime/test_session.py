@@ -24,6 +24,7 @@ from tests.runtime.rigs import (
     thread_ids,
     value_of,
 )
+from tests.systems import needs
 from tests.user_layers import chain, registry_of
 from tidl.graph.evaluate import evaluate
 from tidl.runtime import cores
@@ -438,6 +439,7 @@ def test_the_thread_option_overrides_the_argument(monkeypatch):
         assert (session.devices, session.threads) == (2, 3)
 
 
+@needs("cgroups")
 @pytest.mark.parametrize(("text", "count"), [("max 100000\n", 16), ("250000 100000\n", 3)])
 def test_a_containers_quota_caps_the_cores(monkeypatch, tmp_path, text, count):
     (tmp_path / "cpu.max").write_text(text)
@@ -446,6 +448,7 @@ def test_a_containers_quota_caps_the_cores(monkeypatch, tmp_path, text, count):
     assert cores.usable_cores() == count
 
 
+@needs("/sys")
 @pytest.mark.parametrize(
     ("capacities", "allowed", "count"),
     [

@@ -6,6 +6,7 @@ cdef extern from "platform.h" nogil:
         pass
     enum: FOREVER, EVERYONE, STANDARD_FLOATS, CPU_IN_ORDER
     unsigned cpu_features()
+    int count_fast_cores()
     int64_t nanoseconds()
     bint start_thread(Thread* thread, void* (*body)(void*) noexcept nogil, void* argument)
     void join_thread(Thread thread)

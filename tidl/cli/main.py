@@ -32,7 +32,9 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    return reporting_problems(lambda: _application(words)(words, prog_name="tidl"))
+    # Given None on Windows, typer expands wildcards, as the shells there do not.
+    given = None if arguments is None else words
+    return reporting_problems(lambda: _application(words)(given, prog_name="tidl"))
 
 
 def reporting_problems(action: Callable[[], object]) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -48,6 +49,9 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _copy_ownership(old: os.stat_result, path: Path) -> None:
+    # There a file takes its rights from its folder, and a read-only one cannot be replaced.
+    if sys.platform == "win32":
+        return
     # Anyone may give a file to a group of theirs, but only root may give it to another user.
     with suppress(OSError):
         os.chown(path, -1, old.st_gid)

@@ -13,7 +13,11 @@
 #define TIDL_UDL_VERSION 1
 
 /* Put this before the definition, so that C++ exports it under its plain name too. */
-#ifdef __cplusplus
+#if defined(_WIN32) && defined(__cplusplus)
+#define TIDL_UDL_EXPORT extern "C" __declspec(dllexport)
+#elif defined(_WIN32)
+#define TIDL_UDL_EXPORT __declspec(dllexport)
+#elif defined(__cplusplus)
 #define TIDL_UDL_EXPORT extern "C" __attribute__((visibility("default")))
 #else
 #define TIDL_UDL_EXPORT __attribute__((visibility("default")))

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from pathlib import Path
+
+from tidl._core.platform import fast_cores
 
 _QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
 _CPUS = Path("/sys/devices/system/cpu")
@@ -19,6 +22,8 @@ def _fast_cores() -> int:
 
     Linux moves busy threads to the big cores by itself, while there are enough of those.
     """
+    if sys.platform != "linux":
+        return fast_cores() or os.cpu_count() or 1
     allowed = os.sched_getaffinity(0)
     try:
         capacities = [int((_CPUS / f"cpu{cpu}/cpu_capacity").read_bytes()) for cpu in allowed]

@@ -71,7 +71,9 @@ class LayerDumps:
             with atomic_write(f"{stem}.bin") as temporary:
                 temporary.write_bytes(_copied(index, slot, values).data())
             with atomic_write(f"{stem}.info") as temporary:
-                temporary.write_text(f"dataQ: {slot.q}\nminValue: {low}\nmaxValue: {high}\n")
+                temporary.write_text(
+                    f"dataQ: {slot.q}\nminValue: {low}\nmaxValue: {high}\n", newline="\n"
+                )
 
     def _own_slots(self) -> Iterator[tuple[int, BoardTensor]]:
         for index in sorted(self._layers):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -144,7 +145,8 @@ class _Runtime:
 
 _runtime = _Runtime()
 # The lock and the pipelines may be held by threads that a child does not have.
-os.register_at_fork(after_in_child=_runtime.forget)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_runtime.forget)
 
 
 def get_preferred_batch_size(total: int) -> int:

@@ -49,7 +49,7 @@ class TimestampLog:
                     lines.append(f"{frame_index},{span}:{edge},{microseconds}{suffix}\n")
         try:
             with atomic_write(self._path) as temporary:
-                temporary.write_text("".join(lines))
+                temporary.write_bytes("".join(lines).encode())
         except TidlError as error:
             print(f"tidl: {error}", file=sys.stderr)
 

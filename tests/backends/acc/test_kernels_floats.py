@@ -8,6 +8,7 @@ import pytest
 
 from tests.backends.floats import Graph, assert_close, run_everywhere
 from tests.backends.layers import CHANNELS, assert_exact, pick, seeds
+from tests.systems import IS_WINDOWS
 from tidl import instruction_sets
 from tidl.backends.acc.floats.functions import PAIRS
 from tidl.backends.plan.program import Program
@@ -319,8 +320,8 @@ def test_the_callers_rounding_mode_changes_nothing_and_is_kept():
     rng, graph = start(0)
     network = graph.network(graph.combine("divide", graph.input(40_000), 3))
     frame = graph.noise(40_000)
-    libm = ctypes.CDLL("libm.so.6")
-    upward = {"x86_64": 0x800, "aarch64": 0x400000}[platform.machine()]
+    libm = ctypes.CDLL("ucrtbase" if IS_WINDOWS else "libm.so.6")
+    upward = {"x86_64": 0x800, "AMD64": 0x200, "aarch64": 0x400000}[platform.machine()]
     assert libm.fesetround(upward) == 0
     try:
         (got,), _ = run_everywhere(network, rng, [frame])

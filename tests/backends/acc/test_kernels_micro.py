@@ -3,7 +3,6 @@
 import faulthandler
 import multiprocessing
 import os
-import resource
 import signal
 from itertools import product
 from pathlib import Path
@@ -634,6 +633,8 @@ def breaches(isa):
 
 @pytest.mark.skipif(not IS_SANITIZED, reason="only the sanitized build asserts: make test-memory")
 def test_a_broken_precondition_aborts(isa, capfd):
+    import resource
+
     def quietly(call):
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

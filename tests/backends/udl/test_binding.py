@@ -259,9 +259,10 @@ class Slow(tidl.IUDL):
     def close(self, _): os.write(1, b"closed ")
 
 executor = executor_of(chain("Slow"), udl=registry_of(Slow=Slow))
-if os.fork() == 0:
-    sys.exit()
-os.wait()
+if hasattr(os, "fork"):
+    if os.fork() == 0:
+        sys.exit()
+    os.wait()
 eo = executor.at(0)
 tidl.allocate_memory([eo])
 start(eo, np.zeros(6, np.float32))
