@@ -164,7 +164,19 @@ def test_each_channel_of_weights_has_its_own_scale():
         if isinstance(layer.op, ops.Weighted):
             assert layer.op.weights.dtype == np.int8
             rows = layer.op.weights.reshape(len(layer.op.weights), -1).astype(int)
-            assert set(np.abs(rows).max(1)) <= {126, 127}
+            assert np.abs(rows).max(1).min() >= 63
+
+
+@pytest.mark.parametrize(("inputs", "kernel"), [(16, 1), (3, 3), (5, 3)])
+def test_a_portable_layer_cannot_saturate_sums_of_two_products(inputs, kernel):
+    """As onnxruntime and OpenVINO form them on x86 without VNNI: within a tap, or across taps."""
+    graph = Graph()
+    network = quantized(graph.build(graph.conv(graph.image(inputs), 32, kernel)), portable=True)
+    (op,) = (layer.op for layer in network.layers if layer.kind == "convolution")
+    taps = np.moveaxis(op.weights, 1, -1).astype(int)
+    for rows in (taps, taps.reshape(32, -1)):
+        pairs = rows[..., : rows.shape[-1] // 2 * 2].reshape(-1, 2)
+        assert 120 * 255 < np.abs(pairs.sum(1)).max() * 255 < 2**15
 
 
 @pytest.mark.parametrize(("inputs", "kernel"), [(16, 1), (20, 1), (3, 5), (6, 7)])

@@ -1,9 +1,10 @@
-"""Reads a detector's boxes well enough to match two networks', without being told its layout."""
+"""Reads a detector's boxes well enough to match two networks', even if its layout is not told."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tidl.graph.tensor import Array
 from tidl.runtime.outputs import Outputs
 from tidl.vision.box_layouts import (
     Found,
+    StatedBoxes,
     are_chosen,
     boxes_and_score_rows,
     classes_scores_and_boxes,
@@ -21,7 +23,7 @@ from tidl.vision.box_layouts import (
     long_sides,
     recorded_layout,
 )
-from tidl.vision.heads import cells, from_cells, sigmoid
+from tidl.vision.heads import cells, from_cells, head_layout, sigmoid
 from tidl.vision.preprocessing import image_input
 
 Reader = Callable[[Outputs], Found]
@@ -35,6 +37,10 @@ _FAINT, _MOST_CANDIDATES = 0.1, 1000
 def box_reader(network: Network, sample: Outputs) -> Reader | None:
     """`sample` is a frame's outputs in float. None if they do not look like a detector's."""
     outputs = network.outputs
+    # A recipe that does not fit is the predictor's to refuse.
+    with suppress(TidlError):
+        if stated := _stated_reader(network, sample):
+            return stated
     if recorded := recorded_layout(network):
         return lambda found: recorded.read(*(found[name] for name in recorded.names))
     if names := classes_scores_and_boxes(outputs):
@@ -51,6 +57,34 @@ def box_reader(network: Network, sample: Outputs) -> Reader | None:
     if is_table and max(sides) >= _FEWEST_ANCHORS and min(sides) > 4:
         return _yolo_reader(network, sample[0].squeeze())
     return None
+
+
+def _stated_reader(network: Network, sample: Outputs) -> Reader | None:
+    recipe = network.postprocessing
+    if recipe is None or not (recipe.head or recipe.boxes):
+        return None
+    image, faint = image_input(network), replace(recipe, threshold=_FAINT)
+    # Two networks' boxes are only matched with each other, so their unit does not matter.
+    layout = (
+        head_layout(network, image, faint)
+        if recipe.head
+        else StatedBoxes(faint, (1, 1)).layout(network)
+    )
+
+    def candidates(outputs: Outputs) -> Found:
+        found = layout.read(*(network.tensors[x].dequantize(outputs[x]) for x in layout.names))
+        return _taken(found, np.flatnonzero(found.classes != recipe.background))
+
+    nothing = _taken(candidates(sample), np.arange(0))
+
+    def read(outputs: Outputs) -> Found:
+        """Rounding may ruin the outputs so far that the layout refuses them."""
+        try:
+            return candidates(outputs)
+        except TidlError:
+            return nothing
+
+    return read
 
 
 def _separate_reader(boxes: str, scores: str, sample: Outputs) -> Reader:

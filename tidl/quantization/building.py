@@ -12,25 +12,30 @@ from tidl.graph.ops import Weighted
 from tidl.graph.passes.integer_rules import add_integer_rules
 from tidl.graph.passes.pipeline import simplify
 from tidl.quantization.conversion import Conversion
-from tidl.quantization.gates import split_gates
+from tidl.quantization.equalization import Widenings
+from tidl.quantization.gates import split_gates, widen_gates
 from tidl.quantization.normalization import convolve_normalizations
 from tidl.quantization.precision import choose_precision
-from tidl.quantization.statistics import Observations
+from tidl.quantization.statistics import Observations, Seen
 from tidl.quantization.structure import norm_layers, tail_layers
 from tidl.quantization.times import float_share
+from tidl.quantization.wide import beside_norms
 
 
 def build(
     network: Network, observations: Observations, settings: QuantizerSettings, udl: UDLBundle | None
 ) -> Network:
     norms = norm_layers(network)
-    spared = {*settings.keep_float, *tail_layers(network), *norms}
+    beside = beside_norms(network, norms) if settings.portable else set()
+    spared = {*settings.keep_float, *tail_layers(network), *norms, *beside}
     network = convolve_normalizations(network, spared)
     seen = {name: x for name, x in observations.tensors.items() if name in network.tensors}
-    splits = settings.portable and settings.equalize
-    network, held = split_gates(network, seen, spared) if splits else (network, seen)
-    precision = choose_precision(network, held, settings, norms)
-    conversion = Conversion(network, held, precision, settings)
+    held: Seen = seen
+    widenings: Widenings = {}
+    if settings.portable and settings.equalize:
+        network, held, widenings = widen_gates(*split_gates(network, seen, spared), spared)
+    precision = choose_precision(network, held, settings, norms | beside)
+    conversion = Conversion(network, held, precision, settings, widenings)
     result = tabulate_layers(simplify(add_integer_rules(conversion.network), exact=True), udl)
 
     stored = {name: x.name for name, x in conversion.bytes.items() if x.name in result.tensors}

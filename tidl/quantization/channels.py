@@ -6,7 +6,7 @@ between them must commute with a positive factor per channel.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -65,25 +65,32 @@ class _Partition(Generic[_Item]):
 
 
 class Tracer:
-    """Numbers channels where they become bytes. Unless `portable`, conversions can rescale too."""
+    """Numbers channels where they become bytes, but for the tensors whose gains are `preset`."""
 
-    def __init__(self, network: Network, seen: Seen, precision: Precision, portable: bool) -> None:
+    def __init__(
+        self, network: Network, seen: Seen, precision: Precision, preset: Set[str]
+    ) -> None:
         self._network, self._seen = network, seen
         self._ids: dict[str, Array] = {}
         self._tied_channels = _Partition[int]()
         self._tied_tensors = _Partition[str]()
         self._pinned = set(network.output_names)
-        self._unshifted = set(network.tensors) if portable else set()
+        self._unshifted: set[str] = set()
+        # Between layers on bytes, zero points by channel gain a portable network nothing.
+        self._shifted = set(network.tensors) if precision.rescaling is None else set()
         self._count = 0
         for layer in network.layers:
             if precision.reads_floats(layer):
-                self._pinned.update(layer.inputs if portable else ())
+                (self._shifted if precision.may_rescale(layer) else self._pinned).update(
+                    layer.inputs
+                )
             else:
                 self._read(layer)
             if not precision.gives_floats(layer):
-                if isinstance(layer.op, Weighted):
+                if isinstance(layer.op, Weighted) and layer.outputs[0] not in preset:
                     self._start(layer.outputs[0], layer.op.channel_axis, len(layer.op.weights))
-            elif not portable:
+            elif precision.may_rescale(layer):
+                self._shifted.update(layer.outputs)
                 for name in filter(seen.__contains__, layer.outputs):
                     is_rounded = not all(map(precision.reads_floats, network.consumers[name]))
                     axis, channels = seen[name].axis, len(seen[name].minima)
@@ -94,6 +101,7 @@ class Tracer:
     def groups(self) -> Iterator[Group]:
         pinned = {self._tied_tensors.find(name) for name in self._pinned}
         unshifted = {self._tied_tensors.find(name) for name in self._unshifted}
+        shifted = {self._tied_tensors.find(name) for name in self._shifted} - unshifted
         roots = np.array([self._tied_channels.find(at) for at in range(self._count)])
         groups: dict[str, dict[str, Array]] = {}
         for name, ids in self._ids.items():
@@ -102,7 +110,7 @@ class Tracer:
             if root not in pinned and all(self._seen[name].finite for name in group):
                 used = np.unique(np.concatenate(list(group.values())))
                 numbered = {name: np.searchsorted(used, ids) for name, ids in group.items()}
-                yield Group(numbered, root not in unshifted)
+                yield Group(numbered, root in shifted)
 
     def _lies_along(self, name: str, axis: int, channels: int) -> bool:
         shape = self._network.tensors[name].shape

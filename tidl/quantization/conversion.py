@@ -11,7 +11,7 @@ from tidl.graph.passes.constants import ConstantFolder
 from tidl.graph.passes.copies import is_conversion
 from tidl.graph.passes.tables import pointwise_sources
 from tidl.graph.tensor import FLOAT32, Tensor
-from tidl.quantization.equalization import equalize
+from tidl.quantization.equalization import Widenings, equalize
 from tidl.quantization.grids import Grids
 from tidl.quantization.precision import Precision
 from tidl.quantization.statistics import Rescaling, Seen
@@ -25,12 +25,20 @@ class Conversion:
     """
 
     def __init__(
-        self, network: Network, seen: Seen, precision: Precision, settings: QuantizerSettings
+        self,
+        network: Network,
+        seen: Seen,
+        precision: Precision,
+        settings: QuantizerSettings,
+        widenings: Widenings,
     ) -> None:
         self._source, self._seen = network, seen
         self._precision, self._settings = precision, settings
-        self.rescalings = equalize(network, seen, precision, settings) if settings.equalize else {}
-        self._grids = Grids(network, seen, self.rescalings, precision, settings)
+        self.rescalings = (
+            equalize(network, seen, precision, settings, widenings) if settings.equalize else {}
+        )
+        gates = [gate for gate, _ in widenings.values()]
+        self._grids = Grids(network, seen, self.rescalings, precision, settings, gates)
         self._inner = precision.inner_tensors
         self._taken = {*network.tensors, *(layer.name for layer in network.layers)}
         self._layers: list[Layer] = []
@@ -84,9 +92,9 @@ class Conversion:
             mean = mean_inputs(op, real, self._seen[real.name])
             mean = incoming.applied(mean, 0) if incoming else mean
         # Weights that training put on a grid stay on it.
-        narrow = not settings.portable and source.name not in self._given
+        narrow = source.name not in self._given
         op = rescale_weights(op, incoming, outgoing)
-        return quantize_weights(op, source, output, mean, narrow)
+        return quantize_weights(op, source, output, mean, narrow, settings.portable)
 
     def _define_bytes(self, tensor: Tensor, *, second_form: bool = False) -> Tensor:
         if tensor.dtype != FLOAT32 or tensor.name in self._inner:

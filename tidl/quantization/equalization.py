@@ -22,6 +22,8 @@ from tidl.quantization.structure import activation_bounds
 from tidl.quantization.weights import grouped
 
 Rescalings = Mapping[str, Rescaling]
+Widenings = Mapping[str, tuple[str, Array]]
+"""For a product: its gate, and the factors that the gate is to add to its gains."""
 
 SHIFTED_GRID = Grid(1.0, 128)
 """That of every tensor whose channels have zero points of their own."""
@@ -32,6 +34,8 @@ _LARGEST_GAIN = 4096.0
 _WAKING_SHARE = 0.5
 # Small differences between channels are partly chance, so a gain is eased by up to this factor.
 _EASING = 2.5
+# Early peaks vary little, and a portable network needs every step there: it eases between these.
+_EASED_DEPTHS = (0.1, 0.5)
 # No channel's weights are worth more of its range than this.
 _LARGEST_SACRIFICE = 8.0
 # Shares of the bytes that are tried for the values below zero.
@@ -39,40 +43,60 @@ _NEGATIVE_SHARES = np.arange(1, 32) / 32
 
 
 def equalize(
-    network: Network, seen: Seen, precision: Precision, settings: QuantizerSettings
+    network: Network,
+    seen: Seen,
+    precision: Precision,
+    settings: QuantizerSettings,
+    widenings: Widenings,
 ) -> Rescalings:
     found = {}
-    for group in Tracer(network, seen, precision, settings.portable).groups():
+    gates = {gate for gate, _ in widenings.values()}
+    factors = {name: _coarse(x) for name, (_, x) in widenings.items()}
+    for group in Tracer(network, seen, precision, gates).groups():
         # Zero points by channel settle the range too, which the other methods do in their own way.
         shifts = group.may_shift and settings.ranges == "mse"
-        gains, reaches = _balance(network, group, seen, precision, shifts)
+        gains, reaches = _balance(network, group, seen, precision, shifts, factors)
         if shifts := shifts and bool(reaches.any()):
             gains *= _SHIFTED_SPAN / (gains * reaches.sum(1)).max()
-        # In float16 steps, the order in which frames were added up makes no difference.
-        fractions, exponents = np.frexp(gains)
-        gains = np.ldexp(fractions.astype(np.float16), exponents, dtype=np.float32)
+        gains = _coarse(gains)
         # Whole steps keep zero exact. Much of a tensor may be zero, and its errors would add up.
         offsets = np.rint(gains * (reaches[:, 1] - reaches[:, 0]) / 2 * shifts).astype(np.float32)
         found.update({name: Rescaling(gains[x], offsets[x]) for name, x in group.ids.items()})
+    for product in found.keys() & factors:
+        factor = factors[product]
+        found[product] = found[product]._replace(gains=found[product].gains * factor)
+        found[widenings[product][0]] = Rescaling(factor, 0 * factor)
     return found
 
 
+def _coarse(gains: Array) -> Array:
+    """In float16 steps, the order in which frames were added up makes no difference."""
+    fractions, exponents = np.frexp(gains)
+    return np.asarray(np.ldexp(fractions.astype(np.float16), exponents, dtype=np.float32))
+
+
 def _balance(
-    network: Network, group: Group, seen: Seen, precision: Precision, shifts: bool
+    network: Network,
+    group: Group,
+    seen: Seen,
+    precision: Precision,
+    shifts: bool,
+    factors: Mapping[str, Array],
 ) -> tuple[Array, Array]:
     """Each channel's gain, and how far it may go above zero and below it."""
     count = 1 + max(int(ids.max()) for ids in group.ids.values())
     reaches, influences, mixes = np.zeros((count, 2)), np.zeros(count), False
+    own = {x: _reach(network, x, seen) * np.reshape(factors.get(x, 1), (-1, 1)) for x in group.ids}
     for name, ids in group.ids.items():
-        np.maximum.at(reaches, ids, _reach(network, name, seen))
+        np.maximum.at(reaches, ids, own[name])
     spans = reaches.sum(1)
     for name, ids in group.ids.items():
         # Where a channel is all but dead, its readers' errors are no reason for a gain.
-        shares = _reach(network, name, seen).sum(1) / np.where(spans > 0, spans, 1)[ids]
+        shares = own[name].sum(1) / np.where(spans > 0, spans, 1)[ids]
         for layer in network.consumers[name]:
             if isinstance(layer.op, Weighted) and not precision.reads_floats(layer):
                 influence = _influence(layer.op, seen[layer.outputs[0]])
-                np.add.at(influences, ids, influence * np.square(shares))
+                np.add.at(influences, ids, influence * np.square(shares / factors.get(name, 1)))
                 mixes |= layer.op.weights.shape[1] > 1
     sizes = spans if shifts else _sizes_about_one_zero(reaches, influences)
     if not sizes.any():
@@ -83,7 +107,11 @@ def _balance(
     shares = np.sqrt(costs / costs.max()).clip(1 / _LARGEST_SACRIFICE) if costs.any() else 1
     gains = filling * shares
     gains = np.where(sizes > 0, gains / np.median(gains[sizes > 0]), 1)
-    gains /= np.sqrt(gains).clip(1 / _EASING, _EASING)
+    easing = _EASING
+    if precision.rescaling is not None:
+        depth = max(seen[name].depth for name in group.ids)
+        easing = float(np.interp(depth, _EASED_DEPTHS, (1, _EASING)))
+    gains /= np.sqrt(gains).clip(1 / easing, easing)
     return gains.clip(1 / _LARGEST_GAIN, _LARGEST_GAIN), reaches
 
 

@@ -1,11 +1,8 @@
-"""Lets channel gains pass SiLU and hard swish where every tensor must have one scale.
-
-Each is `x * gate(x)`. The gate reads x through a depthwise layer, which divides the gains out, and
-the product keeps them.
-"""
+"""Gives gated channels gains of their own where every tensor must have one scale."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Set
 from dataclasses import replace
 
@@ -13,6 +10,7 @@ import numpy as np
 
 from tidl.graph.network import Layer, Network, unused_name
 from tidl.graph.ops import Convolution, Elementwise, Pointwise
+from tidl.quantization.equalization import Widenings
 from tidl.quantization.normalization import affine_convolution
 from tidl.quantization.statistics import Seen, Statistics, narrow_span
 
@@ -23,10 +21,15 @@ _GATES = {
 }
 # Three layers cost more than one table, so they must win a quarter of the channels two bits.
 _UNEVEN = 4.0
+_LARGEST_FACTOR = 32.0
 
 
 def split_gates(network: Network, seen: Seen, spared: Set[str]) -> tuple[Network, Seen]:
-    """The network, and what its tensors would have held."""
+    """The network, and what its tensors would have held.
+
+    SiLU and hard swish are `x * gate(x)`. The gate reads x through a depthwise layer, which divides
+    the gains out, and the product keeps them.
+    """
     taken = {*network.tensors, *(layer.name for layer in network.layers)}
     layers, tensors, seen = [], [], dict(seen)
     for layer in network.layers:
@@ -58,6 +61,53 @@ def split_gates(network: Network, seen: Seen, spared: Set[str]) -> tuple[Network
         seen[gate] = Statistics(1, None)
         seen[gate].add(np.linspace(0, 1, 256, dtype=np.float32))
     return network.rebuilt(layers, tensors), seen
+
+
+def widen_gates(network: Network, seen: Seen, spared: Set[str]) -> tuple[Network, Seen, Widenings]:
+    """A squeeze-and-excite gate may hold some channels far below the others.
+
+    A depthwise layer after it raises those, so that their products fill the bytes too.
+    """
+    taken = {*network.tensors, *(layer.name for layer in network.layers)}
+    layers, tensors, seen, widenings = [], [], dict(seen), {}
+    for layer in network.layers:
+        if found := _excitation(network, layer, seen, spared):
+            source, gate, reader = found
+            factors = 1 / seen[gate].reach[:, 0].clip(1 / _LARGEST_FACTOR, 1)
+            wide = unused_name(f"{layer.name}/wide", taken)
+            identity = affine_convolution(factors**0, 0 * factors, reader.channels_last)
+            layers.append(Layer(wide, identity, (gate,), (wide,)))
+            tensors.append(replace(network.tensors[gate], name=wide))
+            seen[wide], widenings[layer.outputs[0]] = seen[gate], (wide, factors)
+            layer = replace(layer, inputs=(source, wide))
+        layers.append(layer)
+    return network.rebuilt(layers, tensors), seen, widenings
+
+
+def _excitation(
+    network: Network, layer: Layer, seen: Seen, spared: Set[str]
+) -> tuple[str, str, Convolution] | None:
+    """Where an image meets a gate for each channel: those two, and the product's reader."""
+    reader = network.only_consumer(layer.outputs[0])
+    is_product = isinstance(layer.op, Elementwise) and layer.op.function == "multiply"
+    if not (
+        is_product and len(layer.inputs) == 2 and reader and isinstance(reader.op, Convolution)
+    ):
+        return None
+    axis = reader.op.channel_axis % 4
+    for source, gate in (layer.inputs, layer.inputs[::-1]):
+        before, shape = network.producers.get(gate), network.tensors[gate].shape
+        if (
+            before
+            and isinstance(before.op, Pointwise)
+            and before.op.function in ("sigmoid", "hard_sigmoid")
+            and spared.isdisjoint((before.name, layer.name, reader.name))
+            and all(x in seen and seen[x].axis == axis for x in (source, gate, *layer.outputs))
+            and len(shape) == 4
+            and math.prod(shape[1:]) == shape[axis] == network.tensors[source].shape[axis]
+        ):
+            return source, gate, reader.op
+    return None
 
 
 def _is_uneven(seen: Statistics) -> bool:

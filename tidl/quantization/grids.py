@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from tidl.graph.calibration import QuantizerSettings
 from tidl.graph.errors import require
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import ArgMax, Concat, Pointwise, Resize, Softmax
+from tidl.graph.ops import ArgMax, Concat, Elementwise, Pointwise, Resize, Softmax
 from tidl.graph.passes.conversions import never_blends
+from tidl.graph.passes.integer_rules import FULL_GAIN
 from tidl.quantization.equalization import SHIFTED_GRID, Rescalings
 from tidl.quantization.precision import Precision
 from tidl.quantization.ranges import Grid, Range, least_error_range
@@ -36,6 +38,8 @@ _USEFUL_INPUTS = {
     "gelu_tanh": (-5.0, math.inf),
 }
 _CONFIDENT_LOGIT = 6.0
+# A smaller gain is too coarse for a scale to follow it.
+_LEAST_ALIGNED_GAIN = 256
 _RESULTS = {"sigmoid": (0.0, 1.0), "hard_sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0)}
 
 
@@ -49,11 +53,12 @@ class Grids:
         rescalings: Rescalings,
         precision: Precision,
         settings: QuantizerSettings,
+        gates: Iterable[str],
     ) -> None:
         self._network, self._seen, self._rescalings = network, seen, rescalings
         self._precision, self._settings = precision, settings
         self._tail, self._logits = tail_layers(network), score_logits(network)
-        self._chosen: dict[str, Grid] = {}
+        self._chosen = dict.fromkeys(gates, Grid.covering(0.0, 1.0))
         self._owners = {name: name for name in network.tensors}
         self._survivors = dict(self._owners)
         """The last tensor in a line of layers that only select values: the rest need no range."""
@@ -67,6 +72,9 @@ class Grids:
         for layer in reversed(network.layers):
             if isinstance(layer.op, Concat) and layer.name not in precision.float_layers:
                 self._share_with_pieces(layer)
+        for layer in network.layers if settings.portable else ():
+            if isinstance(layer.op, Elementwise) and layer.op.function in ("add", "subtract"):
+                self._align_terms(layer)
 
     def __getitem__(self, name: str) -> Grid:
         owner = self._owners[name]
@@ -114,6 +122,25 @@ class Grids:
             )
             alone = self._network.only_consumer(self._survivors[owner]) is concat
             self._chosen[owner] = joined if alone or cheap else own
+
+    def _align_terms(self, layer: Layer) -> None:
+        """Moves one term's scale a hair, so that a sum's whole gains are in the scales' ratio.
+
+        Other runtimes multiply by the scales themselves, and now round as tidl does.
+        """
+        owners = [self._owners[name] for name in layer.inputs]
+        free = [name for name in owners if name not in self._chosen]
+        is_rounded = self._precision.inner_tensors.isdisjoint((*layer.inputs, *layer.outputs))
+        if layer.name in self._precision.float_layers or not is_rounded or len(set(owners)) != 2:
+            return
+        if len(owners) == 2 and free and all(name in self._seen for name in owners):
+            moved = free[-1]
+            grid, other = self[moved], self[owners[owners[0] == moved]].scale
+            gain = round(FULL_GAIN * min(grid.scale / other, other / grid.scale))
+            ratio = FULL_GAIN / max(gain, 1)
+            scale = float(np.float32(other * ratio if grid.scale > other else other / ratio))
+            if gain >= _LEAST_ALIGNED_GAIN and moved not in self._network.input_names:
+                self._chosen[moved] = Grid(scale, grid.zero_point)
 
     def _choose(self, owner: str) -> Grid:
         network = self._network

@@ -54,6 +54,11 @@ class Precision:
     """Layers with weights that read floats, and quantize each row as they run."""
     giving_floats: Set[str] = frozenset()
     """Layers with integer weights whose results are not rounded. They include those by token."""
+    rescaling: Set[str] | None = None
+    """The float layers beside which a conversion may scale each channel, unless all of them."""
+
+    def may_rescale(self, layer: Layer) -> bool:
+        return self.rescaling is None or layer.name in self.rescaling
 
     def reads_floats(self, layer: Layer) -> bool:
         return layer.name in self.float_layers or layer.name in self.by_token
@@ -74,6 +79,7 @@ def check_layer_names(network: Network, names: Sequence[str]) -> None:
 def choose_precision(
     network: Network, seen: Seen, settings: QuantizerSettings, norms: Set[str]
 ) -> Precision:
+    """`norms` has their layers, and in a portable network those that stay in float with them."""
     inner, tail = _inner_tensors(network), tail_layers(network)
     wide = None if settings.portable else WideRules(network, tail, settings.float_tail)
     tail = tail if settings.float_tail else set()
@@ -106,7 +112,9 @@ def choose_precision(
             chosen.add(layer.name)
     giving_floats = by_token | wide.spare_roundings(chosen, by_token) if wide else set()
     precision = Precision(chosen, inner, by_token, giving_floats)
-    return replace(precision, float_layers=chosen | _moves_between_floats(network, precision))
+    moves = _moves_between_floats(network, precision)
+    rescaling = None if wide else {*norms, *(moves if norms else ())}
+    return replace(precision, float_layers=chosen | moves, rescaling=rescaling)
 
 
 def _inner_tensors(network: Network) -> set[str]:

@@ -109,7 +109,7 @@ class Statistics:
     def __init__(
         self, channels: int, axis: int | None, *, depth: float = 0, histogram: bool = True
     ) -> None:
-        self.axis = axis
+        self.axis, self.depth = axis, depth
         self.finite = True
         self.minima = np.full(channels, np.inf, np.float32)
         self.maxima = np.full(channels, -np.inf, np.float32)

@@ -16,7 +16,7 @@ from tidl.quantization.structure import by_channel, groups_of
 
 _LARGEST_WEIGHT = 127
 # 255 times 128 is the most that 16 bits hold, and rounding may add to each of four weights.
-_LARGEST_SUM = 125
+_LARGEST_SUM, _LARGEST_PAIR = 125, 127
 # Leaves half of a 32-bit accumulator for the products.
 _LARGEST_BIAS = 2.0**30
 # Output steps per accumulator step. Finer weights would change nothing.
@@ -68,15 +68,18 @@ def rescale_weights(
 
 
 def quantize_weights(
-    op: Weighted, source: Tensor, output: Tensor, mean: Array | None, narrow: bool
+    op: Weighted, source: Tensor, output: Tensor, mean: Array | None, narrow: bool, portable: bool
 ) -> Weighted:
     """Given the `mean` of each input, the bias takes up the mean error of the rounded weights.
 
     `narrow` keeps sums of four products within 16 bits, where that speeds up x86 without VNNI.
+    Other runtimes saturate there unless sums of two fit, which is all that `portable` keeps to.
     """
     weights, bias = op.weights.astype(np.float64), op.bias.astype(np.float64)
     steps = np.abs(by_channel(weights, 0)).max(1) / _LARGEST_WEIGHT
-    if narrow and _is_multiplied_in_bytes(op):
+    if narrow and portable and weights.shape[1] > 1:
+        steps = _largest_pairs(weights) / _LARGEST_PAIR
+    elif narrow and _is_multiplied_in_bytes(op):
         steps = _largest_sums(weights) / _LARGEST_SUM
     finest = np.full(len(bias), float(np.finfo(np.float32).tiny))
     if source.scale and output.scale:
@@ -92,10 +95,14 @@ def quantize_weights(
     if not (source.scale and output.scale):
         return replace(op, bias=bias.astype(np.float32))
     units = scales * source.scale
+    gains = units / output.scale
+    if portable:
+        # As other runtimes work them out from a file's scales.
+        gains = np.float32(source.scale) * scales.astype(np.float32) / np.float32(output.scale)
     return replace(
         op,
         bias=np.rint(bias / units).clip(-1.5 * _LARGEST_BIAS, 1.5 * _LARGEST_BIAS).astype(np.int32),
-        requantization=Requantization.float32(units / output.scale),
+        requantization=Requantization.float32(gains),
     )
 
 
@@ -116,6 +123,14 @@ def _largest_sums(weights: Array) -> Array:
     steps = by_channel(_filled(rows, 4), 0)
     couples = _filled(steps, 8).reshape(len(weights), -1, 2, 2, 2)
     return np.asarray((np.abs(couples).sum((2, 4)) + np.abs(couples.sum((2, 4)))).max((1, 2)) / 2)
+
+
+def _largest_pairs(weights: Array) -> Array:
+    """The same for neighbouring input channels, which some kernels also pair across taps."""
+    taps = np.moveaxis(weights, 1, -1)
+    rows = np.hstack([by_channel(_filled(taps, 2), 0), _filled(by_channel(taps, 0), 2)])
+    pairs = rows.reshape(len(weights), -1, 2)
+    return np.asarray((np.abs(pairs).sum(2) + np.abs(pairs.sum(2))).max(1) / 2)
 
 
 def _filled(rows: Array, multiple: int) -> Array:

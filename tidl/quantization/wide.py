@@ -1,4 +1,4 @@
-"""What stays wide unless the result must be portable: bytes go only where they buy speed."""
+"""What stays wide: bytes go only where they buy speed, or where portability needs them."""
 
 from __future__ import annotations
 
@@ -28,6 +28,34 @@ from tidl.quantization.structure import activation_bounds, groups_of, keeps_scal
 _WORTH_CONVERTING = 8
 # Gated features on so small a map fire rarely, and then far past any calibrated range.
 _FEW_PIXELS = 64
+# A stem or a depthwise layer with no more products for each output is cheap in float.
+_FEW_PRODUCTS = 64
+
+
+def beside_norms(network: Network, norms: Set[str]) -> set[str]:
+    """What stays in float even in a portable network, which leaves its bytes at each norm anyway.
+
+    A norm magnifies the rounding of faint tokens, so its input comes in float from as far back as
+    that is cheap. Attention, which lies one layer with weights after a norm, stays in float too.
+    """
+    found, wanted, near, reached = set(), set[str](), set[str](), set[str]()
+    for layer in reversed(network.layers):
+        op = layer.op
+        is_cheap = not isinstance(op, Weighted) or (
+            op.weights.shape[1] < _WORTH_CONVERTING and op.weights[0].size <= _FEW_PRODUCTS
+        )
+        if layer.name in norms or (is_cheap and not wanted.isdisjoint(layer.outputs)):
+            wanted.update(layer.inputs)
+            found.add(layer)
+    for layer in network.layers:
+        is_weighted = isinstance(layer.op, Weighted)
+        if layer.name in norms or (not is_weighted and not near.isdisjoint(layer.inputs)):
+            near.update(layer.outputs)
+        if any(x in near or (x in reached and not is_weighted) for x in layer.inputs):
+            reached.update(layer.outputs)
+            if isinstance(layer.op, MatrixProduct | Softmax):
+                found.add(layer)
+    return {layer.name for layer in found if not keeps_scale(layer)}
 
 
 class WideRules:

@@ -15,7 +15,7 @@ from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import Tensor
 
 # The larger of two gains. It fits the 16-bit multipliers of vector units.
-_FULL_GAIN = 1 << 14
+FULL_GAIN = 1 << 14
 # Past this many output steps per input step, a rounded gain could cost a whole step.
 _LARGEST_RATIO = 64
 
@@ -38,7 +38,7 @@ def integer_rule(op: Operation, inputs: Tensors, outputs: Tensors) -> Operation:
             op, gains=(1, 1), requantization=Requantization.float32(first * second / output)
         )
     if op.function in ("add", "subtract") and max(first, second) <= _LARGEST_RATIO * output:
-        unit = max(first, second) / _FULL_GAIN
+        unit = max(first, second) / FULL_GAIN
         gains = (round(first / unit), round(second / unit))
         return replace(op, gains=gains, requantization=Requantization.float32(unit / output))
     return op
