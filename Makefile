@@ -70,7 +70,7 @@ bench-sizes: build $(VENV)/bench.stamp
 	$(BIN)/python -m bench.sizes
 
 accuracy: build $(VENV)/bench.stamp
-	$(BIN)/python -m bench.accuracy
+	$(BIN)/python -m bench.accuracy $(BENCH)
 
 # It shares a build folder with test-memory, so it waits if both are asked for.
 fuzz: build | $(filter test-memory,$(MAKECMDGOALS))

@@ -10,9 +10,7 @@ import numpy as np
 import openvino
 
 from bench.graphs import rewrites
-from bench.graphs.to_onnx import OnnxWriter
-from bench.graphs.to_tflite import TfliteWriter
-from bench.graphs.writer import Writer
+from bench.graphs.files import Rebuilt, as_onnx, as_tflite
 from bench.machine import is_x86_without_vnni
 from bench.models import FLOAT, QDQ, Model
 from bench.peers import Peer
@@ -59,18 +57,18 @@ def rebuilt_forms(model: Model, network: Network, frame: Array, folder: Path) ->
     wanted = {*short.input_names, *part.input_names, *part.output_names}
     values = {name: value for name, value in walk(network, [frame]) if name in wanted}
 
-    writers: dict[str, Writer] = {"int8.onnx": OnnxWriter(short, interleaved=True, signed=True)}
+    files = {"int8.onnx": as_onnx(short, interleaved=True, signed=True)}
     for prefix, graph in {"": short, **({} if short is part else {"normalizing.": part})}.items():
-        writers[f"{prefix}nchw.onnx"] = OnnxWriter(graph, interleaved=False)
-        writers[f"{prefix}nhwc.onnx"] = OnnxWriter(graph, interleaved=True)
-        writers[f"{prefix}int8.tflite"] = TfliteWriter(graph)
+        files[f"{prefix}nchw.onnx"] = as_onnx(graph, interleaved=False)
+        files[f"{prefix}nhwc.onnx"] = as_onnx(graph, interleaved=True)
+        files[f"{prefix}int8.tflite"] = as_tflite(graph)
     if (ungrouped := rewrites.without_groups(short)) is not short:
-        writers["ungrouped.onnx"] = OnnxWriter(ungrouped, interleaved=True)
+        files["ungrouped.onnx"] = as_onnx(ungrouped, interleaved=True)
     if model.group == FLOAT:
-        writers = {"tflite": TfliteWriter(part)}
+        files = {"tflite": as_tflite(part)}
     return {
-        name: _rebuild(name, writer, values, folder / f"{model.key}.{name}")
-        for name, writer in writers.items()
+        name: _rebuild(name, file, values, folder / f"{model.key}.{name}")
+        for name, file in files.items()
     }
 
 
@@ -115,10 +113,11 @@ def _quantize_with_nncf(float_path: Path, frame: Array, path: Path) -> Path:
     return path
 
 
-def _rebuild(name: str, writer: Writer, values: Mapping[str, Array], path: Path) -> Form:
-    path.write_bytes(writer.serialize())
-    (source,), outputs = writer.network.inputs, writer.network.outputs
-    real = source.dequantize(values[source.name]).transpose(writer.edge_order(source))
-    frame = np.ascontiguousarray(writer.written(source).quantize(real))
-    expected = tuple(values[t.name].transpose(writer.edge_order(t)) for t in outputs)
-    return Form(f"rebuilt {name}", path, frame, expected)
+def _rebuild(name: str, file: Rebuilt, values: Mapping[str, Array], path: Path) -> Form:
+    def turned(edge: str) -> Array:
+        return values[edge].transpose(file.turned[edge]) if edge in file.turned else values[edge]
+
+    path.write_bytes(file.content())
+    (source,), (written,) = file.original.inputs, file.writer.network.inputs
+    frame = np.ascontiguousarray(written.quantize(source.dequantize(turned(source.name))))
+    return Form(f"rebuilt {name}", path, frame, tuple(map(turned, file.original.output_names)))

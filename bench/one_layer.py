@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.graphs.to_onnx import OnnxWriter
-from bench.graphs.to_tflite import TfliteWriter
+from bench.graphs.files import as_onnx, as_tflite
 from tidl.graph.fixed_point import Requantization
 from tidl.graph.network import Layer, Network
 from tidl.graph.ops import Dense
@@ -29,6 +28,6 @@ def write(folder: Path) -> tuple[Path, Path]:
     tensors = {name: Tensor(name, (1, 16), UINT8, 0.1, 128 * (name == "y")) for name in "xy"}
     network = Network(tensors, (Layer("dense", dense, ("x",), ("y",)),), ("x",), ("y",))
     paths = folder / "one_layer.onnx", folder / "one_layer.tflite"
-    paths[0].write_bytes(OnnxWriter(network, interleaved=False).serialize())
-    paths[1].write_bytes(TfliteWriter(network).serialize())
+    paths[0].write_bytes(as_onnx(network, interleaved=False).content())
+    paths[1].write_bytes(as_tflite(network).content())
     return paths

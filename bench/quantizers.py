@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime
+from ai_edge_litert.interpreter import Interpreter
 from onnxruntime import quantization
 from onnxruntime.quantization.shape_inference import quant_pre_process
 
@@ -35,6 +37,23 @@ def run_onnxruntime(path: Path, frames: Iterable[Array]) -> Iterator[Sequence[Ar
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(path, options)
     return (session.run(None, {session.get_inputs()[0].name: frame}) for frame in frames)
+
+
+def run_litert(path: Path, frames: Iterable[Array]) -> Iterator[Sequence[Array]]:
+    """From float NCHW frames to real outputs."""
+    interpreter = Interpreter(str(path))
+    interpreter.allocate_tensors()
+    (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+    for frame in frames:
+        scale, zero_point = source["quantization"]
+        steps = np.rint(frame.transpose(0, 2, 3, 1) / scale) + zero_point
+        interpreter.set_tensor(source["index"], steps.clip(-128, 127).astype(np.int8))
+        interpreter.invoke()
+        (scale, zero_point), stored = (
+            result["quantization"],
+            interpreter.get_tensor(result["index"]),
+        )
+        yield [(stored.astype(np.float32) - zero_point) * (scale or 1)]
 
 
 class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]

@@ -7,8 +7,21 @@ from operator import is_
 
 import numpy as np
 
+from tidl.formats.writing.plain import ungrouped
+from tidl.formats.writing.rules import stored_bounds
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.network import Layer, Network
-from tidl.graph.ops import Convolution, Resize, Sampling, Weighted
+from tidl.graph.ops import (
+    ArgMax,
+    Concat,
+    Convolution,
+    Elementwise,
+    Reduce,
+    Resize,
+    Sampling,
+    Weighted,
+)
+from tidl.graph.passes.integer_rules import integer_rule
 from tidl.graph.tensor import Tensor
 
 
@@ -57,15 +70,51 @@ def without_groups(network: Network) -> Network:
         op = layer.op
         if not isinstance(op, Convolution) or op.groups == 1 or op.weights.shape[1] == 1:
             return layer
-        filters, depth, *kernel = op.weights.shape
-        weights = np.zeros((filters, op.groups, depth, *kernel), op.weights.dtype)
-        weights[np.arange(filters), np.arange(filters) * op.groups // filters] = op.weights
-        return replace(
-            layer, op=replace(op, weights=weights.reshape(filters, -1, *kernel), groups=1)
-        )
+        return replace(layer, op=ungrouped(op))
 
     layers = [rewrite(layer) for layer in network.layers]
     return network if all(map(is_, layers, network.layers)) else network.rebuilt(layers)
+
+
+def by_scales(network: Network) -> Network:
+    """Sums, means and joins as their scales say. TI's coarser gains would take more layers."""
+
+    def rewrite(layer: Layer) -> Layer:
+        op = layer.op
+        if isinstance(op, Elementwise | Reduce) and op.requantization:
+            inputs, outputs = network.inputs_of(layer), network.outputs_of(layer)
+            exact = integer_rule(
+                Elementwise(op.function)
+                if isinstance(op, Elementwise)
+                else replace(op, gain=1, requantization=None),
+                inputs,
+                outputs,
+            )
+            rule = replace(exact.requantization, clamp=stored_bounds(op, outputs[0]))
+            op = replace(exact, requantization=rule)
+        return replace(layer, op=Concat(op.axis) if isinstance(op, Concat) else op)
+
+    return network.rebuilt(map(rewrite, network.layers))
+
+
+def as_converters_leave_it(network: Network) -> Network:
+    """Of a restated network: a layer with weights that feeds only a concat takes its scale, and an
+    argmax's result stays int64."""
+    layers, tensors = [], []
+    for layer in network.layers:
+        op, (output, *_) = layer.op, network.outputs_of(layer)
+        reader, rule = network.only_consumer(output.name), getattr(op, "requantization", None)
+        joined = network.outputs_of(reader)[0] if reader and isinstance(reader.op, Concat) else None
+        if isinstance(op, Weighted) and rule and joined and joined.scale:
+            tensors.append(replace(joined, name=output.name, shape=output.shape))
+            has_relu = rule.clamp[0] == output.zero_point
+            clamp = (joined.zero_point if has_relu else joined.limits[0], joined.limits[1])
+            rule = Requantization.float32(rule.gains * output.scale / joined.scale, clamp)
+            layer = replace(layer, op=replace(op, requantization=rule))
+        elif isinstance(op, ArgMax) and not network.consumers[output.name]:
+            tensors.append(replace(output, dtype=np.dtype(np.int64)))
+        layers.append(layer)
+    return network.rebuilt(layers, tensors)
 
 
 def _is_upsampling(layer: Layer) -> bool:

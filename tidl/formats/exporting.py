@@ -10,6 +10,8 @@ import numpy as np
 
 from tidl.formats.files import atomic_write
 from tidl.formats.metadata import own_entries
+from tidl.formats.writing.encodings import with_integer_edges
+from tidl.formats.writing.plain import at_one_size, restated
 from tidl.formats.writing.writer import Writer, listed
 from tidl.graph.errors import TidlError, TidlWarning, allocating, require
 from tidl.graph.network import Network, require_network
@@ -58,7 +60,8 @@ def _tflite_writer(network: Network) -> Writer:
     # TI's preprocessing gives stored bytes, not real values, so their type must stay.
     gives_bytes = network.preprocessing is not None and network.preprocessing.ti_type is not None
     kept = network.input_names if gives_bytes else ()
-    return TfliteWriter(with_dense_as_convolutions(prepared(network, kept)), network)
+    plain = with_integer_edges(restated(at_one_size(network)))
+    return TfliteWriter(with_dense_as_convolutions(prepared(plain, kept)), network)
 
 
 def _wide_weights(network: Network) -> list[str]:

@@ -336,7 +336,11 @@ class OnnxWriter(NodeWriter):
             self.move("Reshape", source, outputs, self.sides(op.shape))
 
     def write_transpose(self, op: ops.Transpose, inputs: Tensors, outputs: Tensors) -> None:
-        self.move("Transpose", inputs[0], outputs, perm=op.order)
+        if [x.kind for x in self.network.consumers.get(outputs[0].name, ())] == ["argmax"]:
+            # It reads bare bytes, and OpenVINO would convert the largest tensor to float for this.
+            self.keep(self.node("Transpose", self.name(inputs[0]), perm=op.order), outputs[0])
+        else:
+            self.move("Transpose", inputs[0], outputs, perm=op.order)
 
     def write_slice(self, op: ops.Slice, inputs: Tensors, outputs: Tensors) -> None:
         cuts = [(0, _FAR, 0, 1)]

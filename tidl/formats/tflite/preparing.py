@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tidl.formats.writing.draft import Draft
-from tidl.formats.writing.encodings import with_bytes, with_integer_edges
+from tidl.formats.writing.encodings import with_bytes
 from tidl.formats.writing.layouts import image_edges, tidied, with_layout
-from tidl.formats.writing.plain import at_one_size, restated
 from tidl.graph import ops
 from tidl.graph.network import Network
 from tidl.graph.tensor import INT8, Encoding, Tensor
@@ -19,8 +18,8 @@ _ON_REAL_VALUES = ops.Elementwise | ops.MatrixProduct | ops.Reduce | ops.Softmax
 
 
 def prepared(network: Network, kept: Collection[str] = ()) -> Network:
-    """At one size, in int8 and with channels last. The edges that are `kept` hold their type."""
-    network = with_bytes(with_integer_edges(restated(at_one_size(network))), INT8, kept)
+    """A restated network in int8, with channels last. Edges that are `kept` hold their type."""
+    network = with_bytes(network, INT8, kept)
     return _with_fixed_grids(with_layout(network, True, image_edges(network, True)))
 
 

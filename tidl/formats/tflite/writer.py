@@ -20,7 +20,7 @@ from tidl.formats.tflite.preparing import fixed_grid
 from tidl.formats.writing import plain, rules
 from tidl.formats.writing.writer import Writer, alike_resize, depthwise, resize_to
 from tidl.graph import ops
-from tidl.graph.errors import TidlError, require
+from tidl.graph.errors import require
 from tidl.graph.network import Network
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.elementwise import FUNCTIONS
@@ -170,11 +170,6 @@ class TfliteWriter(Writer):
             "it applies a PReLU before it rounds; export to .onnx",
         )
         return False
-
-    def write_channel_scaling(self, op: ops.Operation, inputs: Tensors, outputs: Tensors) -> None:
-        raise TidlError(
-            "its bytes have a scale for each channel; quantize the model with portable=True"
-        )
 
     def _padding(
         self, window: ops.Window, source: Tensor, fill: float
@@ -462,7 +457,13 @@ class TfliteWriter(Writer):
         self._operator("CONCATENATION", pieces, outputs, "Concatenation", Axis=op.axis)
 
     def write_reshape(self, op: ops.Reshape, inputs: Tensors, outputs: Tensors) -> None:
-        self._operator("RESHAPE", [*inputs, self._shape(outputs[0])], outputs)
+        (source,), (output,) = inputs, outputs
+        if source.encoding == output.encoding or not _is_int8(source, output):
+            self._operator("RESHAPE", [source, self._shape(output)], outputs)
+            return
+        # Delegates and NPUs refuse a RESHAPE that changes the scale.
+        source = source if source.shape == output.shape else self.emit(op, inputs)
+        self._table(source.every_value(), source, output)
 
     def _shape(self, tensor: Tensor) -> Tensor:
         # No Tensor is empty, so a scalar's shape is spelled as old converters do.
@@ -540,8 +541,11 @@ class TfliteWriter(Writer):
         (source,), size = inputs, outputs[0].shape[1:3]
         if not _is_int8(source) and self._in(FLOATS, op, inputs, *outputs):
             return
-        # Nearest comes first, and a blend may have been placed in fixed point.
-        for (blends, corners, centres), convention in sorted(CONVENTIONS.items()):
+        # Its own kind comes first, and a blend may have been placed in fixed point.
+        styles = sorted(
+            CONVENTIONS.items(), reverse=op.rows.mode == "linear" and not op.rows.points
+        )
+        for (blends, corners, centres), convention in styles:
             mode = "linear" if blends else "round" if corners else "floor"
             others = (
                 resize_to(size, ops.Sampling(mode, convention, stepping=stepping), True)

@@ -110,11 +110,15 @@ class _Arranger:
             return source
         if (tensor.name, order) not in self._forms:
             target = self.draft.twin(tensor, "turned", _taken(tensor.shape, order))
+            long = _long_axes(tensor.shape, order)
+            # onnxruntime cancels an image's transposes against its own, but not a reshape.
+            is_reshape = long == _long_axes(tensor.shape, held)
+            is_reshape &= self._channels_last or len(long) < 2
             if tensor.name in self._network.fixed:
                 self.draft.constants[target.name] = self._network.fixed[tensor.name].transpose(
                     order
                 )
-            elif _long_axes(tensor.shape, order) == _long_axes(tensor.shape, held):
+            elif is_reshape:
                 self.draft.link(reshaping(target.shape), source, target)
             else:
                 self.draft.link(ops.Transpose(tuple(map(held.index, order))), source, target)

@@ -13,7 +13,7 @@ import numpy as np
 from tidl.formats.writing.draft import Draft
 from tidl.graph import ops
 from tidl.graph.fixed_point import Requantization
-from tidl.graph.ops.base import Tensors
+from tidl.graph.ops.base import Tensors, steps_from_zero
 from tidl.graph.ops.pointwise import FUNCTIONS
 from tidl.graph.shapes import along
 from tidl.graph.tensor import INT8, Array, Tensor
@@ -40,6 +40,9 @@ def on_real_values(
         op = _with_int8_weights(op, rule, inputs[0], output)
     elif isinstance(op, ops.Pointwise) and op.table is not None:
         op = _without_table(op, inputs[0], output)
+    elif isinstance(op, ops.Pointwise) and op.function == "round_away":
+        # TFLite's QUANTIZE, which differs from ONNX's only in its ties.
+        op = ops.Pointwise("identity") if op.parameters == (output.scale,) else op
     elif isinstance(op, ops.Concat) and op.tables:
         pieces = [_piece(draft, op.conversion(at), x, output) for at, x in enumerate(inputs)]
         return ops.Concat(op.axis), pieces
@@ -58,6 +61,16 @@ def _piece(draft: Draft, conversion: ops.Pointwise, source: Tensor, joined: Tens
     op = _without_table(conversion, source, joined)
     if op.table is None:
         return source
+    # TI's tables are conversions too, by a gain that it has rounded.
+    inner = (op.table > joined.limits[0]) & (op.table < joined.limits[1])
+    before, after = (
+        np.abs(steps_from_zero(values[inner], tensor)).sum()
+        for values, tensor in ((source.every_value(), source), (op.table, joined))
+    )
+    if before and after and joined.scale:
+        scaled = replace(source, scale=joined.scale * after / before)
+        if _is_near(ops.Pointwise("identity").tabulate(scaled, joined), op.table):
+            return _relabelled(draft, source, scaled.scale or 0)
     return draft.link(
         op, source, Tensor(draft.twin(source, "piece").name, source.shape, *joined.encoding)
     )
