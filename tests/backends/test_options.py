@@ -265,6 +265,17 @@ def test_fast_math_rounds_once(runner, instruction_set, fast, expected):
     assert runner(quartering(), frame, options=options).ravel().tolist() == expected
 
 
+@pytest.mark.parametrize(("fast", "expected"), [(False, [1, 2, 2, 3]), (True, [0, 1, 2, 2])])
+def test_fast_math_rounds_a_product_of_tensors_once(fast, expected):
+    convolved = quartering()
+    op = ops.MatrixProduct(convolved.layers[0].op.requantization)
+    tensors = {**convolved.tensors, "one": Tensor("one", (1, 1), np.int8, 1)}
+    layers, constants = (Layer("quarter", op, ("x", "one"), ("y",)),), {"one": np.int8([[1]])}
+    network = Network(tensors, layers, ("x",), ("y",), constants)
+    frame = np.int8([1, 5, 7, 9]).reshape(1, 1, 4, 1)
+    assert run(network, frame, options=[group(FastMathEnabled=fast)]).ravel().tolist() == expected
+
+
 @pytest.mark.filterwarnings("error")
 def test_arm_nns_switches_change_nothing(pair):
     options = [group(SveEnabled=False, SmeEnabled=False)]

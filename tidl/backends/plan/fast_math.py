@@ -8,7 +8,7 @@ import numpy as np
 
 from tidl.graph.fixed_point import Rounding
 from tidl.graph.network import Network
-from tidl.graph.ops import Elementwise, Operation, Reduce, Weighted
+from tidl.graph.ops import Elementwise, MatrixProduct, Operation, Reduce, Weighted
 
 
 def use_cheapest_rounding(network: Network) -> Network:
@@ -16,7 +16,9 @@ def use_cheapest_rounding(network: Network) -> Network:
 
 
 def _cheapest(op: Operation) -> Operation:
-    if not isinstance(op, Weighted | Elementwise | Reduce) or op.requantization is None:
+    if not isinstance(op, Weighted | Elementwise | MatrixProduct | Reduce):
+        return op
+    if op.requantization is None:
         return op
     rule = op.requantization
     if rule.rounding in (Rounding.TWICE, Rounding.FLOAT64):
