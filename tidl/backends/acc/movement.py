@@ -11,6 +11,7 @@ import numpy as np
 
 from tidl._core.kernels.movement import Take
 from tidl.backends.acc.pointwise import held_tables, is_identity
+from tidl.backends.acc.regrouping import copy_once
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import View, model_order
@@ -29,6 +30,8 @@ _LONGEST_PERMUTATION = 1 << 14
 def lower_reshape(builder: PlanBuilder, op: ops.Reshape, inputs: Tensors, outputs: Tensors) -> str:
     (source,), (output,) = inputs, outputs
     view = next(filter(None, (v.reshaped(output.shape) for v in builder.views(source))), None)
+    if view is None and copy_once(builder, builder.views(source)[0], output):
+        return "copy"
     view = view or builder.read(source, model_order(source)).reshaped(output.shape)
     assert view is not None
     builder.define(output, view)
