@@ -459,6 +459,30 @@ def test_dequantize(rng, isa):
         assert_holds(target, (source.astype(np.float32) - zero) * np.float32(0.3))
 
 
+def test_exponentiate_rows(rng, isa):
+    for count, length in sweep(rng, (1, 4, 7), lengths(isa)):
+        real = placed((rng.standard_normal((count, length)) * 30).astype(np.float32))
+        target, totals = blank(count, 4 * length + 4), np.zeros(count, np.float32)
+        isa.exponentiate_rows(rows_of(real.view(np.uint8), target), 0.5, totals)
+        wanted = np.exp((real.astype(np.float64) - real.max(1, keepdims=True)) / 2)
+        got = target[:, :-4].copy().view(np.float32)
+        np.testing.assert_allclose(got, wanted, 3e-6, 1e-12)
+        np.testing.assert_allclose(totals, wanted.sum(1), 1e-6)
+        assert_holds(target, got)
+
+
+def test_round_estimates(rng, isa):
+    for length, zero in sweep(rng, lengths(isa), (0, 131)):
+        steps = rng.integers(300, size=(4, length)) + rng.uniform(0, 0.4, (4, length))
+        off = np.array([-1.8e-5, 1.8e-5, -3e-5, 3e-5])
+        steps[np.arange(4), rng.integers(length, size=4)] = 40.5 * (1 + off)
+        gains, target, doubts = np.float32([1, 2, 0.3, 255]), blank(4, length + 1), blank(4)
+        real = placed((steps / gains[:, None]).astype(np.float32))
+        isa.round_estimates(rows_of(real.view(np.uint8), target), gains, zero, doubts)
+        assert_holds(target, (np.rint(steps) + zero).clip(0, 255).astype(np.uint8))
+        assert_holds(doubts, np.uint8([1, 1, 0, 0]))
+
+
 def test_permute(rng, isa):
     for length in around(16, 32):
         source, wanted = spaced(rng, 3, 40), rng.integers(40, size=length)

@@ -62,6 +62,25 @@ def heads(m, x):
     return m.MatMul(m.Softmax(scores, axis=-1), m.Relu(x))
 
 
+def masked_heads(m, x):
+    keys = m.Transpose(x, perm=[0, 1, 3, 2])
+    scores = m.Add(m.Mul(m.MatMul(x, keys), 0.25), m.normal(CHANNELS, 1, 1))
+    padding = m.ReduceMean(keys, axes=pick(m, [2], [1, 2]))
+    if pick(m, True, False):
+        scores = m.Where(m.Greater(padding, 0.0), scores, -9.0)
+    weights = m.Softmax(m.Add(scores, padding), axis=-1)
+    turned = m.MatMul(m.Relu(keys), m.Transpose(weights, perm=[0, 1, 3, 2]))
+    return m.Transpose(turned, perm=[0, 1, 3, 2])
+
+
+def patches(m, x):
+    wide = m.conv(m.Resize(x, "", [1.0, 1, 2, 2]), CHANNELS, 16)
+    sides = (side(m, x, 2), 2, side(m, x, 3), 2)
+    cut = m.Transpose(m.Reshape(wide, listed(m, -1, *sides)), perm=[0, 1, 3, 2, 4])
+    cut = m.Transpose(m.Reshape(cut, listed(m, -1, 16, *sides[::2], 4)), perm=[0, 4, 2, 3, 1])
+    return m.ReduceMax(cut, axes=[4], keepdims=0)
+
+
 def turning(m, x):
     return m.Transpose(x, perm=pick(m, [0, 1, 3, 2], [2, 1, 0, 3], [3, 1, 2, 0]))
 
@@ -97,5 +116,16 @@ def selecting(m, x):
 
 LAYERS = (
     *(bottleneck, pruned, branches, joining, reducing, outer_sum, softmax, layer_norm, group_norm),
-    *(heads, turning, padding, cubic, sampling, ranking, gathering, selecting),
+    *(
+        heads,
+        masked_heads,
+        patches,
+        turning,
+        padding,
+        cubic,
+        sampling,
+        ranking,
+        gathering,
+        selecting,
+    ),
 )

@@ -8,6 +8,7 @@ cdef extern from "microkernels.h" nogil:
         MAX_VECTOR_BYTES
         REQUANT_SCALAR
         FLOAT_IDENTITY
+        PAIR_MULTIPLY
 
     ctypedef struct ScalarChannel:
         pass
@@ -174,6 +175,9 @@ cdef extern from "microkernels.h" nogil:
         void (*normalize)(const Rows*, const Norm*) nogil
         void (*softmax_rows)(const Rows*, float, bint) nogil
         void (*softmax_columns)(const Rows*, float, bint) nogil
+        void (*exponentiate_rows)(const Rows*, float, float*) nogil
+        void (*round_estimates)(const Rows*, const float*, int, uint8_t*) nogil
         int64_t (*saturate_multipliers)(int) nogil
 
+    const float ESTIMATE_MARGIN
     const IsaDescriptor* tidl_instruction_sets[]

@@ -1,14 +1,15 @@
 """Kernels along the middle axis of dense (outer, count, inner) bytes."""
 
-from libc.math cimport floor, rint
+cimport cython
+from libc.math cimport fabs, floor, rint
 from libc.stdint cimport int32_t, int64_t, uint8_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memset
 
 from tidl._core.kernels.isa cimport (
     InstructionSet, PackedRequantization, Span, VectorKernel, lines_of, share_of
 )
 from tidl._core.exec.kernel cimport Scratch
-from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES, Rows
+from tidl._core.kernels.microkernels cimport ESTIMATE_MARGIN, MAX_VECTOR_BYTES, Rows
 
 
 cdef enum:
@@ -16,12 +17,11 @@ cdef enum:
     # The most values that a softmax estimates together, and the longest sum down a column.
     MOST_ESTIMATES = 4096
     MOST_ESTIMATED_ROWS = 256
+    # Finding a doubtful column takes a scalar pass over this many.
+    MOST_ESTIMATED_COLUMNS = 64
 
 
 cdef class Reduction(VectorKernel):
-    # Parts divide the outer axis, or the inner one where there is no outer.
-    cdef Py_ssize_t outer, count, inner
-
     def __init__(self, InstructionSet isa, sizes, int parts, PackedRequantization requant=None):
         self.use(isa, parts, requant)
         self.outer, self.count, self.inner = sizes
@@ -110,18 +110,13 @@ cdef class ArgMax(Reduction):
                 (<int64_t*>output)[at] = best
 
 
+@cython.final
 cdef class Softmax(Reduction):
     """Exactly the defined bytes, though most come from an estimate in float32.
 
     `step` is what one step of the input adds to the exponent, or 0 to estimate nothing. An estimate
     errs by a few parts in a million, so it stands where 20 parts either way give the same bytes.
     """
-
-    cdef const double* exponentials
-    cdef double steps_per_unit
-    cdef float step
-    cdef int zero_point
-    cdef bint rounds_down
 
     def __init__(
         self, *arguments, exponentials, double steps_per_unit, int zero_point, bint rounds_down,
@@ -134,7 +129,7 @@ cdef class Softmax(Reduction):
         if self.count <= (MOST_ESTIMATES if self.inner == 1 else MOST_ESTIMATED_ROWS):
             self.step, self.scratch_bytes = step, 6 * MOST_ESTIMATES
 
-    cdef inline uint8_t probability(self, int below, double total) noexcept nogil:
+    cdef uint8_t probability(self, int below, double total) noexcept nogil:
         cdef double steps = self.exponentials[below] / total * self.steps_per_unit
         steps = floor(steps) if self.rounds_down else rint(steps)
         return <uint8_t>min(steps + self.zero_point, 255.0)
@@ -157,47 +152,51 @@ cdef class Softmax(Reduction):
         for row in range(self.count):
             target[row * inner] = results[source[row * inner]]
 
-    cdef void round_estimates(self, uint8_t* floats, Py_ssize_t size) noexcept nogil:
-        """Leaves the least and the greatest bytes that they allow after the floats."""
-        cdef uint8_t* low = floats + 4 * MOST_ESTIMATES
-        cdef uint8_t* high = low + MOST_ESTIMATES
-        self.isa.quantize(floats, low, size, (1 + 2e-5) / self.steps_per_unit, self.zero_point, 0)
-        self.isa.quantize(floats, high, size, (1 - 2e-5) / self.steps_per_unit, self.zero_point, 0)
-
-    cdef void estimate_rows(
-        self, const uint8_t* source, uint8_t* target, Py_ssize_t rows, uint8_t* floats
-    ) noexcept nogil:
-        cdef Py_ssize_t count = self.count, row
-        cdef uint8_t* low = floats + 4 * MOST_ESTIMATES
-        cdef Rows values = Rows(floats, floats, 4 * count, 4 * count, rows, 4 * count)
-        self.isa.dequantize(source, floats, rows * count, 1, 0)
-        self.isa.softmax_rows(&values, self.step, False)
-        self.round_estimates(floats, rows * count)
-        memcpy(target, low, rows * count)
-        for row in range(rows):
-            if memcmp(low + row * count, low + MOST_ESTIMATES + row * count, count):
-                self.compute_column(source + row * count, target + row * count)
+    cdef void along_rows(self, Rows rows, uint8_t* scratch) noexcept nogil:
+        cdef float gains[MOST_ESTIMATED_ROWS]
+        cdef uint8_t doubts[MOST_ESTIMATED_ROWS]
+        cdef Py_ssize_t stride = rows.source_stride, row
+        cdef Py_ssize_t most = min(MOST_ESTIMATES // stride & -4, <Py_ssize_t>MOST_ESTIMATED_ROWS)
+        cdef Rows values = Rows(scratch, scratch, 4 * stride, 4 * stride, 0, 4 * self.count)
+        cdef Rows rounded = values
+        while rows.rows:
+            values.rows = rounded.rows = min(rows.rows, max(most, 1))
+            if self.step:
+                self.isa.dequantize(rows.source, scratch, values.rows * stride, 1, 0)
+                self.isa.exponentiate_rows(&values, self.step, gains)
+                for row in range(values.rows):
+                    gains[row] = <float>self.steps_per_unit / gains[row]
+                rounded.target, rounded.target_stride = rows.target, rows.target_stride
+                self.isa.round_estimates(&rounded, gains, self.zero_point, doubts)
+            for row in range(values.rows):
+                if not self.step or doubts[row]:
+                    self.compute_column(rows.source, rows.target)
+                rows.source += stride
+                rows.target += rows.target_stride
+            rows.rows -= values.rows
 
     cdef void estimate_columns(
         self, const uint8_t* source, uint8_t* target, Py_ssize_t columns, uint8_t* floats
     ) noexcept nogil:
-        cdef Py_ssize_t size = self.count * columns, at, column
-        cdef uint8_t* low = floats + 4 * MOST_ESTIMATES
-        cdef uint8_t* high = low + MOST_ESTIMATES
-        cdef Rows rows = Rows(source, low, self.inner, columns, self.count, columns)
-        cdef Rows values = Rows(floats, floats, 4 * columns, 4 * columns, self.count, 4 * columns)
+        cdef float gains[MOST_ESTIMATED_ROWS]
+        cdef uint8_t doubts[MOST_ESTIMATED_ROWS]
+        cdef uint8_t* adjacent = floats + 4 * MOST_ESTIMATES
+        cdef Rows rows = Rows(source, adjacent, self.inner, columns, self.count, columns)
+        cdef Py_ssize_t row, column
+        cdef double steps
         self.isa.copy(&rows, 0)
-        self.isa.dequantize(low, floats, size, 1, 0)
-        self.isa.softmax_columns(&values, self.step, False)
-        self.round_estimates(floats, size)
-        rows = Rows(low, target, columns, self.inner, self.count, columns)
-        self.isa.copy(&rows, 0)
-        if memcmp(low, high, size):
-            for column in range(columns):
-                for at in range(self.count):
-                    if low[at * columns + column] != high[at * columns + column]:
-                        self.compute_column(source + column, target + column)
-                        break
+        self.isa.dequantize(adjacent, floats, self.count * columns, 1, 0)
+        rows = Rows(floats, floats, 4 * columns, 4 * columns, self.count, 4 * columns)
+        self.isa.softmax_columns(&rows, self.step, False)
+        for row in range(self.count):
+            gains[row] = self.steps_per_unit
+        rows.target, rows.target_stride = target, self.inner
+        self.isa.round_estimates(&rows, gains, self.zero_point, doubts)
+        for row in range(self.count):
+            for column in range(columns * doubts[row]):
+                steps = (<float*>floats)[row * columns + column] * self.steps_per_unit
+                if fabs(steps - <int>steps - 0.5) <= steps * ESTIMATE_MARGIN:
+                    self.compute_column(source + column, target + column)
 
     cdef void reduce(
         self, Rows* rows, uint8_t* output, Py_ssize_t outer, Py_ssize_t column, uint8_t* scratch
@@ -206,20 +205,20 @@ cdef class Softmax(Reduction):
         output += outer * self.count * self.inner + column
         while at < rows.length:
             if self.step:
-                some = min(rows.length - at, MOST_ESTIMATES // self.count)
+                some = min(MOST_ESTIMATES // self.count, <Py_ssize_t>MOST_ESTIMATED_COLUMNS)
+                some = min(rows.length - at, some)
                 self.estimate_columns(rows.source + at, output + at, some, scratch)
             else:
                 self.compute_column(rows.source + at, output + at)
             at += some
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
-        if self.inner > 1 or not self.step:
+        if self.inner > 1:
             return Reduction.run(self, operands, part, scratch)
-        cdef Span rows = share_of(self.outer, part, self.parts)
-        cdef Py_ssize_t some, at
-        while rows.first < rows.end:
-            some = min(rows.end - rows.first, MOST_ESTIMATES // self.count)
-            at = rows.first * self.count
-            self.estimate_rows(operands[0] + at, operands[1] + at, some, scratch.data)
-            rows.first += some
+        cdef Span own = share_of(self.outer, part, self.parts)
+        cdef Py_ssize_t count = self.count, start = own.first * count
+        cdef Rows rows = Rows(
+            operands[0] + start, operands[1] + start, count, count, own.end - own.first, count
+        )
+        self.along_rows(rows, scratch.data)
         return 0

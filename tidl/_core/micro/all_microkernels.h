@@ -70,5 +70,6 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
     .winograd_output_floats = winograd_output_floats, .copy_words = copy_words,                    \
     .pool_floats = pool_floats, .fold_rows = fold_rows, .normalize = normalize,                    \
     .softmax_rows = softmax_rows, .softmax_columns = softmax_columns,                              \
+    .exponentiate_rows = exponentiate_rows, .round_estimates = round_estimates,                    \
     .quantize_channels = quantize_channels, .dequantize_channels = dequantize_channels,            \
     .quantize_tokens = quantize_tokens

@@ -209,6 +209,9 @@ typedef struct {
     int centres;
 } Norm;
 
+/* The share of itself by which an estimate may be wrong. */
+#define ESTIMATE_MARGIN 2e-5f
+
 /* Up to 16 bytes of an output row come from the 16 at `source`; a pick of 128 gives zero. */
 typedef struct {
     uint8_t picks[16];
@@ -337,6 +340,11 @@ typedef struct {
     /* Of `beta * x`, along each row or down each column. */
     void (*softmax_rows)(const Rows *, float beta, int gives_logarithm);
     void (*softmax_columns)(const Rows *, float beta, int gives_logarithm);
+    /* A softmax along each row, short of the division by that row's total. */
+    void (*exponentiate_rows)(const Rows *, float beta, float *totals);
+    /* Bytes nearest to `x * gain + zero`, with a gain for each row and products from 0 to 2^22. A
+     * row is in doubt if some product would round otherwise, were it ESTIMATE_MARGIN off. */
+    void (*round_estimates)(const Rows *, const float *gains, int zero, uint8_t *doubts);
 
     /* Runs the densest exact multiply-adds in registers, and returns how many it did. */
     int64_t (*saturate_multipliers)(int rounds);

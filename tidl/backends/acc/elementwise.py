@@ -27,7 +27,7 @@ def lower_elementwise(
     (output,) = outputs
     if not output.is_byte:
         raise Declined(f"its {op.function} gives int8 or uint8, not {output.dtype}")
-    name, kernel = _kernel(builder.machine, op, inputs, output)
+    name, kernel = elementwise_kernel(builder.machine, op, inputs, output)
     whole = [
         t
         for t in inputs
@@ -47,7 +47,7 @@ def _expanded(builder: PlanBuilder, tensor: Tensor, output: Tensor, order: Order
     return expanded
 
 
-def _kernel(
+def elementwise_kernel(
     machine: Machine, op: Elementwise, inputs: Tensors, output: Tensor
 ) -> tuple[str, Kernel]:
     isa, count, zeros = machine.isa, output.size, [unsigned_zero(tensor) for tensor in inputs]

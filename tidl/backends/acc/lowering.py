@@ -9,6 +9,7 @@ from tidl.backends.acc.conv import lowering as convolution
 from tidl.backends.acc.floats import lowering as floats
 from tidl.backends.acc.resize import lower_resize
 from tidl.backends.acc.ssd import lower_detection_output
+from tidl.backends.plan.attention import Attention
 from tidl.backends.plan.builder import Declined, Lowering, OtherTypes, PlanBuilder
 from tidl.graph import ops
 from tidl.graph.network import Layer
@@ -16,6 +17,7 @@ from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.ssd import DetectionOutput
 
 _ON_ANY_TYPE: dict[type[ops.Operation], Lowering] = {
+    Attention: products.lower_attention,
     ops.Broadcast: movement.lower_broadcast,
     ops.ChannelScaling: pointwise.lower_channel_scaling,
     ops.Concat: movement.lower_concat,

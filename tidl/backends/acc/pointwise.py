@@ -108,6 +108,12 @@ def real_twin(builder: PlanBuilder, tensor: Tensor) -> Tensor:
     return Tensor(builder.unused_name(f"{tensor.name} as float"), tensor.shape, FLOAT32)
 
 
+def as_floats(builder: PlanBuilder, tensor: Tensor) -> Tensor:
+    if (twin := real_twin(builder, tensor)) is not tensor:
+        convert(builder, tensor, twin)
+    return twin
+
+
 def convert(builder: PlanBuilder, source: Tensor, output: Tensor, ties_away: bool = False) -> None:
     """Quantize or dequantize."""
     machine, held = builder.machine, builder.views(source)[0]

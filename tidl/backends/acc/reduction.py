@@ -9,6 +9,7 @@ from dataclasses import replace
 from tidl._core.kernels.reduction import ArgMax, Softmax, Sum
 from tidl.backends.acc.requantization import pack_requantization, require_int32_sums
 from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, View, model_order, unsigned_zero
 from tidl.graph import ops
 from tidl.graph.ops.base import Tensors
@@ -54,24 +55,28 @@ def lower_softmax(builder: PlanBuilder, op: ops.Softmax, inputs: Tensors, output
     (source,), (output,), machine = inputs, outputs, builder.machine
     if output.scale is None or not op.is_tabulated(source, output):
         raise Declined("its softmax is between scaled bytes, and takes no logarithm")
-    sizes, step = op.split(source), op.beta * (source.scale or 1)
+    kernel = softmax_kernel(machine, op, source, output, op.split(source))
+    held = builder.read(source, model_order(source))
+    builder.emit(kernel, [held], [builder.write(output, model_order(output))])
+    return "softmax"
+
+
+def softmax_kernel(
+    machine: Machine, op: ops.Softmax, source: Tensor, output: Tensor, sizes: tuple[int, int, int]
+) -> Softmax:
+    size, step, scale = math.prod(sizes), op.beta * (source.scale or 1), output.scale or 1
     # Outside these bounds an estimate saves nothing, or its error is not known.
-    may_estimate = (
-        at_first(source.size) > 64 and not op.round_down and 1e-5 < output.scale < 1 and step < 1e6
-    )
-    kernel = per_size(Softmax)(
+    may_estimate = at_first(size) > 64 and not op.round_down and 1e-5 < scale < 1 and step < 1e6
+    return per_size(Softmax)(
         machine.isa,
         sizes,
-        machine.parts(source.size * _SOFTMAX_CYCLES, larger(sizes[0], sizes[2] // 64)),
+        machine.parts(size * _SOFTMAX_CYCLES, larger(sizes[0], sizes[2] // 64)),
         exponentials=op.exponentials(source),
-        steps_per_unit=1 / output.scale,
+        steps_per_unit=1 / scale,
         zero_point=unsigned_zero(output),
         rounds_down=op.round_down,
         step=step if may_estimate else 0,
     )
-    held = builder.read(source, model_order(source))
-    builder.emit(kernel, [held], [builder.write(output, model_order(output))])
-    return "softmax"
 
 
 def reduced_views(

@@ -25,8 +25,7 @@ INLINE double sum_of_row(const uint8_t *source, ptrdiff_t length, float centre, 
             }
         UNROLL for (int v = 0; v < PART_VECTORS; v++) {
             if (at >= end) break;
-            Floats x = (Floats)((Ints)(load_within(source + at, end - at) - centre) &
-                                first_lanes(end - at));
+            Floats x = (Floats)((Ints)(load_floats(source + at) - centre) & first_lanes(end - at));
             parts[v] += squares ? x * x : x;
             at += VECTOR_BYTES;
         }
@@ -73,56 +72,116 @@ INLINE float logarithm(double x) {
     return 2 * ratio * sum + (exponent - 1) * 0.6931471805599453;
 }
 
-INLINE float largest_of_row(const uint8_t *source, ptrdiff_t length) {
-    Floats best = splat_float(-INFINITY);
+INLINE void largest_of_rows(const uint8_t *source, ptrdiff_t stride, ptrdiff_t length, int n,
+                            float *largest) {
+    Floats best[SIDE_BY_SIDE];
     ptrdiff_t at = 0;
+    EACH best[i] = splat_float(-INFINITY);
     for (; at + VECTOR_BYTES < length; at += VECTOR_BYTES)
-        best = larger(load_floats(source + at), best);
-    Floats last = larger(load_within(source + at, length - at), best);
-    return largest_lane(choose_floats(first_lanes(length - at), last, best));
-}
-
-/* The exponentials of `n` rows, side by side. */
-INLINE void exponentiate_rows(const Rows *own, ptrdiff_t row, int n, const float *largest,
-                              float beta) {
-    for (ptrdiff_t at = 0; at < own->length; at += VECTOR_BYTES) {
-        const ptrdiff_t room = own->length - at;
-        Floats x[SIDE_BY_SIDE];
-        EACH x[i] = load_within(own->source + (row + i) * own->source_stride + at, room);
-        EACH x[i] = (x[i] - largest[i]) * beta;
-        exponentials(x, n, 0);
-        EACH store_within(own->target + (row + i) * own->target_stride + at, x[i], room);
+        EACH best[i] = larger(load_floats(source + i * stride + at), best[i]);
+    EACH {
+        const Floats last = larger(load_floats(source + i * stride + at), best[i]);
+        largest[i] = largest_lane(choose_floats(first_lanes(length - at), last, best[i]));
     }
 }
 
-MICROKERNEL void softmax_rows(const Rows *rows, float beta, int gives_logarithm) {
+/* Replaces x, which is at most 0, by 2^x: right to 2 parts in 10^7, and 0 below -126.5. */
+INLINE void powers_of_two(Floats *x, int n) {
+    static const float fit[] = {1.3264739e-3f, 9.67151672e-3f, 5.55073358e-2f,
+                                0.240222424f,  0.693147004f,   1};
+    const float rounder = 0x1.8p23f + 127;
+    Floats shifted[SIDE_BY_SIDE], rest[SIDE_BY_SIDE];
+    EACH x[i] = at_least(-127, x[i]);
+    EACH shifted[i] = x[i] + rounder;
+    EACH rest[i] = x[i] - (shifted[i] - rounder);
+    polynomial(rest, n, fit, 6, x);
+    EACH x[i] *= (Floats)((Wrapping)shifted[i] << 23);
+}
+
+INLINE void exponentiate_some(const Rows *own, ptrdiff_t row, int n, float gain) {
+    const uint8_t *source = own->source + row * own->source_stride;
+    uint8_t *target = own->target + row * own->target_stride;
+    const ptrdiff_t whole = own->length & -VECTOR_BYTES, rest = own->length - whole;
+    float largest[SIDE_BY_SIDE];
+    Floats x[SIDE_BY_SIDE];
+    largest_of_rows(source, own->source_stride, own->length, n, largest);
+    for (ptrdiff_t at = 0; at < whole; at += VECTOR_BYTES) {
+        EACH x[i] = (load_floats(source + i * own->source_stride + at) - largest[i]) * gain;
+        powers_of_two(x, n);
+        EACH store(target + i * own->target_stride + at, (Ints)x[i]);
+    }
+    if (rest) {
+        EACH x[i] = (load_floats(source + i * own->source_stride + whole) - largest[i]) * gain;
+        EACH x[i] = (Floats)((Ints)x[i] & first_lanes(rest));
+        powers_of_two(x, n);
+        EACH store_some(target + i * own->target_stride + whole, (Ints)x[i], 0, rest);
+    }
+}
+
+MICROKERNEL void exponentiate_rows(const Rows *rows, float beta, float *totals) {
     const Rows own = *rows;
+    const float gain = beta * 1.44269504f;
     assert(has_room(rows, own.rows, own.length) && own.length > 0 && own.length % 4 == 0);
-    assert(!gives_logarithm || own.source != own.target);
-    for (ptrdiff_t first = 0; first < own.rows; first += TOGETHER) {
-        const int count = least(own.rows - first, TOGETHER);
-        const uint8_t *sources = own.source + first * own.source_stride;
-        uint8_t *targets = own.target + first * own.target_stride;
-        float largest[TOGETHER], by[TOGETHER];
-        int row;
-        for (row = 0; row < count; row++)
-            largest[row] = largest_of_row(sources + row * own.source_stride, own.length);
-        for (row = 0; row + SIDE_BY_SIDE <= count; row += SIDE_BY_SIDE)
-            exponentiate_rows(&own, first + row, SIDE_BY_SIDE, largest + row, beta);
-        for (; row < count; row++) exponentiate_rows(&own, first + row, 1, largest + row, beta);
-        for (row = 0; row < count; row++) {
-            const double total = sum_of_row(targets + row * own.target_stride, own.length, 0, 0);
-            by[row] = gives_logarithm ? logarithm(total) : 1 / (float)total;
-        }
-        for (row = 0; row < count; row++) {
-            uint8_t *target = targets + row * own.target_stride;
-            const uint8_t *source = gives_logarithm ? sources + row * own.source_stride : target;
-            for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
-                Floats x = load_within(source + at, own.length - at);
-                x = gives_logarithm ? (x - largest[row]) * beta - by[row] : x * by[row];
-                store_within(target + at, x, own.length - at);
+    ptrdiff_t row = 0;
+    for (; row + SIDE_BY_SIDE <= own.rows; row += SIDE_BY_SIDE)
+        exponentiate_some(&own, row, SIDE_BY_SIDE, gain);
+    for (; row < own.rows; row++) exponentiate_some(&own, row, 1, gain);
+    for (row = 0; row < own.rows; row++)
+        totals[row] = sum_of_row(own.target + row * own.target_stride, own.length, 0, 0);
+}
+
+MICROKERNEL void softmax_rows(const Rows *rows, float beta, int gives_logarithm) {
+    Rows some = *rows;
+    assert(!gives_logarithm || some.source != some.target);
+    for (ptrdiff_t left = rows->rows; left > 0; left -= TOGETHER) {
+        float totals[TOGETHER], largest = 0;
+        some.rows = least(left, TOGETHER);
+        exponentiate_rows(&some, beta, totals);
+        for (int row = 0; row < some.rows; row++) {
+            const uint8_t *source = gives_logarithm ? some.source : some.target;
+            const float by = gives_logarithm ? logarithm(totals[row]) : 1 / totals[row];
+            if (gives_logarithm) largest_of_rows(source, 0, some.length, 1, &largest);
+            for (ptrdiff_t at = 0; at < some.length; at += VECTOR_BYTES) {
+                Floats x = load_within(source + at, some.length - at);
+                x = gives_logarithm ? (x - largest) * beta - by : x * by;
+                store_within(some.target + at, x, some.length - at);
             }
+            some.source += some.source_stride, some.target += some.target_stride;
         }
+    }
+}
+
+INLINE void round_run(const uint8_t *source, uint8_t *target, ptrdiff_t room, float gain, int zero,
+                      Floats *doubt) {
+    Ints steps[4] = {{0}};
+    UNROLL for (int v = 0; v < 4; v++) {
+        const ptrdiff_t left = room - v * VECTOR_BYTES;
+        if (left <= 0) break;
+        Floats x = load_floats(source + v * VECTOR_BYTES);
+        if (left < VECTOR_BYTES) x = (Floats)((Ints)x & first_lanes(left));
+        x *= gain;
+        const Floats shifted = x + 0x1.8p23f, off = magnitude(x - (shifted - 0x1.8p23f));
+        *doubt = larger(fused(x, splat_float(ESTIMATE_MARGIN), off), *doubt);
+        steps[v] = (Ints)shifted - (0x4B400000 - zero);
+    }
+    store_some(target, bytes_in_order(steps), 0, room / 4);
+}
+
+MICROKERNEL void round_estimates(const Rows *rows, const float *gains, int zero, uint8_t *doubts) {
+    enum { RUN = 4 * VECTOR_BYTES };
+    const Rows own = *rows;
+    assert(has_room(rows, own.rows, own.length / 4) && own.length % 4 == 0 && is_byte(zero));
+    for (ptrdiff_t row = 0; row < own.rows; row++) {
+        const uint8_t *source = own.source + row * own.source_stride;
+        uint8_t *target = own.target + row * own.target_stride;
+        const float gain = gains[row];
+        Floats doubt = {0};
+        ptrdiff_t at = 0;
+        for (; at + RUN <= own.length; at += RUN)
+            round_run(source + at, target + at / 4, RUN, gain, zero, &doubt);
+        if (at < own.length)
+            round_run(source + at, target + at / 4, own.length - at, gain, zero, &doubt);
+        doubts[row] = largest_lane(doubt) >= 0.5f;
     }
 }
 

@@ -9,8 +9,7 @@ from tidl.backends.acc import pooling, products
 from tidl.backends.acc.conv import lowering as convolution
 from tidl.backends.acc.floats import elementwise, reduction
 from tidl.backends.acc.floats.functions import PAIRS, activation_of
-from tidl.backends.acc.pointwise import convert, real_twin
-from tidl.backends.plan.attention import Attention
+from tidl.backends.acc.pointwise import as_floats, convert, real_twin
 from tidl.backends.plan.builder import Lowering, OtherTypes, PlanBuilder
 from tidl.backends.plan.norms import Norm
 from tidl.graph import ops
@@ -18,7 +17,6 @@ from tidl.graph.ops.base import Tensors
 from tidl.graph.tensor import FLOAT32
 
 _ON_FLOATS: dict[type[ops.Operation], Lowering] = {
-    Attention: products.lower_attention,
     Norm: reduction.lower_norm,
     ops.AveragePool: pooling.lower_average_pool,
     ops.Convolution: convolution.lower_convolution,
@@ -57,10 +55,7 @@ def _lower(
     (output,) = outputs
     if not _is_in_floats(op, (*inputs, output)):
         raise OtherTypes(f"its {op.kind} has no kernel for these types")
-    *sources, result = (real_twin(builder, tensor) for tensor in (*inputs, output))
-    for tensor, source in zip(inputs, sources, strict=True):
-        if source is not tensor:
-            convert(builder, tensor, source)
+    sources, result = [as_floats(builder, tensor) for tensor in inputs], real_twin(builder, output)
     name = lower(builder, op, sources, [result])
     if result is not output:
         convert(builder, result, output)

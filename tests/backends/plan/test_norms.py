@@ -1,4 +1,4 @@
-"""Norms and attention are found in exporters' spellings, and nothing else is taken for one."""
+"""Norms are found in exporters' spellings, and nothing else is taken for one."""
 
 import numpy as np
 import pytest
@@ -88,48 +88,3 @@ def test_what_only_resembles_a_norm_keeps_its_result(spelling):
     centred = g.combine("subtract", x, mean(g, x, (1,)))
     y = spelling(g, x, centred, mean(g, g.apply("square", centred), (1,)))
     assert not any("norm" in kernel for kernel in assert_close(g.network(y), g.rng))
-
-
-def attention(g, tokens, depth, scale="scores", axis=3, mask=False):
-    packed = g.add(ops.Transpose((2, 0, 3, 1, 4)), g.input(2, tokens, 3, 2, depth))
-    thirds = g.add(ops.Split(0, (1, 1, 1)), packed)
-    queries, keys, values = (g.add(ops.Reshape(x.shape[1:]), x) for x in thirds)
-    keys = g.add(ops.Transpose((0, 1, 3, 2)), keys)
-    if scale == "both":
-        queries, keys = g.combine("multiply", queries, 0.1), g.combine("multiply", 0.1, keys)
-    scores = g.add(ops.MatrixProduct(), queries, keys)
-    scores = g.combine("divide", scores, 100) if scale == "scores" else scores
-    scores = g.combine("add", scores, g.noise(tokens, tokens)) if mask else scores
-    weights = g.add(ops.Softmax((axis,)), scores)
-    return weights, g.add(ops.Transpose((0, 2, 1, 3)), g.add(ops.MatrixProduct(), weights, values))
-
-
-@pytest.mark.parametrize("scale", ["scores", "both"])
-@pytest.mark.parametrize(("tokens", "depth"), [(1, 8), (23, 5), (49, 32), (81, 65)])
-def test_attention(scale, tokens, depth):
-    g = Graph(np.random.default_rng(0))
-    kernels = assert_close(g.network(attention(g, tokens, depth, scale)[1]), g.rng)
-    assert set(kernels) == {"view", "fused", "attention"}
-
-
-@pytest.mark.parametrize("is_guarded", [False, True])
-def test_pytorchs_empty_mask_and_guard_against_nan(is_guarded):
-    g = Graph(np.random.default_rng(0))
-    scores = g.add(ops.MatrixProduct(), g.input(2, 9, 4), g.input(2, 4, 9))
-    scores = g.combine("add", g.combine("divide", scores, 50), np.zeros((9, 9)))
-    weights = g.add(ops.Softmax((2,)), scores)
-    if is_guarded:
-        is_nan = g.add(ops.Elementwise("not_equal"), weights, weights, encoding=(bool,))
-        weights = g.add(ops.Select(), is_nan, 0, weights)
-    network = g.network(g.add(ops.MatrixProduct(), weights, g.input(2, 9, 5)))
-    frames = [g.noise(*tensor.shape) for tensor in network.inputs]
-    frames[0][1, 3, 2] = np.nan
-    assert set(assert_close(network, g.rng, frames)) == {"fused", "attention"}
-
-
-@pytest.mark.parametrize("change", [{"axis": 2}, {"mask": True}, {}])
-def test_other_attention_runs_layer_by_layer(change):
-    g = Graph(np.random.default_rng(0))
-    outputs = attention(g, 9, 9, **change)
-    kernels = assert_close(g.network(*outputs[bool(change) :]), g.rng)
-    assert kernels.count("float matrix product") == 2
