@@ -38,54 +38,75 @@ INLINE Column next_column(Slide *own, int stride) {
 }
 
 /* In assembly, since one load of four vectors needs adjacent registers, here v0 to v3. */
-#if BYTE_RUN == 2
-#define TAP(op, x, y, tap)                                                                         \
-    op " v4.8h, %[x" #x #y "].8b, %[w" #tap "].8b\n"                                               \
-    op "2 v5.8h, %[x" #x #y "].16b, %[w" #tap "].16b\n"
-#define ADD_PAIRS                                                                                  \
-    "saddw v0.4s, v0.4s, v4.4h\n saddw2 v1.4s, v1.4s, v4.8h\n"                                     \
-    "saddw v2.4s, v2.4s, v5.4h\n saddw2 v3.4s, v3.4s, v5.8h\n"
-#define WINDOW                                                                                     \
-    TAP("smull", 0, 0, 0) TAP("smlal", 1, 0, 1) ADD_PAIRS                                          \
-    TAP("smull", 2, 0, 2) TAP("smlal", 0, 1, 3) ADD_PAIRS                                          \
-    TAP("smull", 1, 1, 4) TAP("smlal", 2, 1, 5) ADD_PAIRS                                          \
-    TAP("smull", 0, 2, 6) TAP("smlal", 1, 2, 7) ADD_PAIRS TAP("smull", 2, 2, 8) ADD_PAIRS
-#define PART(x, y) [x##y] "w"(own->taps[y])
-#define WINDOW_INPUTS                                                                              \
-    PART(w, 0), PART(w, 1), PART(w, 2), PART(w, 3), PART(w, 4), PART(w, 5), PART(w, 6),            \
-    PART(w, 7), PART(w, 8) : "v4", "v5"
-#else
-#define QUAD(at, k, weights) DOT " v" #k ".4s, %[x" #at #k "].16b, v" #weights ".16b\n"
-#define COLUMN(at, from)                                                                           \
-    "ld1 {v4.16b-v7.16b}, [%[" #from "]]\n"                                                        \
-    QUAD(at, 0, 4) QUAD(at, 1, 5) QUAD(at, 2, 6) QUAD(at, 3, 7)
-#define WINDOW COLUMN(0, w0) COLUMN(1, w1) COLUMN(2, w2)
-#define PART(name, at) [name##at] "r"(own->weights + (3 * phase + at) * 4 * VECTOR_BYTES)
-#define WINDOW_INPUTS                                                                              \
-    SEEN_AT(0, 3), SEEN_AT(1, 3), SEEN_AT(2, 3), PART(w, 0), PART(w, 1), PART(w, 2)                \
-    : "v4", "v5", "v6", "v7"
-#endif
+#define INITIAL "ld1 {v0.4s-v3.4s}, [%[initial]]\n"
+#define SUMS register Ints a __asm__("v0"), b __asm__("v1"), c __asm__("v2"), d __asm__("v3")
 #define SEEN_AT(at, k) [x##at##k] "w"(columns[at]->parts[k])
+#if BYTE_RUN == 2
+/* Products meet in v4 and in operand 4, a part of the left column that the first tap uses up. */
+#define TAP(op, x, y)                                                                              \
+    op " v4.8h, %[x" #x #y "].8b, %[w" #x #y "].8b\n"                                              \
+    op "2 %4.8h, %[x" #x #y "].16b, %[w" #x #y "].16b\n"
+#define WEIGHT_AT(x, y) [w##x##y] "w"(own->taps[3 * y + x])
+#define TAP_AT(x, y) SEEN_AT(x, y), WEIGHT_AT(x, y)
+#define ADD_PAIRS                                                                                  \
+    "saddw %0.4s, %0.4s, v4.4h\n saddw2 %1.4s, %1.4s, v4.8h\n"                                     \
+    "saddw %2.4s, %2.4s, %4.4h\n saddw2 %3.4s, %3.4s, %4.8h\n"
+#define TWO_TAPS(x, y, next_x, next_y) TAP("smull", x, y) TAP("smlal", next_x, next_y) ADD_PAIRS
 
-INLINE void sum_window(const Slide *own, const Column *const *columns, int phase, Ints *sums) {
-    register Ints a __asm__("v0"), b __asm__("v1"), c __asm__("v2"), d __asm__("v3");
-    __asm__ volatile("ld1 {v0.4s-v3.4s}, [%[initial]]\n" WINDOW
-                     : "=&w"(a), "=&w"(b), "=&w"(c), "=&w"(d)
-                     : [initial] "r"(own->initial), SEEN_AT(0, 0), SEEN_AT(0, 1), SEEN_AT(0, 2),
-                       SEEN_AT(1, 0), SEEN_AT(1, 1), SEEN_AT(1, 2), SEEN_AT(2, 0), SEEN_AT(2, 1),
-                       SEEN_AT(2, 2), WINDOW_INPUTS);
+/* The pairs of taps that need no right column. They free two registers for it. */
+INLINE void begin_window(const Slide *own, const Column *const *columns, Ints *sums) {
+    SUMS;
+    Ints first = columns[0]->parts[0];
+    __asm__ volatile(INITIAL TWO_TAPS(0, 0, 1, 0) TWO_TAPS(0, 2, 1, 2)
+                     : "=&w"(a), "=&w"(b), "=&w"(c), "=&w"(d), [x00] "+&w"(first)
+                     : [initial] "r"(own->initial), WEIGHT_AT(0, 0), TAP_AT(1, 0), TAP_AT(0, 2),
+                       TAP_AT(1, 2)
+                     : "v4");
     sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
+
+INLINE void sum_window(const Slide *own, const Column *const *columns, int phase, Ints *sums) {
+    SUMS;
+    a = sums[0], b = sums[1], c = sums[2], d = sums[3];
+    Ints first = columns[0]->parts[1];
+    __asm__ volatile(TWO_TAPS(0, 1, 2, 0) TWO_TAPS(1, 1, 2, 1) TAP("smull", 2, 2) ADD_PAIRS
+                     : "+&w"(a), "+&w"(b), "+&w"(c), "+&w"(d), [x01] "+&w"(first)
+                     : WEIGHT_AT(0, 1), TAP_AT(2, 0), TAP_AT(1, 1), TAP_AT(2, 1), TAP_AT(2, 2)
+                     : "v4");
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
+}
+#else
+#define QUAD(at, k, weights) DOT " v" #k ".4s, %[x" #at #k "].16b, v" #weights ".16b\n"
+#define COLUMN(at)                                                                                 \
+    "ld1 {v4.16b-v7.16b}, [%[w" #at "]]\n"                                                         \
+    QUAD(at, 0, 4) QUAD(at, 1, 5) QUAD(at, 2, 6) QUAD(at, 3, 7)
+#define COLUMN_AT(at)                                                                              \
+    SEEN_AT(at, 0), SEEN_AT(at, 1), SEEN_AT(at, 2), SEEN_AT(at, 3),                                \
+    [w##at] "r"(own->weights + (3 * phase + at) * 4 * VECTOR_BYTES)
+
+INLINE void begin_window(const Slide *own, const Column *const *columns, Ints *sums) {}
+
+INLINE void sum_window(const Slide *own, const Column *const *columns, int phase, Ints *sums) {
+    SUMS;
+    __asm__ volatile(INITIAL COLUMN(0) COLUMN(1) COLUMN(2)
+                     : "=&w"(a), "=&w"(b), "=&w"(c), "=&w"(d)
+                     : [initial] "r"(own->initial), COLUMN_AT(0), COLUMN_AT(1), COLUMN_AT(2)
+                     : "v4", "v5", "v6", "v7");
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
+}
+#endif
 
 /* `left` is at hand, and at stride 1 `middle` too. */
 INLINE void slide_once(Slide *own, Column *left, Column *middle, Column *right, int stride,
                        int plain, int method) {
+    const Column *columns[] = {left, middle, right};
+    Ints sums[4];
     if (stride == 2) *middle = next_column(own, stride);
+    begin_window(own, columns, sums);
     *right = next_column(own, stride);
     /* The second row first: where there is none, it lands on the first and is overwritten. */
     UNROLL for (int phase = BYTE_RUN != 2 && stride == 1; phase >= 0; phase--) {
-        Ints sums[4];
-        sum_window(own, (const Column *[]){left, middle, right}, phase, sums);
+        sum_window(own, columns, phase, sums);
         UNROLL for (int k = 0; k < 4; k++) sums[k] = rescale(sums[k], &own->by[k], method);
         const Ints bytes = narrow_if(sums, &own->to, plain);
         uint8_t *output = own->output + phase * own->below;

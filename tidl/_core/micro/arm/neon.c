@@ -20,9 +20,13 @@ INLINE void add_row(Ints *sums, Ints row, int16x8_t weight) {
     const uint8x16_t bytes = (uint8x16_t)row, offset = vdupq_n_u8(128);
     const int16x8_t halves[] = {(int16x8_t)vsubl_u8(vget_low_u8(bytes), vget_low_u8(offset)),
                                 (int16x8_t)vsubl_high_u8(bytes, offset)};
-    UNROLL for (int k = 0; k < 4; k += 2)
+    UNROLL for (int k = 0; k < 4; k += 2) {
+        /* An array's elements as operands would keep all of it in memory. */
+        Ints low = sums[k], high = sums[k + 1];
         __asm__("smlal %0.4s, %2.4h, %3.4h\n smlal2 %1.4s, %2.8h, %3.8h"
-                : "+&w"(sums[k]), "+w"(sums[k + 1]) : "w"(halves[k / 2]), "w"(weight));
+                : "+&w"(low), "+w"(high) : "w"(halves[k / 2]), "w"(weight));
+        sums[k] = low, sums[k + 1] = high;
+    }
 }
 
 INLINE void dot_rows(Ints *sums, Ints a, Ints b, Ints c, Ints d, Ints weights) {

@@ -23,6 +23,7 @@ BINARY(zip_high8, vzip2q_u8, uint8x16_t)
 BINARY(zip_low16, vzip1q_u16, uint16x8_t)
 BINARY(zip_high16, vzip2q_u16, uint16x8_t)
 BINARY(zip_low32, vzip1q_u32, uint32x4_t)
+BINARY(zip_high32, vzip2q_u32, uint32x4_t)
 BINARY(zip_low64, vzip1q_u64, uint64x2_t)
 BINARY(zip_high64, vzip2q_u64, uint64x2_t)
 BINARY(add_saturated16, vqaddq_s16, int16x8_t)
@@ -74,10 +75,17 @@ INLINE void store_words(uint8_t *address, Ints value, int count) {
     if (count % 2) memcpy(address + 4 * (count - 1), &odd, 4);
 }
 
-/* Fewer than 16 bytes. Most layers that end in such a vector have 8. */
+/* Fewer than 16 bytes, most often 8. A call here would make the loop around it spill. */
 INLINE void store_few(uint8_t *address, Ints value, int count) {
-    if (count == 8) store_words(address, value, 2);
-    else store_some(address, value, 0, count);
+    uint64_t rest = ((Longs)value)[0];
+    if (count & 8) {
+        memcpy(address, &rest, 8);
+        if (count == 8) return;
+        address += 8, rest = ((Longs)value)[1];
+    }
+    if (count & 4) memcpy(address, &rest, 4), address += 4, rest >>= 32;
+    if (count & 2) memcpy(address, &rest, 2), address += 2, rest >>= 16;
+    if (count & 1) *address = rest;
 }
 
 INLINE Ints gather_quads(Ints value) { return value; }
