@@ -2,7 +2,8 @@
 
 Usage: python -m bench.arm.loops [LLVM_MCA]
 
-It reads the objects that `.ci/arm PYTHON build` leaves, and needs the models of LLVM 17 or later.
+It reads the objects and the LiteRT that `make bench-arm` leaves, and needs the models of LLVM 17 or
+later.
 """
 
 from __future__ import annotations
@@ -10,7 +11,9 @@ from __future__ import annotations
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
 
 from bench import report
 from bench.arm.emulator import FOLDER
@@ -24,15 +27,33 @@ CORES = {
 SHARED = ("dense_int16", "dense_floats", "depthwise_floats")
 OWN = ("dense_bytes", "depthwise_3x3", "sparse")
 # Plain NEON's widening additions are part of its multiply-add.
-MULTIPLY = re.compile(r"(smull|smlal|sadalp|saddw|sdot|usdot|usmmla|fmla)2?\s")
+MULTIPLY = re.compile(r"(smull|smlal|sadalp|saddw|sdot|usdot|smmla|usmmla|fmla)2?\s")
 SPILL = re.compile(r"\s[qd]\d+, .*\[sp")
+INSERT = re.compile(r"mov\s+v\d+\.d\[1\], x")
+# A jump back past a return is no loop, and these cores are measured without SVE.
+NO_NEON_LOOP = re.compile(r"\b(ret|z\d+)\b")
 ITERATIONS = 100
+# For a dense loop on an in-order core: a tile's multiply, how many a step has, and LiteRT's.
+FMLA = "fmla v{}.4s, v4.4s, v0.s[0]", 48, r"fmla\s+v\d+\.4s.*]"
+COMPARED = {
+    ("cortex-a53", "dense_floats"): FMLA,
+    ("cortex-a55", "dense_floats"): FMLA,
+    ("cortex-a510", "dense_bytes"): ("usmmla v{}.4s, v0.16b, v4.16b", 24, "smmla"),
+}
+# Registers that a load brings, and the load. Beside 24 sums and the pixels there is no room to
+# load four ahead, so those go where the multiplies read them.
+LOADS = (
+    (1, "ldr q6, [x{}, #32]"),
+    (2, "ldp q6, q7, [x{}, #32]"),
+    (2, "ld1 {{v6.16b-v7.16b}}, [x{}]"),
+    (4, "ld1 {{v4.16b-v7.16b}}, [x{}]"),
+)
 
 
-def loops(instruction_set: str, function: str) -> list[list[str]]:
-    """The function's innermost loops."""
-    path = FOLDER / f"objects/tidl/_core/micro/arm/{instruction_set}.o"
-    command = ["aarch64-linux-gnu-objdump", "--no-show-raw-insn", f"--disassemble={function}"]
+def loops(path: Path, function: str = "") -> list[list[str]]:
+    """The innermost loops of the function, or of the whole file."""
+    part = f"--disassemble={function}" if function else "--disassemble"
+    command = ["aarch64-linux-gnu-objdump", "--no-show-raw-insn", part]
     listing = subprocess.check_output([*command, path], text=True)
     code = {int(at, 16): text for at, text in re.findall(r"^ +(\w+):\t(.*)", listing, re.MULTILINE)}
     found, last = [], -1
@@ -61,22 +82,63 @@ def share(tool: str, core: str, loop: Sequence[str]) -> float:
 
 
 def hottest(found: Sequence[list[str]], in_order: bool) -> list[str]:
-    """The loop of the largest tile. Of dense loops, only the in-order ones load at offsets."""
-    if in_order:
-        found = [loop for loop in found if re.search(r"\[x(9|10), #", "".join(loop))] or found
-    return max(found, key=lambda loop: (len(multiplies(loop)), -len(loop)))
+    """The loop of the largest tile. Of dense loops, only the in-order ones branch on a carry."""
+    own = [loop for loop in found if loop[-1].startswith("b.cs") == in_order]
+    return max(own, key=lambda loop: (len(multiplies(loop)), -len(loop)))
+
+
+def bare_loops(multiply: str, count: int) -> Iterator[list[str]]:
+    """Four steps of a tile: the multiplies, 44 registers' loads, and the pointers that they need.
+
+    Each kind of load comes singly, and in groups of up to four registers, after any multiply or
+    only after pairs.
+    """
+    for registers, load in LOADS:
+        loads = [load.format(pointer) for pointer in range(44 // registers)]
+        steps = [f"add x{pointer}, x{pointer}, #512" for pointer in range(len(loads))]
+        if "#" in load:
+            loads, steps = [load.format(0)] * len(loads), steps[:1]
+        for together, run in product(range(1, 4 // registers + 1), (1, 2)):
+            loop = [multiply.format(8 + at % 24) for at in range(4 * count)]
+            for first in reversed(range(0, len(loads), together)):
+                at = first * 4 * count // len(loads) // run * run
+                loop[at:at] = loads[first : first + together]
+            yield [*loop, "subs x28, x28, #1", *steps, "b.ne ."]
+
+
+def compared(tool: str, core: str, function: str, peer: Sequence[list[str]]) -> list[str]:
+    """The best bare loop, LiteRT's best loop for in-order cores, and its best of any kind."""
+    if (core, function) not in COMPARED:
+        return [""] * 3
+    multiply, count, theirs = COMPARED[core, function]
+    alike = [
+        loop
+        for loop in peer
+        if len(own := multiplies(loop)) >= 16 and all(re.match(theirs, each) for each in own)
+        if not NO_NEON_LOOP.search(" ".join(loop))
+    ]
+    # They load 64 bits at a time, half of them through general registers.
+    tuned = [loop for loop in alike if any(map(INSERT.match, loop))]
+    return [
+        f"{max(share(tool, core, loop) for loop in set(map(tuple, each))):.0%}" if each else ""
+        for each in (list(bare_loops(multiply, count)), tuned, alike)
+    ]
 
 
 def main(tool: str = "llvm-mca") -> None:
-    rows = []
+    rows, peer = [], loops(FOLDER / "site/ai_edge_litert/libLiteRt.so")
     for name, cores in CORES.items():
         for function in (*OWN, *SHARED):
-            found = loops("neon" if function in SHARED else name, function)
-            chosen = [hottest(found, in_order) for in_order in (True, False)]
-            spills = max(len(SPILL.findall("\n".join(loop))) for loop in chosen)
+            holder = "neon" if function in SHARED else name
+            found = loops(FOLDER / f"objects/tidl/_core/micro/arm/{holder}.o", function)
+            is_dense = function.startswith("dense")
+            chosen = [hottest(found, is_dense), hottest(found, False)]
+            spills = max(len(SPILL.findall("\n".join(loop))) for loop in found if multiplies(loop))
             shares = (f"{share(tool, *each):.0%}" for each in zip(cores, chosen, strict=True))
-            rows.append([name, function, str(spills), *shares])
-    print(report.table(["Set", "Loop", "Spills", "In order", "Out of order"], rows))
+            others = compared(tool, cores[0], function, peer)
+            rows.append([name, function, str(spills), *shares, *others])
+    header = ["Set", "Loop", "Most spills", "In order", "Out of order"]
+    print(report.table([*header, "Bare loop", "LiteRT's in-order", "LiteRT's best"], rows))
 
 
 if __name__ == "__main__":

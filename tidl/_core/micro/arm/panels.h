@@ -1,7 +1,8 @@
 /* Gathers the input of the dense microkernels: [tile][8 bytes of steps][pixel][those 8 bytes].
  *
- * One load then brings eight bytes of all six pixels, in the pairs that i8mm multiplies. Bytes lose
- * their `input_offset` here, once for all blocks of channels. */
+ * One load then brings eight bytes of all six pixels, in the pairs that i8mm multiplies. Plain
+ * NEON multiplies half a step of two pixels from one load, so there a pair's bytes alternate in
+ * fours. Bytes lose their `input_offset` here, once for all blocks of channels. */
 
 enum { TILE_PIXELS = 6, BYTE_TILE_PIXELS = BYTE_RUN == 2 ? 4 : TILE_PIXELS, BYTE_DEPTH = 8 };
 
@@ -20,9 +21,11 @@ INLINE int is_run(const int32_t *step, const int32_t *end, int of_bytes) {
 
 INLINE uint8_t *store_pairs(uint8_t *panel, const Ints *seen, int pixels, int high) {
     int32x4x3_t pairs;
-    UNROLL for (int at = 0; at < pixels; at += 2)
-        pairs.val[at / 2] = (int32x4_t)(high ? zip_high64(seen[at], seen[at + 1])
-                                             : zip_low64(seen[at], seen[at + 1]));
+    UNROLL for (int at = 0; at < pixels; at += 2) {
+        const Ints a = seen[at], b = seen[at + 1];
+        if (pixels == 6) pairs.val[at / 2] = (int32x4_t)(high ? zip_high64(a, b) : zip_low64(a, b));
+        else pairs.val[at / 2] = (int32x4_t)(high ? zip_high32(a, b) : zip_low32(a, b));
+    }
     if (pixels == 6) vst1q_s32_x3((int32_t *)panel, pairs);
     else vst1q_s32_x2((int32_t *)panel, ((int32x4x2_t){{pairs.val[0], pairs.val[1]}}));
     return panel + 8 * pixels;

@@ -3,9 +3,9 @@
 
 #include "steps_in_order.h"
 
-/* `halves` counts 4 bytes, and its bit 32 asks for the in-order loop, which leaves the last step to
- * the other. A whole tile takes two steps a turn, and enters at the second if their number is odd.
- * Each smaller one has a loop of its own. */
+/* `halves` counts 4 bytes, and its bit 32 asks for the in-order loop, which leaves the last steps
+ * to the other. A whole tile takes two steps a turn, and enters at the second if their number is
+ * odd. Each smaller one has a loop of its own. */
 #define TILE_LOOPS(whole, smaller, START, STEP, HALF, IN_ORDER)                                    \
     "mov x9, %[weights]\n mov x10, %[panel]\n" START "lsr w11, %w[halves], #1\n"                   \
     "cmp %[pixels], #" whole "\n b.ge 4f\n"                                                        \
@@ -15,7 +15,7 @@
     "2: tbz %[halves], #0, 8f\n" HALF "b 8f\n 3:\n"                                                \
     ".endr\n"                                                                                      \
     ".irp pixels, " whole "\n"                                                                     \
-    IF_VECTOR(3, "10: cmp x11, #2\n b.lo 11f\n sub x11, x11, #1\n" IN_ORDER "b 6f\n")              \
+    IF_VECTOR(3, "10:\n" IN_ORDER)                                                                 \
     "4:\n" IF_VECTOR(3, "tbnz %[halves], #32, 10b\n")                                              \
     "11: tbnz x11, #0, 6f\n cbz x11, 7f\n"                                                         \
     "5:\n" STEP "6:\n" STEP "subs x11, x11, #2\n b.gt 5b\n"                                        \
@@ -34,8 +34,8 @@
     __asm__ volatile(text : EACH_SUM(OUTPUT_SUM) "=w"(sum31)                                       \
             : [vectors] "i"(count), [pixels] "r"(pixels), [halves] "r"(halves),                    \
               [panel] "r"(panel), [weights] "r"(weights), [initial] "r"(initial)                   \
-            : "x9", "x10", "x11", "x12", "x13", "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7",    \
-              "cc", "memory")
+            : "x9", "x10", "x11", "x12", "x13", "x14", "v0", "v1", "v2", "v3", "v4", "v5", "v6",   \
+              "v7", "cc", "memory")
 #define MULTIPLY(...)                                                                              \
     if (vectors == 4) MULTIPLY_BY(4, TILE_LOOPS(__VA_ARGS__));                                     \
     else if (vectors == 3) MULTIPLY_BY(3, TILE_LOOPS(__VA_ARGS__));                                \

@@ -64,18 +64,20 @@
 #define SMULL(pair, weights, seen) "smull v" #pair ".8h, v" #weights ".8b, v" #seen ".8b\n"
 #define SMLAL2(pair, weights, seen) "smlal2 v" #pair ".8h, v" #weights ".16b, v" #seen ".16b\n"
 #define SADALP(pair, sum, unused) "sadalp v" #sum ".4s, v" #pair ".8h\n"
-#define WIDEN_PIXEL(p, ...)                                                                        \
-    IF_PIXEL(p, "ld4r {v0.8h-v3.8h}, [x10], #8\n"                                                  \
-        EACH_VECTOR(SMULL, 24, 26, 28, 30, 0) EACH_VECTOR(SMLAL2, 24, 26, 28, 30, 1)               \
-        FOUR_SUMS(__VA_ARGS__)                                                                     \
-        EACH_VECTOR(SMULL, 25, 27, 29, 31, 2) EACH_VECTOR(SMLAL2, 25, 27, 29, 31, 3)               \
-        FOUR_SUMS(__VA_ARGS__))
 #define FOUR_SUMS(a, b, c, d) EACH_VECTOR(SADALP, a, b, c, d, )
+#define WIDEN_PIXEL(p, seen, next, sums, ...)                                                      \
+    IF_PIXEL(p, EACH_VECTOR(SMULL, __VA_ARGS__, seen) EACH_VECTOR(SMLAL2, __VA_ARGS__, next)       \
+                FOUR_SUMS sums)
+#define WIDEN_HALVES(p, first, second, ...)                                                        \
+    IF_PIXEL(p, "ld4r {v0.8h-v3.8h}, [x10], #8\n")                                                 \
+    WIDEN_PIXEL(p, 0, 1, first, __VA_ARGS__) WIDEN_PIXEL(p + 1, 2, 3, second, __VA_ARGS__)
+#define WIDEN_TWO(...)                                                                             \
+    WIDEN_HALVES(__VA_ARGS__, 24, 26, 28, 30) WIDEN_HALVES(__VA_ARGS__, 25, 27, 29, 31)
 #define START_BYTES START_SUMS
 #define BYTE_STEP                                                                                  \
     LOAD_TWO_VECTORS(0, 24, 25, 27) LOAD_TWO_VECTORS(2, 28, 29, 31)                                \
-    WIDEN_PIXEL(0, 8, 9, 10, 11) WIDEN_PIXEL(1, 12, 13, 14, 15) WIDEN_PIXEL(2, 16, 17, 18, 19)     \
-    WIDEN_PIXEL(3, 20, 21, 22, 23) IF("\\pixels < 4", "add x10, x10, #32 - 8 * \\pixels\n")
+    WIDEN_TWO(0, (8, 9, 10, 11), (12, 13, 14, 15))                                                 \
+    WIDEN_TWO(2, (16, 17, 18, 19), (20, 21, 22, 23)) IF("\\pixels < 3", "add x10, x10, #16\n")
 #elif BYTE_RUN == 4
 #define SDOT(p, sum, seen, half, weights, k)                                                       \
     IF_PIXEL(p, "sdot v" #sum ".4s, v" #weights ".16b, v" #seen ".4b[2 * " #half " + " #k "]\n")

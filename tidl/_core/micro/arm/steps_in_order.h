@@ -1,78 +1,113 @@
-/* The steps of a whole tile again, for cores that cannot run a load early by themselves. Each
- * register is loaded alone, as soon as it is free. That takes a tenth more instructions.
+/* The steps of a whole tile again, for cores that cannot run a load early by themselves. Each load
+ * comes well before its use and leaves its address alone. Pointers step apart from the loads.
  *
- * Each loop runs x11 steps, and looks ahead into the step that follows them. */
+ * Each loop looks ahead into the step that follows it, so it leaves x11 at 1 or more. */
 
-#define TURN(text) "9:\n" text "subs x11, x11, #1\n b.ne 9b\n"
-#define WEIGHTS(to, offset) "ldr q" #to ", [x9, #" #offset "]\n"
-#define SEEN(to) "ldr q" #to ", [x10, #48 + 16 * " #to "]\n"
-#define FIRST_SEEN "ld1 {v0.16b-v2.16b}, [x10]\n"
-#define NEXT_STEP "add x9, x9, #128\n add x10, x10, #48\n"
+/* `body` runs `steps` steps and holds one COUNT, away from the branch. */
+#define TURNS(steps, before, body, after)                                                          \
+    "cmp x11, #" #steps "\n b.ls 11f\n sub x11, x11, #" #steps " + 1\n" before                     \
+    "9:\n" body "b.hs 9b\n" after "add x11, x11, #" #steps " + 1\n b 11f\n"
+#define COUNT(steps) "subs x11, x11, #" #steps "\n"
+#define POINT(to, from, offset) "add x" #to ", x" #from ", #" #offset "\n"
+#define ADVANCE(bytes, ...) ".irp n, " #__VA_ARGS__ "\n add x\\n, x\\n, #" #bytes "\n .endr\n"
+#define LDR(to, from, offset) "ldr q" #to ", [x" #from ", #" #offset "]\n"
+#define LD1(first, last, from) "ld1 {v" #first ".16b-v" #last ".16b}, [x" #from "]\n"
 
-/* Two vectors' multiplies by F and G, a register of the panel at a time, with x, y and z after. */
-#define TWO_PIXELS(F, G, seen, a, b, c, d, first, second, k)                                       \
-    F(0, a, seen, 0, first, k) F(0, b, seen, 1, first, k)                                          \
-    G(0, c, seen, 0, second, k) G(0, d, seen, 1, second, k)
-#define FRONT(F, G, x, y, z, ...)                                                                  \
-    TWO_PIXELS(F, G, 0, 8, 12, 9, 13, __VA_ARGS__) x                                               \
-    TWO_PIXELS(F, G, 1, 16, 20, 17, 21, __VA_ARGS__) y                                             \
-    TWO_PIXELS(F, G, 2, 24, 28, 25, 29, __VA_ARGS__) z
-#define BACK(F, G, x, y, z, ...)                                                                   \
-    TWO_PIXELS(F, G, 0, 10, 14, 11, 15, __VA_ARGS__) x                                             \
-    TWO_PIXELS(F, G, 1, 18, 22, 19, 23, __VA_ARGS__) y                                             \
-    TWO_PIXELS(F, G, 2, 26, 30, 27, 31, __VA_ARGS__) z
+/* x0 to x7 walk the weights, `apart` bytes apart. As clobbers they would cost the other loops. */
+#define BORROW_EIGHT(first, apart)                                                                 \
+    "stp x0, x1, [sp, #-64]!\n stp x2, x3, [sp, #16]\n"                                            \
+    "stp x4, x5, [sp, #32]\n stp x6, x7, [sp, #48]\n"                                              \
+    ".irp n, 0, 1, 2, 3, 4, 5, 6, 7\n add x\\n, x9, #" #first " + " #apart " * \\n\n .endr\n"
+#define RETURN_EIGHT(first)                                                                        \
+    "sub x9, x0, #" #first "\n ldp x6, x7, [sp, #48]\n ldp x4, x5, [sp, #32]\n"                    \
+    "ldp x2, x3, [sp, #16]\n ldp x0, x1, [sp], #64\n"
 
-/* A step's registers of weights lie at 0 and these offsets, in the order of their use. */
-#define BY_LANE(F, b, c, d, e, f, g, h)                                                            \
-    FIRST_SEEN WEIGHTS(4, 0) WEIGHTS(5, b)                                                         \
-    TURN(FRONT(F, F, WEIGHTS(6, c), WEIGHTS(7, d), , 4, 5, 0)                                      \
-         BACK(F, F, WEIGHTS(4, e), WEIGHTS(5, f), , 6, 7, 0)                                       \
-         FRONT(F, F, WEIGHTS(6, g), WEIGHTS(7, h), WEIGHTS(4, 128), 4, 5, 1)                       \
-         BACK(F, F, SEEN(0) WEIGHTS(5, 128 + b), SEEN(1), SEEN(2), 6, 7, 1) NEXT_STEP)
+/* Each break in a run of fmla costs cycles of its own, so loads come together. */
+#define FRONT(k) VECTOR_0(FMLA, 4, k) VECTOR_1(FMLA, 5, k)
+#define BACK(k) VECTOR_2(FMLA, 6, k) VECTOR_3(FMLA, 7, k)
+#define FLOATS_AHEAD(at, x, y, z)                                                                  \
+    FRONT(0) LDR(4, 9, at + 64) LDR(5, 9, at + 80) BACK(0) LDR(6, 9, at + 96) LDR(7, 9, at + 112)  \
+    FRONT(1) LDR(4, 9, at + 128) LDR(5, 9, at + 144) BACK(1)                                       \
+    LDR(0, 10, 48) x LDR(1, 10, 64) LDR(2, 10, 80) y LDR(6, 9, at + 160) LDR(7, 9, at + 176) z
+#define FLOATS_IN_ORDER                                                                            \
+    TURNS(2, LD1(0, 2, 10) LD1(4, 7, 9),                                                           \
+          FLOATS_AHEAD(0, COUNT(2), ADVANCE(48, 10), )                                             \
+          FLOATS_AHEAD(128, , ADVANCE(48, 10), ADVANCE(256, 9)), )
 
-#define FLOATS_IN_ORDER BY_LANE(FMLA, 16, 32, 48, 64, 80, 96, 112)
-
-#define PAIRED_WEIGHTS(first, second) "ld2 {v" #first ".8h-v" #second ".8h}, [x9], #32\n"
-#define WIDELY(PART, weights, k, x, y, z) PART(SMLAL_LOW, SMLAL_HIGH, x, y, z, weights, weights, k)
+/* x12, x13, x14 and x9 each walk a quarter of the weights, and x10 is a step ahead. */
+#define LD2(first, second, from) "ld2 {v" #first ".8h-v" #second ".8h}, [x" #from "]\n"
+#define INT16_AHEAD(k, next, back, front)                                                          \
+    VECTOR_0(SMLAL_LOW, 4, k) LD2(6, 7, back) VECTOR_1(SMLAL_HIGH, 4, k)                           \
+    VECTOR_0(SMLAL_LOW, 5, next) VECTOR_1(SMLAL_HIGH, 5, next) LD2(4, 5, front)                    \
+    VECTOR_2(SMLAL_LOW, 6, k) VECTOR_3(SMLAL_HIGH, 6, k)                                           \
+    VECTOR_2(SMLAL_LOW, 7, next) VECTOR_3(SMLAL_HIGH, 7, next)
 #define INT16_IN_ORDER                                                                             \
-    FIRST_SEEN PAIRED_WEIGHTS(4, 5)                                                                \
-    TURN(WIDELY(FRONT, 4, 0, PAIRED_WEIGHTS(6, 7), , ) WIDELY(FRONT, 5, 1, , , )                   \
-         WIDELY(BACK, 6, 0, PAIRED_WEIGHTS(4, 5), , ) WIDELY(BACK, 7, 1, , , )                     \
-         WIDELY(FRONT, 4, 2, PAIRED_WEIGHTS(6, 7), , ) WIDELY(FRONT, 5, 3, , , )                   \
-         WIDELY(BACK, 6, 2, PAIRED_WEIGHTS(4, 5), , )                                              \
-         WIDELY(BACK, 7, 3, SEEN(0), SEEN(1), SEEN(2)) "add x10, x10, #48\n")                      \
-    "sub x9, x9, #32\n"
+    TURNS(1, LOAD_PANEL LD2(4, 5, 9) POINT(12, 9, 32) POINT(13, 9, 64) POINT(14, 9, 96)            \
+          ADVANCE(128, 9),                                                                         \
+          INT16_AHEAD(0, 1, 12, 13) INT16_AHEAD(2, 3, 14, 9) "ld1 {v0.16b}, [x10]\n"               \
+          LDR(1, 10, 16) LDR(2, 10, 32) COUNT(1) ADVANCE(128, 12, 13, 14, 9) ADVANCE(48, 10),      \
+          "sub x9, x9, #128\n sub x10, x10, #48\n")
 
 #if BYTE_RUN == 2
-/* Two pixels by half a step, so that eight products are under way. x12 and x13 take x10 to the next
- * pixel's half, and back to the first pixel's second. */
-#define SEEN_PAIRS(first, second, by) "ld2r {v" #first ".8h-v" #second ".8h}, [x10], " #by "\n"
-#define EIGHT(F, seen, other, x, y)                                                                \
-    F(4, 24, seen) F(5, 25, seen) F(6, 26, seen) F(7, 27, seen) x                                  \
-    F(28, 24, other) F(29, 25, other) F(30, 26, other) F(31, 27, other) y
-#define TWO_HALVES(by, a, b, c, d, e, f, g, h, w, x, y, z)                                         \
-    EIGHT(SMULL, 0, 2, , ) EIGHT(SMLAL2, 1, 3, SEEN_PAIRS(0, 1, x12), w)                           \
-    SADALP(4, a, ) x SADALP(5, b, ) y SADALP(6, c, ) z SADALP(7, d, ) SEEN_PAIRS(2, 3, by)         \
+/* Two pixels by half a step, so that eight products are under way. x12, x13, x14 and x10 each walk
+ * a quarter of the panel. */
+#define SEEN_PAIRS(from) "ld4r {v0.8h-v3.8h}, [x" #from "]\n"
+#define EIGHT(F, seen, other)                                                                      \
+    F(4, 24, seen) F(5, 25, seen) F(6, 26, seen) F(7, 27, seen)                                    \
+    F(28, 24, other) F(29, 25, other) F(30, 26, other) F(31, 27, other)
+#define TWO_HALVES(next, a, b, c, d, e, f, g, h, between)                                          \
+    EIGHT(SMULL, 0, 2) EIGHT(SMLAL2, 1, 3) SEEN_PAIRS(next) FOUR_SUMS(a, b, c, d) between          \
     SADALP(28, e, ) SADALP(29, f, ) SADALP(30, g, ) SADALP(31, h, )
-#define FOUR_HALVES(by, next)                                                                      \
-    TWO_HALVES(by, 8, 9, 10, 11, 12, 13, 14, 15, , , , )                                           \
-    TWO_HALVES(x12, 16, 17, 18, 19, 20, 21, 22, 23, WEIGHTS(24, next), WEIGHTS(25, next + 32),     \
-               WEIGHTS(26, next + 64), WEIGHTS(27, next + 96))
+#define HALF_OF_WEIGHTS(at, x, y, z)                                                               \
+    LDR(24, 9, at) x LDR(25, 9, at + 32) y LDR(26, 9, at + 64) LDR(27, 9, at + 96) z
+#define FOUR_HALVES(second, next, ...)                                                             \
+    TWO_HALVES(second, 8, 9, 10, 11, 12, 13, 14, 15, )                                             \
+    TWO_HALVES(next, 16, 17, 18, 19, 20, 21, 22, 23, HALF_OF_WEIGHTS(__VA_ARGS__))
 #define BYTES_IN_ORDER                                                                             \
-    "mov x12, #8\n mov x13, #-20\n" SEEN_PAIRS(0, 1, x12) SEEN_PAIRS(2, 3, x12)                    \
-    WEIGHTS(24, 0) WEIGHTS(25, 32) WEIGHTS(26, 64) WEIGHTS(27, 96)                                 \
-    TURN(FOUR_HALVES(x13, 16) FOUR_HALVES(4, 128) "add x9, x9, #128\n") "sub x10, x10, #16\n"
+    TURNS(1, SEEN_PAIRS(10) HALF_OF_WEIGHTS(0, POINT(12, 10, 16), POINT(13, 10, 8),                \
+                                            POINT(14, 10, 24) ADVANCE(32, 10)),                    \
+          FOUR_HALVES(12, 13, 16, ADVANCE(32, 12), ADVANCE(32, 13), COUNT(1))                      \
+          FOUR_HALVES(14, 10, 128, ADVANCE(32, 14), ADVANCE(32, 10), ADVANCE(128, 9)),             \
+          "sub x10, x10, #32\n")
 #elif BYTE_RUN == 4
-#define BYTES_IN_ORDER BY_LANE(SDOT, 32, 64, 96, 16, 48, 80, 112)
-#else
-#define SQUARES(first, second, a, b, c, d, e, f, x, y, z)                                          \
-    MMLA(0, a, 0, first) MMLA(0, b, 0, second) x MMLA(0, c, 1, first) MMLA(0, d, 1, second) y      \
-    MMLA(0, e, 2, first) MMLA(0, f, 2, second) z
+/* Cortex-A55 loads 64 bits a cycle, so a half fits beside each sdot. Every register has a pointer
+ * to its high half, and x13 leads back to the low one. x10, x12 and x14 walk the panel. */
+#define LOW(to, from) "ldr d" #to ", [x" #from ", x13]\n"
+#define HIGH(to, from) "ld1 {v" #to ".d}[1], [x" #from "]\n"
+#define TWO_PIXELS(seen, a, b, c, d, first, second, k, w, x, y, z)                                 \
+    SDOT(0, a, seen, 0, first, k) w SDOT(0, b, seen, 1, first, k) x                                \
+    SDOT(0, c, seen, 0, second, k) y SDOT(0, d, seen, 1, second, k) z
+/* Each loads the other's weights, from `p` and `q`. */
+#define FRONT_DOTS(k, p, q, x, y, z)                                                               \
+    TWO_PIXELS(0, 8, 12, 9, 13, 4, 5, k, x, LOW(6, p), LOW(7, q), )                                \
+    TWO_PIXELS(1, 16, 20, 17, 21, 4, 5, k, y, HIGH(6, p), HIGH(7, q), )                            \
+    TWO_PIXELS(2, 24, 28, 25, 29, 4, 5, k, , ADVANCE(128, p, q), , z)
+#define BACK_DOTS(k, p, q, w, x, y, z)                                                             \
+    TWO_PIXELS(0, 10, 14, 11, 15, 6, 7, k, , LOW(4, p), LOW(5, q), w)                              \
+    TWO_PIXELS(1, 18, 22, 19, 23, 6, 7, k, , HIGH(4, p), HIGH(5, q), x)                            \
+    TWO_PIXELS(2, 26, 30, 27, 31, 6, 7, k, y, ADVANCE(128, p, q), , z)
 #define BYTES_IN_ORDER                                                                             \
-    FIRST_SEEN WEIGHTS(4, 0) WEIGHTS(5, 16) WEIGHTS(6, 32) WEIGHTS(7, 48)                          \
-    TURN(SQUARES(4, 5, 8, 9, 16, 17, 24, 25, , , WEIGHTS(4, 64) WEIGHTS(5, 80))                    \
-         SQUARES(6, 7, 10, 11, 18, 19, 26, 27, , , WEIGHTS(6, 96) WEIGHTS(7, 112))                 \
-         SQUARES(4, 5, 12, 13, 20, 21, 28, 29, , , WEIGHTS(4, 128) WEIGHTS(5, 144))                \
-         SQUARES(6, 7, 14, 15, 22, 23, 30, 31, SEEN(0), SEEN(1),                                   \
-                 SEEN(2) WEIGHTS(6, 160) WEIGHTS(7, 176)) NEXT_STEP)
+    TURNS(1, LD1(0, 1, 10) LDR(4, 9, 0) LDR(5, 9, 32) BORROW_EIGHT(8, 16) ADVANCE(128, 0, 2)       \
+          "mov x13, #-8\n" POINT(14, 10, 40) POINT(12, 10, 72) ADVANCE(56, 10),                    \
+          FRONT_DOTS(0, 4, 6, LOW(2, 14), HIGH(2, 14), ADVANCE(48, 14) COUNT(1))                   \
+          BACK_DOTS(0, 1, 3, , , , ) FRONT_DOTS(1, 5, 7, , , )                                     \
+          BACK_DOTS(1, 0, 2, LOW(0, 10), LOW(1, 12), HIGH(0, 10),                                  \
+                    HIGH(1, 12) ADVANCE(48, 10, 12)),                                              \
+          RETURN_EIGHT(136) "sub x10, x10, #56\n")
+#else
+/* Two steps a turn. x10 is a step ahead. */
+#define SQUARES(first, second, a, b, c, d, e, f, x)                                                \
+    MMLA(0, a, 0, first) MMLA(0, b, 0, second) MMLA(0, c, 1, first) MMLA(0, d, 1, second) x        \
+    MMLA(0, e, 2, first) MMLA(0, f, 2, second)
+#define SQUARES_AHEAD(p, q, r, s, x)                                                               \
+    LD1(6, 7, p) SQUARES(4, 5, 8, 9, 16, 17, 24, 25, )                                             \
+    LD1(4, 5, q) SQUARES(6, 7, 10, 11, 18, 19, 26, 27, )                                           \
+    LD1(6, 7, r) SQUARES(4, 5, 12, 13, 20, 21, 28, 29, )                                           \
+    LD1(4, 5, s) SQUARES(6, 7, 14, 15, 22, 23, 30, 31, x)
+#define BYTES_IN_ORDER                                                                             \
+    TURNS(2, LOAD_PANEL LD1(4, 5, 9) BORROW_EIGHT(32, 32),                                         \
+          SQUARES_AHEAD(0, 1, 2, 3, LD1(0, 1, 10)) LDR(2, 10, 32) SQUARES_AHEAD(4, 5, 6, 7, )      \
+          "ldp q0, q1, [x10, #48]\n" LDR(2, 10, 80) COUNT(2)                                       \
+          ADVANCE(256, 0, 1, 2, 3, 4, 5, 6, 7) ADVANCE(96, 10),                                    \
+          RETURN_EIGHT(32) "sub x10, x10, #48\n")
 #endif
