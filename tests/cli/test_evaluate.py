@@ -5,6 +5,7 @@ import numpy as np
 
 import tidl
 from tests.colour_data import colour_folders, colour_network, colour_samples
+from tests.systems import IS_WINDOWS
 from tests.tools.metrics.scenes import detector, write_coco
 from tidl.cli.main import main
 
@@ -17,14 +18,16 @@ def evaluated(folder, network, data, *flags):
 def test_it_prints_the_figures_and_names_unreadable_images(tmp_path, capsys):
     colour_folders(tmp_path)
     (tmp_path / "red/0.png").rename(tmp_path / "blue/misfiled.png")
-    (tmp_path / "red/[b]ad\x1b.png").touch()
+    # Windows' names cannot hold the first 32 control characters.
+    control = "9b" if IS_WINDOWS else "1b"
+    (tmp_path / f"red/[b]ad{chr(int(control, 16))}.png").touch()
     assert evaluated(tmp_path, colour_network(), tmp_path, "--option", "NumberOfThreads=2") == 0
     assert capsys.readouterr().out.splitlines() == [
         "samples     12",
         "top-1       91.67%",
         "top-5       100.00%",
         "unreadable  1, left out of the figures:",
-        f"  {tmp_path}/red/[b]ad\\x1b.png",
+        f"  {tmp_path / 'red/[b]ad'}\\x{control}.png",
     ]
 
 

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import numpy as np
@@ -78,7 +79,7 @@ def test_an_unreadable_photo_is_skipped_with_a_warning(tmp_path):
     (tmp_path / "photos/1.jpg").write_text("damaged")
     network, warned = imported("m.onnx", "--calibration", "photos", "--imagenet")
     assert network.calibration.frames == 3
-    assert "warning: skipped: cannot read photos/1.jpg" in warned
+    assert f"warning: skipped: cannot read photos{os.sep}1.jpg" in warned
     words = ["m.onnx", "-o", "other.tidl", "--calibration", "photos/1.jpg", "--imagenet"]
     assert "none of the calibration files" in refusal("import", *words)
 

@@ -13,6 +13,7 @@ import tidl
 from tests import sample_files, tflite_models, ti_networks
 from tests.cli.invocation import invoke, records, refusal
 from tests.sample_files import photo, write_onnx, write_photo
+from tests.systems import IS_WINDOWS
 from tidl.cli.main import main
 from tidl.vision.images import read_image
 
@@ -218,12 +219,15 @@ def test_json_stays_valid_when_outputs_are_not_numbers(tmp_path, echo):
 
 def test_an_unreadable_file_is_named_and_the_rest_run(tmp_path, pair):
     folder = tmp_path / "mes photos d'été"
-    names = ["A.JPG", "a.png", "sub/a.png", os.fsdecode(b"z\xe9.png")]
+    names = ["A.JPG", "a.png", "sub/a.png", "z\udce9.png"]
     for name in names:
         write_photo(folder / name, photo())
     (folder / "broken.jpg").write_text("not a photo")
     (folder / "empty.npy").touch()
-    (folder / "gone.png").symlink_to(tmp_path / "nowhere")
+    if IS_WINDOWS:
+        (folder / "gone.png").touch()
+    else:
+        (folder / "gone.png").symlink_to(tmp_path / "nowhere")
     outcome = invoke("run", pair.config, folder, "--json", "--pictures", tmp_path / "new/out")
     assert (outcome.status, len(outcome.out.splitlines())) == (1, len(names))
     errors = [line for line in outcome.err.splitlines() if line.startswith("error:")]
@@ -233,7 +237,7 @@ def test_an_unreadable_file_is_named_and_the_rest_run(tmp_path, pair):
         "A.annotated.jpg",
         "a.annotated.png",
         "a_2.annotated.png",
-        os.fsdecode(b"z\xe9.annotated.png"),
+        "z\udce9.annotated.png",
     ]
 
 

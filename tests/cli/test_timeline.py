@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 import cv2
 import pytest
 
+from tests.systems import IS_WINDOWS
 from tests.ti_networks import classifier
 from tidl.cli.main import main
 
@@ -19,15 +20,16 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def test_a_log_gives_figures_and_a_chart_of_its_first_frames(tmp_path, capsys):
-    (tmp_path / "<a> $x^$.txt").write_text(LOG)
-    assert main(["timeline", "<a> $x^$.txt", "-o", "chart.SVG"]) == 0
+    name = "&a $x^$.txt" if IS_WINDOWS else "<a> $x^$.txt"
+    (tmp_path / name).write_text(LOG)
+    assert main(["timeline", name, "-o", "chart.SVG"]) == 0
     assert capsys.readouterr().out.splitlines() == [
         "100 frames (3 to 102), 1,005 µs per frame, mean latency 1,500 µs",
         "DSP0  group 1    50 frames      1,500 µs each  busy  75%",
         "EVE0  group 1    50 frames      1,500 µs each  busy  75%",
     ]
     assert ElementTree.parse("chart.SVG").getroot().tag.endswith("svg")
-    assert "the first 64 are drawn" in (tmp_path / "chart.SVG").read_text()
+    assert "the first 64 are drawn" in (tmp_path / "chart.SVG").read_text("utf-8")
 
 
 def test_a_model_is_run_and_each_device_has_its_colour(tmp_path):

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.systems import needs
+from tests.systems import IS_WINDOWS, link, needs
 from tidl import TidlError
 from tidl.formats.files import atomic_write
 
@@ -66,7 +66,7 @@ def test_a_file_keeps_its_other_names(tmp_path):
 
 
 def test_a_link_is_written_through(tmp_path):
-    (tmp_path / "link").symlink_to(tmp_path / "real")
+    link(tmp_path / "link", tmp_path / "real")
     with atomic_write(tmp_path / "link") as temporary:
         temporary.write_text("new")
     assert (tmp_path / "link").is_symlink()
@@ -74,9 +74,10 @@ def test_a_link_is_written_through(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["folder", "absent/a.txt"])
-def test_what_cannot_be_a_file_is_refused_by_name(tmp_path, name):
+def test_what_cannot_be_a_file_is_refused_by_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "folder").mkdir()
-    with pytest.raises(TidlError, match=f"cannot write .*{name}"), atomic_write(tmp_path / name):
+    with pytest.raises(TidlError, match=f"cannot write {name}"), atomic_write(name):
         pass
 
 
@@ -86,3 +87,13 @@ def test_a_pipe_is_refused_and_kept(tmp_path):
     with pytest.raises(TidlError, match=r"cannot write .*pipe"), atomic_write(tmp_path / "pipe"):
         pass
     assert (tmp_path / "pipe").is_fifo()
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="other systems replace a file that is open")
+def test_a_file_that_is_open_is_refused_and_kept(tmp_path):
+    target = tmp_path / "a.txt"
+    target.write_text("old")
+    refused = pytest.raises(TidlError, match=r"cannot write .*a\.txt")
+    with target.open(), refused, atomic_write(target) as temporary:
+        temporary.write_text("new")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import numpy as np
@@ -58,7 +59,7 @@ def test_files_that_hold_no_model(tmp_path, suffix):
             tidl.load(path)
         return str(caught.value)
 
-    assert "No such file" in refusal()
+    assert re.search("No such file|cannot find|not found", refusal())
     path.mkdir()
     assert "not a file" in refusal()
     path.rmdir()

@@ -89,7 +89,7 @@ def test_reading_stops_at_a_bad_line(read):
 
 
 def test_a_bad_line_prints_on_an_ascii_terminal(tmp_path, monkeypatch):
-    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", newline="\n", write_through=True)
     monkeypatch.setattr("sys.stdout", terminal)
     (tmp_path / "config.txt").write_text("inWidth = é", encoding="utf-8")
     assert tidl.Configuration().read_from_file(tmp_path / "config.txt") is False

@@ -1,5 +1,6 @@
 """What TI's example scripts rely on, with their networks, working directory and heap sizes."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import tidl
 from tests.runtime.rigs import DSP, EVE, configured, ids, run_script, with_buffers
+from tests.systems import IS_WINDOWS
 
 HEAPS = {"param_heap_size": 3 << 20, "network_heap_size": 20 << 20}
 VECTORS = "../test/testvecs"
@@ -16,7 +18,10 @@ FRAMES = f"{VECTORS}/input/preproc_0_224x224_multi.y"
 
 @pytest.fixture(autouse=True)
 def scripts_folder(data, tmp_path, monkeypatch):
-    (tmp_path / "test").symlink_to(data / "ti/test")
+    if IS_WINDOWS:
+        shutil.copytree(data / "ti/test", tmp_path / "test")
+    else:
+        (tmp_path / "test").symlink_to(data / "ti/test")
     (tmp_path / "scripts").mkdir()
     monkeypatch.chdir(tmp_path / "scripts")
 

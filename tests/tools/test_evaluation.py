@@ -6,6 +6,7 @@ import pytest
 
 import tidl
 from tests.colour_data import COLOURS, colour_folders, colour_network, colour_samples
+from tests.systems import link
 from tests.user_layers import chain, registry_of
 
 
@@ -76,7 +77,7 @@ def test_unreadable_images_are_named_and_left_out(tmp_path):
     bad = [tmp_path / "blue/cut.JPG", tmp_path / "green/empty.png", tmp_path / "red/link.png"]
     bad[0].write_bytes(b"\xff\xd8\xff")
     bad[1].touch()
-    bad[2].symlink_to("nowhere")
+    link(bad[2], "nowhere")
     (tmp_path / "red/0.png").rename(tmp_path / "blue/misfiled.png")
     result = tidl.evaluate(colour_network(), tmp_path)
     assert (result.unreadable, result.count, result.top1) == (tuple(bad), 12, 11 / 12)

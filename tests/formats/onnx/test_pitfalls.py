@@ -10,6 +10,7 @@ import pytest
 
 import tidl
 from tests.onnx_models import Model, run
+from tests.systems import link
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 
@@ -237,7 +238,7 @@ def test_a_model_and_its_weights_may_both_be_links_into_one_store(external):
     store = external.parents[1] / "blobs"
     store.mkdir()
     for number, path in enumerate((external, external.with_name("side.bin"))):
-        path.symlink_to(path.rename(store / str(number)))
+        link(path, path.rename(store / str(number)))
     assert run(external, np.ones(3, np.float32))[0].tolist() == [11, 22, 33]
 
 
@@ -254,7 +255,8 @@ def test_missing_or_short_external_weights_are_named(external):
 @pytest.mark.parametrize("location", ["../side.bin", "..\\side.bin", "{outside}", "link.bin"])
 def test_weights_outside_the_models_folder_are_refused(external, location):
     outside = external.with_name("side.bin").rename(external.parents[1] / "side.bin")
-    external.with_name("link.bin").symlink_to(outside)
+    if location == "link.bin":
+        link(external.with_name(location), outside)
     proto = onnx.load(external, load_external_data=False)
     for tensor in proto.graph.initializer:
         (entry,) = (entry for entry in tensor.external_data if entry.key == "location")
