@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import pickle
 import platform
 from collections.abc import Callable, Sequence
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +46,8 @@ class Findings:
     promising: dict[str, list[Form]] = field(default_factory=dict)
     best: dict[tuple[str, str], tuple[Form, Setting]] = field(default_factory=dict)
     """By peer and mode."""
+    taken: dict[Path, bool] = field(default_factory=dict)
+    """Whether OpenVINO's Arm build runs each form."""
 
 
 class Entry(NamedTuple):
@@ -53,6 +57,18 @@ class Entry(NamedTuple):
     note: str
     """The form and the setting that it runs."""
     is_right: bool
+
+
+@cache
+def _expendable_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _openvino_is_right(form: Form) -> bool:
+    try:
+        return form.check(OPENVINO.prepare(form.path, form.frame, 1, {})(), OPENVINO)
+    except (RuntimeError, ValueError, AssertionError):
+        return False
 
 
 class Case:
@@ -103,13 +119,17 @@ class Case:
         ]
 
     def _is_taken(self, peer: Peer, form: Form) -> bool:
-        """OpenVINO's Arm build fails on many quantized graphs. Any other failure is an error."""
+        """OpenVINO's Arm build fails or crashes on many quantized graphs. Others must not."""
         if peer.name != OPENVINO.name or platform.machine() != "aarch64":
             return True
-        try:
-            return form.check(peer.prepare(form.path, form.frame, 1, {})(), peer)
-        except (RuntimeError, ValueError, AssertionError):
-            return False
+        taken = self.findings.taken
+        if form.path not in taken:
+            try:
+                taken[form.path] = _expendable_process().submit(_openvino_is_right, form).result()
+            except BrokenProcessPool:
+                _expendable_process.cache_clear()
+                taken[form.path] = False
+        return taken[form.path]
 
     @cached_property
     def peers(self) -> list[Peer]:
