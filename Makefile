@@ -10,6 +10,7 @@ ARM_EXAMPLES ?= 10
 TIDL_ZOO ?= build/zoo
 ZOO_VENV ?= build/zoo-venv
 export TIDL_ZOO_PYTHON ?= $(ZOO_VENV)/bin/python
+NPU_VENV ?= build/npu-venv
 FLOORS_VENV ?= build/floors-venv
 PHOTOS ?= $(or $(TIDL_TEST_DATA),../shared/data)/imagenet/calibration
 CROSS ?= build/cross
@@ -21,7 +22,7 @@ THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 
 .PHONY: demo test build lint format zoo bench bench-zoo bench-arm bench-growth bench-sizes
 .PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models test-floors
-.PHONY: accuracy fuzz soak dist clean test-clients test-readme
+.PHONY: accuracy fuzz soak dist clean test-clients test-readme test-npu
 .PHONY: wheels $(WHEELS) test-windows
 
 demo: $(VENV)/demo.stamp
@@ -96,6 +97,9 @@ test-models: build
 test-clients: build $(ZOO_VENV)/clients.stamp
 	$(ZOO_VENV)/bin/python -m tests.compat.clients $(or $(TIDL_TEST_DATA),../shared/data)
 
+test-npu: build $(NPU_VENV)/npu.stamp
+	TIDL_NPU_VENV=$(NPU_VENV) TIDL_REQUIRE_TEST_DATA=1 $(BIN)/pytest tests/formats/tflite/consumers.py
+
 test-floors: build $(FLOORS_VENV)/floors.stamp
 	PYTHONPATH=$(CURDIR) $(FLOORS_VENV)/bin/pytest -n $(JOBS) -m "not slow" $(TESTS)
 
@@ -128,12 +132,16 @@ clean:
 	rm -rf build dist tidl/_core/*.so tidl/_core/*/*.so $(VENV)/*.stamp
 
 # Dependency groups need pip 25.1.
-$(BIN)/pip $(ZOO_VENV)/bin/pip $(FLOORS_VENV)/bin/pip: %/bin/pip:
+$(BIN)/pip $(ZOO_VENV)/bin/pip $(FLOORS_VENV)/bin/pip $(NPU_VENV)/bin/pip: %/bin/pip:
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet "pip>=25.1"
 
 $(ZOO_VENV)/zoo.stamp $(ZOO_VENV)/clients.stamp: $(ZOO_VENV)/%.stamp: pyproject.toml | $(ZOO_VENV)/bin/pip
 	$(ZOO_VENV)/bin/pip install --quiet --group $*
+	touch $@
+
+$(NPU_VENV)/npu.stamp: pyproject.toml | $(NPU_VENV)/bin/pip
+	$(NPU_VENV)/bin/pip install --quiet --group npu
 	touch $@
 
 $(FLOORS_VENV)/floors.stamp: pyproject.toml | $(FLOORS_VENV)/bin/pip

@@ -1,6 +1,7 @@
 """The quantizer judges its result by the task, mends it, and tells."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -192,6 +193,20 @@ def test_boxes_that_fade_move_or_appear_are_counted():
     assert agreement(4, slice(3), 0.45) == pytest.approx(0.7)
     assert agreement(1, slice(2), 6) == pytest.approx(0.8)
     assert agreement(5, slice(20, 30), 0.7) == pytest.approx(0.5)
+
+
+def test_boxes_are_read_by_the_head_that_the_network_names():
+    """Rows of a box and five scores, which a guess takes for objectness and four classes."""
+    graph = Graph()
+    network = graph.build(graph.reshape(graph.conv(graph.image(3, 12), 9), 1, 144, 9))
+    exact = np.zeros((1, 144, 9), np.float32)
+    exact[0, :, 0], exact[0, :, 2:4], exact[0, :10, 5] = 20 * np.arange(144), 8, 0.9
+    faded, ruined = exact.copy(), exact.copy()
+    faded[0, :3, 5], ruined[0, 0, 5] = 0.45, 7
+    named = replace(network, postprocessing=tidl.Postprocessing(head="yolov8"))
+    assert verdict(network, [exact], [faded]) > 0.99
+    assert verdict(named, [exact], [faded]) == pytest.approx(0.7)
+    assert verdict(named, [exact], [ruined]) == 0
 
 
 def test_a_large_background_does_not_hide_a_lost_object():

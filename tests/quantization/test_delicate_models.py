@@ -71,6 +71,23 @@ def test_a_norm_is_not_rounded_inside(norm, portable, tmp_path):
     assert cleanness(path, frames, portable=portable) > 23
 
 
+def test_a_portable_transformer_keeps_what_feeds_its_norms_and_its_attention_in_float(tmp_path):
+    m = Model()
+    tokens = m.input((1, 10, 16))
+    normed = layer_norm(m, tokens)
+    queries, keys, values = (project(m, normed, 16, 16) for _ in range(3))
+    shares = m.Softmax(m.MatMul(queries, m.Transpose(keys, perm=[0, 2, 1]), name="scores"), axis=2)
+    stream = m.Add(tokens, project(m, m.MatMul(shares, values), 16, 16), name="sum")
+    hidden = m.Tanh(project(m, layer_norm(m, stream), 16, 32), name="activation")
+    reference = tidl.load(m.save(tmp_path, project(m, hidden, 32, 8)))
+    network = unchecked(reference, m.normal(8, 1, 10, 16), portable=True)
+    assert {"scores", "sum", "activation"} & set(network.calibration.float_layers) == {
+        "scores",
+        "sum",
+    }
+    assert all(layer.op.requantization for layer in network.layers if layer.kind == "dense")
+
+
 def test_each_token_has_its_own_scale(tmp_path):
     m = Model()
     path = m.save(tmp_path, m.Tanh(project(m, m.input((1, 12, 32)), 32, 16)))

@@ -58,6 +58,23 @@ def test_equalisation_never_changes_the_model(case, channels_last, portable):
     assert snr(reference, network, frames) > 22
 
 
+def test_a_faint_gate_leaves_its_channel_as_many_steps_as_the_others():
+    graph = Graph()
+    features = graph.relu(graph.conv(graph.image()))
+    gate = graph.apply("sigmoid", graph.conv(graph.mean(features, flat=False), 8, 1))
+    product = graph.combine("multiply", features, gate)
+    output = graph.conv(product, 8, 1)
+    graph.op("conv2").weights[:] *= 0.1
+    graph.op("conv2").bias[:] = [3, -3] * 4
+    graph.op("conv3").weights[:, 1::2] *= 20
+    reference = graph.build(output)
+    network = unchecked(reference, noise(reference, 16), portable=True)
+    for name in (features, product):
+        spans = record_of(network, name).maxima * record_of(network, name).gains
+        assert spans.max() < 4 * spans.min()
+    assert snr(reference, network) > 28
+
+
 def test_outputs_keep_their_values():
     graph = Graph()
     middle = graph.relu(graph.conv(graph.image()))

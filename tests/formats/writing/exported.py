@@ -63,39 +63,44 @@ def is_planar(network):
     return not all(getattr(layer.op, "channels_last", True) for layer in network.layers)
 
 
-def likeness(network, frames, folder, suffix):
-    """The decibels of the worst output, from the peer on the exported file against CpuRef."""
+def _both(network, frames, folder, suffix):
+    """For each frame, the real outputs of the peer on the exported file, and of CpuRef."""
     path = written(network, folder, suffix)
 
     def real(outputs):
-        pairs = zip(network.outputs, outputs, strict=True)
-        return [tensor.dequantize(values).astype(np.float64) for tensor, values in pairs]
+        return [x.dequantize(values) for x, values in zip(network.outputs, outputs, strict=True)]
 
     if suffix == "onnx":
         results = list(map(real, in_onnxruntime(path, frames)))
-        back = tidl.load(path)
-        assert [x.shape for x in back.outputs] == [x.shape for x in network.outputs]
+        assert [x.shape for x in tidl.load(path).outputs] == [x.shape for x in network.outputs]
     else:
         results = in_litert(network, path, frames, is_planar(network))
-    expected = [real(evaluate(network, frame)) for frame in frames]
-    return min(
-        decibels([np.asarray(x, np.float64) for x in found], wanted)
-        for found, wanted in zip(results, expected, strict=True)
-    )
+    for found, frame in zip(results, frames, strict=True):
+        yield [
+            [np.asarray(x, np.float64) for x in y] for y in (found, real(evaluate(network, frame)))
+        ]
+
+
+def likeness(network, frames, folder, suffix):
+    """The decibels of the worst output."""
+    return min(decibels(*pair) for pair in _both(network, frames, folder, suffix))
+
+
+def most_steps(network, frame, folder, suffix):
+    ((found, wanted),) = _both(network, [frame], folder, suffix)
+    outputs = zip(found, wanted, network.outputs, strict=True)
+    return max(round(np.abs(a - b).max() / tensor.scale) for a, b, tensor in outputs)
 
 
 def each_layer(network, frame):
     """Every layer as a network of its own, with the values that it meets on this frame."""
     values = {**network.constants, **dict(zip(network.input_names, frame, strict=True))}
+    bare = replace(network, board=None, calibration=None, preprocessing=None)
     for layer in network.layers:
-        if layer.kind != "user_defined" and values.keys() >= set(layer.inputs):
-            with np.errstate(all="ignore"):
-                results = compute_layer(network, layer, [values[name] for name in layer.inputs])
-            values.update(zip(layer.outputs, results, strict=True))
-        else:
+        if layer.kind == "user_defined" or not values.keys() >= set(layer.inputs):
             continue
-        names = [x for x in dict.fromkeys(layer.inputs) if x not in network.constants]
-        if names:
-            alone = replace(network, board=None, calibration=None, preprocessing=None)
-            alone = alone.rebuilt([layer], input_names=names, output_names=layer.outputs)
+        results = compute_layer(network, layer, [values[name] for name in layer.inputs])
+        values.update(zip(layer.outputs, results, strict=True))
+        if names := [x for x in dict.fromkeys(layer.inputs) if x not in network.constants]:
+            alone = bare.rebuilt([layer], input_names=names, output_names=layer.outputs)
             yield layer, alone, [np.asarray(values[name], order="C") for name in names]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -176,6 +176,12 @@ class NodeWriter(Writer):
             for part in missing_parts(formula, parts):
                 parts.add(part)
         self._closed |= parts & self._axes.keys()
+
+    def at_other_sizes(self, sides: Sequence[int]) -> Iterator[list[int]]:
+        """Their values as the open axes grow, by steps that tell any usual strides apart."""
+        for growth in (0, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233):
+            values = Values({axis: self._now.integer(axis) + growth for axis in self._axes})
+            yield [values.integer(formula_of(side)) for side in sides]
 
     def side_of(self, tensor: Tensor, axis: int) -> int | str:
         if self._recipe:

@@ -61,6 +61,7 @@ _SYNONYMS = {
     ("round", "align_corners"): ("round_prefer_ceil", "align_corners"),
 }
 _GRID_MODES = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
+_AUTO_PADS = {"SAME_UPPER": True, "SAME_LOWER": False}
 _FAR = 2**63 - 1
 
 
@@ -144,6 +145,15 @@ class OnnxWriter(NodeWriter):
         named |= {"dilations": window.dilations} if window.dilations != (1, 1) else {}
         return {name: list(map(int, values)) for name, values in named.items()}
 
+    def _same_window(self, window: ops.Window, source: Tensor) -> dict[str, Any]:
+        """Open pads are mostly those that `auto_pad` gives."""
+        sides = (*source.shape[2:], *window.pads)
+        for name, more_after in _AUTO_PADS.items() if is_open(window.pads) else ():
+            trials = self.at_other_sizes(sides)
+            if all(list(window.with_same_pads(x[:2], more_after).pads) == x[2:] for x in trials):
+                return {"kernel_shape": window.kernel, "strides": window.strides, "auto_pad": name}
+        return self._window(window)
+
     def write_convolution(self, op: ops.Convolution, inputs: Tensors, outputs: Tensors) -> None:
         (source,), name = inputs, "ConvTranspose" if op.transposed else "Conv"
         if op.transposed:
@@ -196,7 +206,8 @@ class OnnxWriter(NodeWriter):
         # onnxruntime's integer kernel takes no dilations.
         is_usual = window.dilations == (1, 1) and not _has_wide_pads(window)
         if is_usual and (plain.divisors(source) == divisors).all():
-            named = self._window(window) | rounding | {"count_include_pad": int(op.count_pads)}
+            named = self._same_window(window, source) | rounding
+            named["count_include_pad"] = int(op.count_pads)
             self.store(self.node("AveragePool", self.real(source, FLOAT32), **named), output)
         else:
             self.relies_on(inputs[0].shape[2:])

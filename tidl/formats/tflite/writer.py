@@ -41,6 +41,7 @@ _UNARY = {(op.function, op.parameters): name for name, op in UNARY.items()}
 _BINARY = {function: name for name, function in BINARY.items()}
 _UNARY_ON_BYTES = ("RELU", "RELU6", "HARD_SWISH", "LEAKY_RELU", "GELU", "ABS")
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul"}
+_WITHOUT_INT64 = ("divide", "floor_divide", "squared_difference")
 _LOGIC = ("and", "or", "xor")
 _COMPARISONS = ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")
 _REDUCTIONS = {
@@ -132,11 +133,13 @@ class TfliteWriter(Writer):
                 name, inputs, [output], options, FusedActivationFunction=fused[0], **fields
             )
         else:
-            wide, floored = (replace(output, name=self.fresh("unclamped")) for _ in bounds)
-            low, high = (self.literal(np.int8(x), output.scale, output.zero_point) for x in bounds)
-            self._operator(name, inputs, [wide], options, **fields)
-            self._operator("MAXIMUM", [wide, low], [floored])
-            self._operator("MINIMUM", [floored, high], [output])
+            sides = zip(("MAXIMUM", "MINIMUM"), bounds, output.limits, strict=True)
+            for clamp, bound in ((clamp, x) for clamp, x, limit in sides if x != limit):
+                wider = replace(output, name=self.fresh("unclamped"))
+                self._operator(name, inputs, [wider], options, **fields)
+                end = self.literal(np.int8(bound), output.scale, output.zero_point)
+                name, inputs, options, fields = clamp, [wider, end], "", {}
+            self._operator(name, inputs, [output])
 
     def _in(self, encoding: Encoding, op: ops.Operation, inputs: Tensors, output: Tensor) -> bool:
         """Writes the layer between conversions, unless its tensors all have this encoding."""
@@ -396,7 +399,12 @@ class TfliteWriter(Writer):
             self.look_up(table, source, output)
             return
         slope, first = line
-        step, bounds = output.scale or 1, (int(table.min()), int(table.max()))
+        step, ends = output.scale or 1, sorted((first, first + 255 * slope))
+        # Only an end that the line passes needs a clamp.
+        bounds = (
+            int(table.min()) if ends[0] < table.min() - _STRAIGHT else output.limits[0],
+            int(table.max()) if ends[1] > table.max() + _STRAIGHT else output.limits[1],
+        )
         offset = (first + slope * (source.zero_point - source.limits[0]) - output.zero_point) * step
         if len(source.shape) != 4:
             source = self.emit(ops.Reshape((1, 1, -1, *(source.shape or (1,))[-1:])), [source])
@@ -432,6 +440,8 @@ class TfliteWriter(Writer):
         function = op.function
         encoding = BOOLEANS if function in _LOGIC else _working_encoding(*inputs)
         encoding = FLOATS if function in ("prelu", "remainder", "power") else encoding
+        if encoding == INDICES and function in _WITHOUT_INT64:
+            encoding = Encoding(INT32)
         a, b = (self.converted(tensor, encoding) for tensor in inputs)
         if function == "remainder":
             rest = self.combine("floor_modulo", self.apply("abs", a), self.apply("abs", b))

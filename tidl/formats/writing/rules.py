@@ -111,25 +111,40 @@ def _with_int8_weights(
         largest = np.abs(weights.reshape(channels, -1) * 1.0).max(1)
         shrink = np.maximum(shrink, largest / _LARGEST_WEIGHT)
         weights = np.rint(weights / along(shrink, 0, weights.ndim)).astype(INT8)
-    gains = scales * shrink / ratio
+    plain = Requantization.float32(scales * shrink / ratio, stored_bounds(op, output))
+    ends = _ends(rule, output)[:, rule.gains > 0]
     return replace(
         op,
         weights=weights,
         bias=np.rint(op.bias / shrink).astype(np.int32),
         scales=(scales * shrink).astype(np.float32),
-        requantization=replace(
-            Requantization.float32(gains, stored_bounds(op, output)), slopes=rule.slopes
-        ),
+        requantization=rule if (ends != ends[:, :1]).any() else replace(plain, slopes=rule.slopes),
     )
 
 
 def stored_bounds(op: ops.Operation, output: Tensor) -> tuple[int, int]:
     """What a layer's activation holds its bytes to."""
     rule: Requantization | None = getattr(op, "requantization", None)
-    if rule is not None:
-        ends = replace(rule, slopes=None).apply(np.array([[-_HUGE], [_HUGE]]), output)
-        return int(ends.min()), int(ends.max())
-    return output.limits
+    ends = np.array(output.limits) if rule is None else _ends(rule, output)
+    return int(ends.min()), int(ends.max())
+
+
+def _ends(rule: Requantization, output: Tensor) -> Array:
+    """A row of least results, and a row of greatest, with a column for each gain."""
+    return replace(rule, slopes=None).apply(np.array([[-_HUGE], [_HUGE]]), output)
+
+
+def is_on_real_values(op: ops.Operation, inputs: Tensors, outputs: Tensors) -> bool:
+    """Whether `on_real_values` has succeeded."""
+    rule: Requantization | None = getattr(op, "requantization", None)
+    if isinstance(op, ops.Elementwise) and op.table is not None:
+        return False
+    if rule is None:
+        return True
+    # Bounds on the accumulators remain where they give each channel a clamp of its own.
+    bounds = (rule.accumulator_minimum, rule.accumulator_maximum)
+    is_plain = bounds == (None, None) if isinstance(op, ops.Weighted) else rule.slopes is None
+    return is_plain and all(tensor.scale for tensor in (*inputs, *outputs))
 
 
 def _without_table(op: ops.Pointwise, source: Tensor, output: Tensor) -> ops.Pointwise:

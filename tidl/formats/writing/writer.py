@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tidl.formats.writing.rules import term_operation
+from tidl.formats.writing.rules import is_on_real_values, term_operation
 from tidl.graph import ops
 from tidl.graph.errors import TidlError
 from tidl.graph.fixed_point import Requantization
@@ -79,11 +79,7 @@ class Writer(ABC):
         method = getattr(self, f"write_{op.kind}", None)
         if method is None:
             raise self.lacking("such operator")
-        rule = getattr(op, "requantization", None)
-        is_real = isinstance(op, ops.Weighted) or rule is None or rule.slopes is None
-        is_real &= not isinstance(op, ops.Elementwise) or op.table is None
-        is_real &= rule is None or all(tensor.scale for tensor in (*inputs, *outputs))
-        if not is_real:
+        if not is_on_real_values(op, inputs, outputs):
             raise self.lacking("form for this layer's integer arithmetic")
         method(op, inputs, outputs)
 
