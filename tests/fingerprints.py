@@ -15,6 +15,7 @@ import tidl
 
 DATA = Path(os.environ["TIDL_TEST_DATA"])
 CONFIGURATIONS = DATA / "ti/test/testvecs/config/infer"
+TI_NETWORKS = ("j11_v2", "jdetnet", "jseg21_tiscapes")
 
 
 def frames_for(network):
@@ -35,7 +36,7 @@ def digest(network, threads):
 def main():
     print(*tidl.instruction_sets())
     paths = [*DATA.glob("models/*"), *Path(os.environ.get("TIDL_ZOO", "build/zoo")).glob("*.onnx")]
-    paths += [CONFIGURATIONS / f"tidl_config_{x}.txt" for x in ("j11_v2", "jseg21", "jdetnet")]
+    paths += [CONFIGURATIONS / f"tidl_config_{name}.txt" for name in TI_NETWORKS]
     for path in sorted(paths, key=lambda path: path.name):
         print(path.name, digest(tidl.load(path), threads=2))
 

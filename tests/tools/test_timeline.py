@@ -10,6 +10,7 @@ import pytest
 import tidl
 from tests.ti_networks import classifier, detector
 from tests.user_layers import chain, registry_of
+from tidl._core.platform import clock
 from tidl.formats.ti import timestamp_log
 
 EPOCH = 1_700_000_000_000_000
@@ -170,9 +171,9 @@ def test_a_layers_span_is_the_time_that_it_ran():
     seen = []
 
     def slow(x):
-        began = time.monotonic_ns()
+        began = clock()
         time.sleep(0.002 * (len(seen) % 3))
-        seen.append((time.monotonic_ns() - began) / 1000)
+        seen.append((clock() - began) / 1000)
         return x
 
     udl = registry_of(Slow=slow, Quick=lambda x: x)

@@ -31,10 +31,12 @@ def test_the_program_and_the_readmes_example_pass(tmp_path):
     assert "tidl.Predictor" in example
     (tmp_path / "readme.py").write_text(example, "utf-8")
     (tmp_path / "mypy.ini").write_text(SETTINGS)
+    # mypy finds an installed wheel by itself, and refuses to be told of site-packages.
+    folder = Path(tidl.__file__).parents[1]
     done = subprocess.run(
         [sys.executable, "-m", "mypy", "--cache-dir", os.devnull, "readme.py", PROGRAM],
         cwd=tmp_path,
-        env=os.environ | {"MYPYPATH": str(Path(tidl.__file__).parents[1]), "PYTHONPATH": ""},
+        env=os.environ | {"MYPYPATH": str(ROOT) if folder == ROOT else "", "PYTHONPATH": ""},
         capture_output=True,
         text=True,
     )

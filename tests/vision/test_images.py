@@ -6,6 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.sample_files import photo, write_photo
+from tests.systems import needs
 from tidl import TidlError, TidlWarning
 from tidl.vision.extras import optional_imports
 from tidl.vision.images import find_files, read_image, read_photo
@@ -64,7 +65,16 @@ def test_pillows_images_and_rgb_arrays():
         read_photo([1])
 
 
-@pytest.mark.parametrize("kind", ["GIF", "AVIF", "JPEG2000", "WEBP", "TIFF"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "GIF",
+        pytest.param("AVIF", marks=needs("AVIF in OpenCV's wheel")),
+        "JPEG2000",
+        "WEBP",
+        "TIFF",
+    ],
+)
 def test_other_formats_match_pillow(kind):
     Image.fromarray(BGR).save(file := io.BytesIO(), kind)
     with Image.open(file) as stored:

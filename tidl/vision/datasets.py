@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.tensor import UINT8, Array
-from tidl.vision.images import IMAGE_SUFFIXES, find_files
+from tidl.vision.images import IMAGE_SUFFIXES, find_files, in_order
 from tidl.vision.spelling import setting
 
 Samples = Sequence[Path] | Array
@@ -84,7 +84,7 @@ def unlabelled(data: Any) -> Dataset:
 
 def _read_folders(root: Path) -> Dataset:
     visible = [path for path in root.absolute().iterdir() if not path.name.startswith(".")]
-    folders = sorted(path for path in visible if path.is_dir() and path.name != "__MACOSX")
+    folders = in_order(path for path in visible if path.is_dir() and path.name != "__MACOSX")
     images = [find_files(folder) for folder in folders]
     require(
         any(images),

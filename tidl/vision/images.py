@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -168,10 +168,15 @@ def write_image(path: Path, image: Array) -> None:
         temporary.write_bytes(encoded.tobytes())
 
 
+def in_order(paths: Iterable[Path]) -> list[Path]:
+    """Capitals first on every system. Windows' paths would compare without their case."""
+    return sorted(paths, key=lambda path: path.parts)
+
+
 def find_files(root: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[Path]:
     """The files with these suffixes in a folder and below it, sorted. Hidden ones are left out."""
     require(root.is_dir(), f"{root} is not a folder")
-    files = sorted(
+    files = in_order(
         path
         for path in root.rglob("*")
         if not path.is_dir()
