@@ -5,62 +5,92 @@ enum { PARTS = 16, PART_VECTORS = PARTS / LANES, RUN_BYTES = 4096, RUN_ROWS = 32
 /* Rows that take each step together, so that one's latencies hide behind another's work. */
 enum { TOGETHER = 8 };
 
-INLINE float add_parts(const Floats *parts) {
-    FourFloats fours[4];
-    memcpy(fours, parts, sizeof fours);
-    FourFloats sum = (fours[0] + fours[2]) + (fours[1] + fours[3]);
-    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+typedef double FourDoubles __attribute__((vector_size(32)));
+
+/* A lane for each of `n` rows. */
+INLINE FourFloats add_parts(Floats (*parts)[PART_VECTORS], int n) {
+    FourFloats rows[4] = {{0}}, columns[4];
+    EACH {
+        FourFloats fours[4];
+        /* With memcpy, GCC keeps the parts in memory. */
+        UNROLL for (int at = 0; at < PARTS; at += 4) {
+            const Floats x = parts[i][at / LANES];
+            const int lane = at % LANES;
+            fours[at / 4] = (FourFloats){x[lane], x[lane + 1], x[lane + 2], x[lane + 3]};
+        }
+        rows[i] = (fours[0] + fours[2]) + (fours[1] + fours[3]);
+    }
+    transpose_four((uint8_t *)rows, sizeof *rows, (uint8_t *)columns, sizeof *columns);
+    return (columns[0] + columns[2]) + (columns[1] + columns[3]);
 }
 
-/* Of `x - centre`, or of its square. */
-INLINE double sum_of_row(const uint8_t *source, ptrdiff_t length, float centre, int squares) {
-    double total = 0;
+/* `share` of the sums of `x - centre`, or of its square, along up to four rows. */
+INLINE FourFloats sums_of_rows(const uint8_t *source, ptrdiff_t stride, ptrdiff_t length, int n,
+                               FourFloats centres, int squares, double share) {
+    FourDoubles totals = {0};
     for (ptrdiff_t at = 0; at < length;) {
         const ptrdiff_t end = least(at + RUN_BYTES, length);
-        Floats parts[PART_VECTORS] = {{0}};
+        Floats parts[4][PART_VECTORS];
+        UNROLL for (int v = 0; v < PART_VECTORS; v++) EACH parts[i][v] = splat_float(0);
         while (at + 4 * PARTS <= end)
-            UNROLL for (int v = 0; v < PART_VECTORS; v++, at += VECTOR_BYTES) {
-                Floats x = load_floats(source + at) - centre;
-                parts[v] += squares ? x * x : x;
+            UNROLL for (int v = 0; v < PART_VECTORS; v++, at += VECTOR_BYTES) EACH {
+                const Floats x = load_floats(source + i * stride + at) - centres[i];
+                parts[i][v] += squares ? x * x : x;
             }
-        UNROLL for (int v = 0; v < PART_VECTORS; v++) {
+        UNROLL for (int v = 0; v < PART_VECTORS; v++, at += VECTOR_BYTES) {
             if (at >= end) break;
-            Floats x = (Floats)((Ints)(load_floats(source + at) - centre) & first_lanes(end - at));
-            parts[v] += squares ? x * x : x;
-            at += VECTOR_BYTES;
+            EACH {
+                Floats x = load_floats(source + i * stride + at) - centres[i];
+                x = (Floats)((Ints)x & first_lanes(end - at));
+                parts[i][v] += squares ? x * x : x;
+            }
         }
-        total += add_parts(parts);
+        totals += __builtin_convertvector(add_parts(parts, n), FourDoubles);
     }
-    return total;
+    return __builtin_convertvector(totals * share, FourFloats);
+}
+
+INLINE void standardize(const Rows *own, const Norm *by, ptrdiff_t row, int n, ptrdiff_t at,
+                        ptrdiff_t room, const float *means, const float *inverses) {
+    Floats x[4];
+    EACH x[i] = load_floats(own->source + (row + i) * own->source_stride + at);
+    EACH x[i] = (x[i] - means[i]) * inverses[i];
+    if (by->gains)
+        EACH x[i] = fused(x[i], load_floats(by->gains + at), load_floats(by->offsets + at));
+    EACH store_within(own->target + (row + i) * own->target_stride + at, x[i], room);
+}
+
+/* `groups` of `n` rows take each step together. */
+INLINE void normalize_some(const Rows *own, const Norm *by, ptrdiff_t first, int groups, int n) {
+    const ptrdiff_t stride = own->source_stride, length = own->length;
+    const uint8_t *source = own->source + first * stride;
+    const double share = 4.0 / length;
+    const FourFloats zeros = {0};
+    FourFloats means[TOGETHER / 4] = {{0}}, inverses[TOGETHER / 4];
+    for (int g = 0; by->centres && g < groups; g++)
+        means[g] = sums_of_rows(source + g * n * stride, stride, length, n, zeros, 0, share);
+    for (int g = 0; g < groups; g++) {
+        FourFloats x = sums_of_rows(source + g * n * stride, stride, length, n, means[g], 1, share);
+        for (int i = 0; i < 4; i++) inverses[g][i] = 1 / sqrtf(x[i] + by->epsilon);
+    }
+    for (int g = 0; g < groups; g++) {
+        float mean[4], inverse[4];
+        EACH mean[i] = means[g][i], inverse[i] = inverses[g][i];
+        ptrdiff_t at = 0;
+        for (; at + VECTOR_BYTES <= length; at += VECTOR_BYTES)
+            standardize(own, by, first + g * n, n, at, VECTOR_BYTES, mean, inverse);
+        if (at < length) standardize(own, by, first + g * n, n, at, length - at, mean, inverse);
+    }
 }
 
 MICROKERNEL void normalize(const Rows *rows, const Norm *norm) {
     const Rows own = *rows;
     const Norm by = *norm;
-    const double share = 4.0 / own.length;
     assert(has_room(rows, own.rows, own.length) && own.length > 0 && own.length % 4 == 0);
-    for (ptrdiff_t first = 0; first < own.rows; first += TOGETHER) {
-        const int count = least(own.rows - first, TOGETHER);
-        const uint8_t *sources = own.source + first * own.source_stride;
-        float means[TOGETHER] = {0}, inverses[TOGETHER];
-        for (int row = 0; by.centres && row < count; row++)
-            means[row] = sum_of_row(sources + row * own.source_stride, own.length, 0, 0) * share;
-        for (int row = 0; row < count; row++) {
-            const uint8_t *source = sources + row * own.source_stride;
-            float variance = sum_of_row(source, own.length, means[row], 1) * share;
-            inverses[row] = 1 / sqrtf(variance + by.epsilon);
-        }
-        for (int row = 0; row < count; row++) {
-            const uint8_t *source = sources + row * own.source_stride;
-            uint8_t *target = own.target + (first + row) * own.target_stride;
-            for (ptrdiff_t at = 0; at < own.length; at += VECTOR_BYTES) {
-                Floats x = (load_floats(source + at) - means[row]) * inverses[row];
-                if (by.gains)
-                    x = fused(x, load_floats(by.gains + at), load_floats(by.offsets + at));
-                store_within(target + at, x, own.length - at);
-            }
-        }
-    }
+    const ptrdiff_t fours = own.rows & -4;
+    for (ptrdiff_t row = 0; row < fours; row += TOGETHER)
+        normalize_some(&own, &by, row, least(fours - row, TOGETHER) / 4, 4);
+    for (ptrdiff_t row = fours; row < own.rows; row++) normalize_some(&own, &by, row, 1, 1);
 }
 
 /* For x from 1 up, by the series of atanh. */
@@ -98,7 +128,8 @@ INLINE void powers_of_two(Floats *x, int n) {
     EACH x[i] *= (Floats)((Wrapping)shifted[i] << 23);
 }
 
-INLINE void exponentiate_some(const Rows *own, ptrdiff_t row, int n, float gain) {
+/* Up to four rows. */
+INLINE void exponentiate_some(const Rows *own, ptrdiff_t row, int n, float gain, float *totals) {
     const uint8_t *source = own->source + row * own->source_stride;
     uint8_t *target = own->target + row * own->target_stride;
     const ptrdiff_t whole = own->length & -VECTOR_BYTES, rest = own->length - whole;
@@ -116,6 +147,9 @@ INLINE void exponentiate_some(const Rows *own, ptrdiff_t row, int n, float gain)
         powers_of_two(x, n);
         EACH store_some(target + i * own->target_stride + whole, (Ints)x[i], 0, rest);
     }
+    const FourFloats sums =
+        sums_of_rows(target, own->target_stride, own->length, n, (FourFloats){0}, 0, 1);
+    EACH totals[row + i] = sums[i];
 }
 
 MICROKERNEL void exponentiate_rows(const Rows *rows, float beta, float *totals) {
@@ -123,11 +157,8 @@ MICROKERNEL void exponentiate_rows(const Rows *rows, float beta, float *totals) 
     const float gain = beta * 1.44269504f;
     assert(has_room(rows, own.rows, own.length) && own.length > 0 && own.length % 4 == 0);
     ptrdiff_t row = 0;
-    for (; row + SIDE_BY_SIDE <= own.rows; row += SIDE_BY_SIDE)
-        exponentiate_some(&own, row, SIDE_BY_SIDE, gain);
-    for (; row < own.rows; row++) exponentiate_some(&own, row, 1, gain);
-    for (row = 0; row < own.rows; row++)
-        totals[row] = sum_of_row(own.target + row * own.target_stride, own.length, 0, 0);
+    for (; row + 4 <= own.rows; row += 4) exponentiate_some(&own, row, 4, gain, totals);
+    for (; row < own.rows; row++) exponentiate_some(&own, row, 1, gain, totals);
 }
 
 MICROKERNEL void softmax_rows(const Rows *rows, float beta, int gives_logarithm) {
