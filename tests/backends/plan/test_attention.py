@@ -216,3 +216,13 @@ def test_a_mask_that_multiplies_the_matrices_is_left_alone():
     weights = g.add(ops.Softmax((2,)), scores)
     kernels = assert_close(g.network(g.add(ops.MatrixProduct(), weights, g.input(9, 5))), g.rng)
     assert kernels.count("float matrix product") == 2
+
+
+def test_scores_that_are_their_own_mask_are_left_alone():
+    g = Graph(np.random.default_rng(0))
+    scores = g.add(ops.MatrixProduct(), g.input(9, 4), g.input(4, 9))
+    for _ in range(40):
+        scores = g.combine("maximum", scores, scores)
+    weights = g.add(ops.Softmax((1,), beta=0.02), scores)
+    kernels = assert_close(g.network(g.add(ops.MatrixProduct(), weights, g.input(9, 5))), g.rng)
+    assert kernels.count("float matrix product") == 2

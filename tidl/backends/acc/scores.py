@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,11 +25,11 @@ from tidl.graph.tensor import Shape, Tensor
 
 _Stage = tuple[Callable[..., scores.Stage], int]
 """A constructor, and the stride of its mask's rows."""
+# A gain further than this from 1 is applied at once, so that gathering more cannot overflow.
 _MODEST_GAIN = 1e8
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     """Matrices, which are repeated to fill a batch."""
 
     tensor: Tensor
@@ -40,7 +41,7 @@ class Operand:
     def transposed(self, is_transposed: bool) -> Operand:
         *outer, rows, columns = range(len(self.view.shape))
         turned = self.view.transposed((*outer, columns, rows))
-        return replace(self, view=turned) if is_transposed else self
+        return self._replace(view=turned) if is_transposed else self
 
 
 class Stages:

@@ -183,9 +183,10 @@ def _links_to(network: Network, output: Tensor, reader: Link, count: int) -> Ite
 
 def _masking(network: Network, link: Link, places: tuple[int, int]) -> Iterator[Link]:
     for place, other in (places, places[::-1]):
-        scores = link.inputs[place]
-        if scores.name in network.producers and same_shape(scores.shape, link.output.shape):
-            yield replace(link, place=place, constant=_uniform(network, link.inputs[other]))
+        scores, mask = link.inputs[place], link.inputs[other]
+        is_computed = scores.name in network.producers and scores.name != mask.name
+        if is_computed and same_shape(scores.shape, link.output.shape):
+            yield replace(link, place=place, constant=_uniform(network, mask))
 
 
 def _matrices(tensor: Tensor) -> int:
