@@ -45,9 +45,9 @@ def run_litert(path: Path, frames: Iterable[Array]) -> Iterator[Sequence[Array]]
     interpreter.allocate_tensors()
     (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
     for frame in frames:
-        scale, zero_point = source["quantization"]
-        steps = np.rint(frame.transpose(0, 2, 3, 1) / scale) + zero_point
-        interpreter.set_tensor(source["index"], steps.clip(-128, 127).astype(np.int8))
+        (scale, zero_point), pixels = source["quantization"], frame.transpose(0, 2, 3, 1)
+        pixels = (np.rint(pixels / scale) + zero_point).clip(-128, 127) if scale else pixels
+        interpreter.set_tensor(source["index"], pixels.astype(source["dtype"], order="C"))
         interpreter.invoke()
         (scale, zero_point), stored = (
             result["quantization"],

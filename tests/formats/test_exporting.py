@@ -125,3 +125,25 @@ def test_the_suffix_may_have_any_case_and_the_bytes_never_vary(suffix, tmp_path)
 def test_a_path_is_no_network(tmp_path):
     with pytest.raises(TypeError, match=r"tidl\.load"):
         tidl.export("model.tidl", tmp_path / "model.onnx")
+
+
+@pytest.mark.slow
+def test_yolov8n_keeps_its_boxes(data, tmp_path):
+    network = replace(
+        tidl.load(data / "models" / "yolov8n_float.onnx"),
+        preprocessing=tidl.Preprocessing("letterbox", scale=1 / 255),
+        postprocessing=tidl.Postprocessing(head="yolov8"),
+    )
+    photos = sorted((data / "imagenet" / "calibration").glob("*.jpg"))[:8]
+    quantized = unchecked(network, (tidl.preprocess(x, network) for x in photos), portable=True)
+    photo = data / "photos" / "dog_human.jpg"
+    with tidl.Predictor(network) as model:
+        exact = model(photo)
+    sure = exact.scores >= 0.5
+    assert sure.sum() >= 2
+    for suffix in SUFFIXES:
+        with tidl.Predictor(written(quantized, tmp_path, suffix)) as model:
+            found = model(photo)
+        for box, number in zip(exact.boxes[sure], exact.classes[sure], strict=True):
+            misses = np.abs(found.boxes[found.classes == number] - box).max(1)
+            assert misses.min() < 0.05 * (box[2:] - box[:2]).max()

@@ -12,6 +12,7 @@ from tests.formats.onnx.test_architectures import build
 from tests.formats.writing.exported import SUFFIXES, each_layer, likeness, most_steps
 from tests.fuzz.graphs.qdq import with_qdq
 from tests.fuzz.graphs.steps import random_graph
+from tests.onnx_models import Model
 from tests.quantization.graphs import unchecked
 from tidl.graph.fixed_point import Requantization
 from tidl.graph.network import Layer, Network
@@ -151,3 +152,30 @@ def test_a_sums_gains_outrank_its_scales(suffix, tmp_path):
     a, b, total = (Tensor(name, (1, 64), INT8, 0.1) for name in "aby")
     network = one_layer(Elementwise("add", (3, 1), Requantization.float32(0.25)), [a, b], total)
     assert most_steps(network, frame_for(network), tmp_path, suffix) <= 1
+
+
+def scalar_output(m):
+    return m.Reshape(m.ReduceSum(m.input([2, 3])), np.zeros(0, np.int64))
+
+
+def half_precision(m):
+    return m.Relu(m.input([2, 3], np.float16))
+
+
+def passing_through(m):
+    image = m.input([1, 3, 6, 5])
+    features = m.conv(image, 3, 4)
+    return image, features, m.Identity(features)
+
+
+def unused_input(m):
+    m.input([2], name="spare")
+    return m.Transpose(m.conv(m.input([1, 3, 6, 5]), 3, 4), perm=[0, 2, 3, 1])
+
+
+@either_format
+@pytest.mark.parametrize("make", [scalar_output, half_precision, passing_through, unused_input])
+def test_unusual_edges(make, suffix, tmp_path):
+    outputs = make(model := Model())
+    network = tidl.load(model.save(tmp_path, *[outputs] if isinstance(outputs, str) else outputs))
+    assert likeness(network, [frame_for(network)], tmp_path, suffix) > FLOAT_DB
