@@ -83,6 +83,10 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
         ahead += 2 * upcoming_step;
         UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
             const Ints seen = broadcast(rows[pixel] + offset), then = broadcast(rows[pixel] + next);
+#if defined(__clang__)
+            /* Or it loads the weights once for all pixels, and spills the sums to hold them. */
+            __asm__("" : "+r"(packed));
+#endif
             UNROLL for (int v = 0; v < vectors; v++)
                 sums[pixel][v] = dot_couple(sums[pixel][v], seen, load(packed + v * VECTOR_BYTES),
                                             then, load(packed + (vectors + v) * VECTOR_BYTES));
