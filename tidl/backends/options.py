@@ -34,7 +34,7 @@ _SWITCHES = {"true": True, "1": True, "false": False, "0": False}
 
 
 class BackendId:
-    """A backend's name. It equals, and hashes as, its string."""
+    """A backend's name. It equals and hashes as its string, which serves wherever it does."""
 
     def __init__(self, id: str | BackendId) -> None:
         if not isinstance(id, str | BackendId):
@@ -61,7 +61,10 @@ class BackendId:
 
 
 class BackendOption:
-    """An immutable name and value. Floats, and integers past 32 bits, are kept as float32."""
+    """An immutable name and value, compared by value.
+
+    Floats, and integers past 32 bits, are kept as float32. Other types raise TypeError.
+    """
 
     def __init__(self, name: str, value: Value) -> None:
         if not isinstance(name, str):
@@ -101,7 +104,10 @@ def _stored(given: object) -> Value:
 
 
 class BackendOptions:
-    """One backend's options, in the order they were added. Given another group, copies it."""
+    """One backend's options, in the order they were added. Given another group, copies it.
+
+    It has a length, takes indices, iterates, and compares by value.
+    """
 
     def __init__(self, backend_id: str | BackendId | BackendOptions) -> None:
         self._id: BackendId
@@ -123,6 +129,7 @@ class BackendOptions:
         return len(self._options)
 
     def GetOption(self, index: int) -> BackendOption:
+        """A negative index raises OverflowError, and one past the end IndexError."""
         if operator.index(index) < 0:
             raise OverflowError(f"an option's index cannot be negative, but is {index}")
         if index >= len(self._options):

@@ -37,12 +37,16 @@ def load(
     outputs: Sequence[str] | None = None,
     udl_shapes: ShapeFunctions | None = None,
 ) -> Network:
-    """Read an .onnx, .tflite or .tidl file, a TI configuration, or TI's two binaries.
+    """Read a model in any format.
 
-    A model or a binary may also be given as its bytes.
-    `input_shapes` gives inputs their first sizes, by name; open axes stay open.
-    `outputs` cuts the graph at the named tensors.
-    `udl_shapes` maps a user-defined type to `function(input_shapes, blob) -> output_shapes`.
+    Args:
+        path: An .onnx, .tflite or .tidl file, in any letter case; a TI configuration; or TI's
+            network binary. Or the content of any but a configuration.
+        param_path: TI's parameter binary, or its content.
+        input_shapes: By input name, the first size on open axes, which stay open. In a TFLite
+            model, as in LiteRT, it can also change fixed sizes.
+        outputs: The tensors to end at. A TI network that is cut loses its layer groups.
+        udl_shapes: By user-defined type, `function(input_shapes, blob) -> output_shapes`.
     """
     source = _source(path)
     names = [outputs] if isinstance(outputs, str) else outputs

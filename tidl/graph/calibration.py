@@ -46,8 +46,9 @@ class TensorRecord:
     stored_as: str | None
     """The byte tensor that stands for it, if any."""
     minima: Array
-    maxima: Array
     """For each channel, over all the frames."""
+    maxima: Array
+    """Likewise."""
     bulk: tuple[float, float]
     """The range of the values that are not zero, without a hundredth of them at either end."""
     gains: Array | None = None
@@ -67,7 +68,10 @@ class TensorRecord:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
+    """What the quantizer saw and reached: a quantized network's `calibration`."""
+
     frames: int
+    """How many it was given."""
     settings: QuantizerSettings = QuantizerSettings()
     tensors: tuple[TensorRecord, ...] = ()
     float_layers: tuple[str, ...] = ()

@@ -32,38 +32,46 @@ _BLIND_TO_SHAPES = (Weighted, Elementwise, Pointwise)
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """One operation on named tensors. Every member but `op` is public."""
+    """One operation on named tensors, as left after loading has fused and folded the file's.
+
+    So a later release may find other layers in the same ONNX or TFLite file.
+    """
 
     name: str
+    """Unique in the network."""
     op: Operation
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     index: int | None = None
-    """Its record in `Network.board`. One record can give several layers."""
+    """TI's layer index, if it comes from a TI record. One record can give several layers."""
 
     @property
     def kind(self) -> str:
+        """The operation, such as "convolution", "dense" or "max_pool"."""
         return self.op.kind
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """An immutable model, checked when it is made. Tensors keep the model's own axis order.
+    """An immutable model, from `load`, `quantize` or a function that edits one.
 
-    Public are `inputs`, `outputs`, `layers`, `tensors`, `labels`, `preprocessing`,
-    `postprocessing`, `calibration`, `open_axes` and `resized`. The constructor and the other
-    members serve readers, passes and backends.
+    It can be shared between threads, and pickled for a process that runs the same tidl.
+    `dataclasses.replace` gives a copy with other `labels`, `preprocessing` or `postprocessing`.
     """
 
     tensors: Mapping[str, Tensor]
+    """Every tensor, by name."""
     layers: tuple[Layer, ...]
+    """In running order."""
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     constants: Mapping[str, Array] = field(default_factory=dict)
     """Stored values of the tensors that are neither inputs nor computed."""
     labels: tuple[str, ...] = ()
+    """Class names, if the model has any."""
     preprocessing: Preprocessing | None = None
     calibration: Calibration | None = None
+    """What the quantizer saw and reached."""
     board: Board | None = None
     recipes: Mapping[str, Formula] = field(default_factory=dict)
     """For the constants that depend on an open axis. `graph/sizes` explains these two fields."""
@@ -159,10 +167,12 @@ class Network:
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
+        """In the order of a frame's arrays."""
         return tuple(self.tensors[name] for name in self.input_names)
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
+        """In the order of a result's arrays."""
         return tuple(self.tensors[name] for name in self.output_names)
 
     @property

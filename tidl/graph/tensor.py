@@ -41,14 +41,14 @@ FLOATS, BOOLEANS, INDICES = (Encoding(np.dtype(name)) for name in ("float32", "b
 
 @dataclass(frozen=True)
 class Tensor:
-    """With a scale, a stored value q stands for `(q - zero_point) * scale`.
+    """Describes an array, and holds no values.
 
-    `encoding`, `is_byte`, `limits`, `every_value` and `shaped_like` are internal. The other members
-    are public.
+    With a scale, a stored value q stands for `(q - zero_point) * scale`.
     """
 
     name: str
     shape: Shape
+    """In the model's own axis order."""
     dtype: np.dtype[Any]
     scale: float | None = None
     zero_point: int = 0
@@ -96,6 +96,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
+        """Its number of elements."""
         return math.prod(self.shape)
 
     @property
@@ -120,7 +121,10 @@ class Tensor:
         return np.arange(self.limits[0], self.limits[1] + 1).astype(self.dtype)
 
     def quantize(self, array: ArrayLike) -> Array:
-        """Turn real values into stored ones, rounding ties to even. NaN becomes real zero."""
+        """Turn real values into stored ones, rounding ties to even. NaN becomes real zero.
+
+        Without a scale, it is a cast to `dtype`.
+        """
         if self.scale is None:
             return np.asarray(array).astype(self.dtype, copy=False)
         with np.errstate(over="ignore"):

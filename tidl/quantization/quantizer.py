@@ -41,18 +41,22 @@ def quantize(
 ) -> Network:
     """An int8 network that takes and gives what the float `network` does.
 
-    `frames` yields arrays, or tuples of arrays for several inputs. It is read once, and only a
-    bounded sample is kept. They may differ in size on the network's open axes, which stay open.
+    The result is checked on frames that were held out. Its `calibration` tells what was reached,
+    and a missed goal is a TidlWarning.
 
-    The result is checked on frames that were held out, and layers move to float until it agrees
-    with the float network by `min_agreement`. `metric(float_outputs, outputs)` replaces the measure
-    for a frame. `calibration` on the result tells what was reached, and a miss is a TidlWarning.
-    `portable` keeps to what QDQ ONNX and full-integer TFLite can say.
-
-    `ranges` is "mse" for the least error, "minmax" to clip nothing, or "percentile" to keep
-    `percentile` percent of the values at either end. `equalize` evens out channels between layers.
-    `bias_correction` removes the mean error of rounded weights. `float_tail` leaves the last layers
-    in float where they would mix unlike scales, and `keep_float` names more such layers.
+    Args:
+        frames: Arrays, or tuples of them for several inputs. They are read once, and only a
+            bounded sample is kept. They may differ in size on open axes, which stay open.
+        ranges: "mse" for the least error, "minmax" to clip nothing, or "percentile".
+        percentile: The percentage of the values that "percentile" keeps at either end.
+        equalize: Even out channels between layers.
+        bias_correction: Remove the mean error of rounded weights.
+        float_tail: Leave the last layers in float where they would mix unlike scales.
+        keep_float: More layers to leave in float.
+        udl: Runs user-defined layers during calibration.
+        min_agreement: Layers move to float until the result agrees this well with `network`.
+        metric: `metric(float_outputs, outputs)` replaces the measure of agreement for a frame.
+        portable: Keep to what QDQ ONNX and full-integer TFLite can say.
     """
     kept = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
     switches = bool(equalize), bool(bias_correction), bool(float_tail)

@@ -9,11 +9,12 @@ from tidl.graph.tensor import Array
 
 
 class Outputs(tuple[Array, ...]):
-    """An array for each of a network's outputs, by position or by name."""
+    """A tuple with an array for each of a network's outputs, which also takes their names."""
 
     __slots__ = ()
     __hash__ = None  # type: ignore[assignment]  # No array has one, and _core sets up no cache.
     names: ClassVar[tuple[str, ...]] = ()
+    """In order, so `dict(zip(outputs.names, outputs))` gives a dict."""
 
     @overload
     def __getitem__(self, key: SupportsIndex | str) -> Array: ...

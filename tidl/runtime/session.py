@@ -30,10 +30,17 @@ _MAX_DEVICES = 1024
 
 
 class Session:
-    """A compiled network. `devices` frames of a stream run at once, each on `threads` threads.
+    """A compiled network. Any number of threads may share one.
 
-    With both left out, `run` spreads its frame over the usable cores, and `stream` puts a frame on
-    each. Any number of threads may share a session.
+    Without `devices` and `threads`, `run` spreads its frame over the usable cores, and `stream`
+    puts a frame on each.
+
+    Args:
+        devices: How many frames of a stream run at once.
+        threads: How many threads share each.
+        options: Backend options, such as `{"CpuAcc": {"FastMathEnabled": True}}`.
+        udl: The code of user-defined layers.
+        backends: In order of preference.
     """
 
     def __init__(

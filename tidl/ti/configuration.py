@@ -25,7 +25,10 @@ _RANGE_TRACKING = {"quant_history_param1": 20, "quant_history_param2": 5, "quant
 
 @dataclass(slots=True, eq=False)
 class Configuration:
-    """An executor reads it once, when it is made. Dimensions always come from the network."""
+    """Names a network, its input and its layer groups.
+
+    An executor reads it once, when it is made. Dimensions always come from the network.
+    """
 
     num_frames: int = 0
     width: int = 0
@@ -91,6 +94,7 @@ class Configuration:
         return self.validate()
 
     def validate(self) -> bool:
+        """Print each problem, and tell whether there was none."""
         problems = list(self._problems())
         for problem in problems:
             print(f"cfg: {problem}", file=sys.stderr)

@@ -31,6 +31,7 @@ class ExecutionObject(FrameProcessor):
         return times["ended"] - times["began"]
 
     def get_process_time_in_ms(self) -> float:
+        """The device's time for the last frame."""
         return self.get_process_cycles() / NANOSECONDS_PER_MS
 
     def get_host_process_time_in_ms(self) -> float:

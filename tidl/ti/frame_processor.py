@@ -58,12 +58,14 @@ class FrameProcessor(ABC):
         self._buffers = (input, output)
 
     def set_frame_index(self, idx: int) -> None:
+        """A number of your own for the next frame, which also picks its slot in the timestamp log."""
         self._frame_index = operator.index(idx)
 
     def get_frame_index(self) -> int:
         return self._frame_index
 
     def get_device_name(self) -> str:
+        """Such as "EVE0", or "EVE0+DSP1" for a pipeline."""
         return "+".join(stage.name for stage in self._stages)
 
     def process_frame_start_async(self) -> bool:

@@ -25,11 +25,15 @@ class _Numbered(Enum):
 
 
 class DeviceType(_Numbered):
+    """A kind of core on the emulated chip."""
+
     DSP = 0
     EVE = 1
 
 
 class DeviceId(_Numbered):
+    """One core of a kind."""
+
     ID0 = 0
     ID1 = 1
     ID2 = 2

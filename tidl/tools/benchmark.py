@@ -26,6 +26,8 @@ _MOST_TIMED_FRAMES = 1000
 
 @dataclass(frozen=True)
 class LayerTime:
+    """One layer of a `Benchmark`."""
+
     name: str
     kind: str
     backend: str
@@ -42,6 +44,8 @@ class LayerTime:
 
 @dataclass(frozen=True)
 class Benchmark:
+    """What `benchmark` gives."""
+
     instruction_set: str
     threads: int
     devices: int

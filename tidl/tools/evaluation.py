@@ -40,11 +40,16 @@ LEAST_SCORE = 0.001
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """What `evaluate` gives, and `tidl eval --json` prints."""
+
     top1: float
+    """A share, from 0 to 1. NaN, or null in JSON, for any model but a classifier."""
     top5: float
-    """Shares, from 0 to 1, of the `count` samples that could be read. NaN but for a classifier."""
+    """Likewise."""
     count: int
+    """The samples that were scored."""
     unreadable: tuple[Path, ...]
+    """The files that were not."""
     predictions: Array = field(repr=False)
     """Each sample's best five classes, best first. An unreadable one has -1."""
     classes: Array = field(repr=False)
@@ -52,13 +57,16 @@ class Evaluation:
     files: tuple[Path, ...] = field(repr=False)
     """Each sample's file. Arrays have none."""
     metrics: dict[str, float]
-    """Every figure by name, such as "top1", "map", "miou" or "agreement", which come first."""
+    """Figures from 0 to 1: "top1" and "top5"; "miou" and "pixel_accuracy"; "agreement"; or "map",
+    "map50", "map75", and "map_small", "map_medium" and "map_large" where there are such objects,
+    also after "mask_" and "keypoint_".
+    """
     per_class: dict[int, float] = field(repr=False)
-    """That first figure for each of the model's classes that was scored."""
+    """The first of those figures, for each of the model's classes that was scored."""
     class_shift: int
     """What was added to the data's classes to line them up with the model's."""
     measure: str | None
-    """What an agreement compares."""
+    """What an agreement compares: "top class", "boxes", "pixels" or "outputs"."""
 
 
 @allocating("this evaluation")
@@ -79,8 +87,17 @@ def evaluate(
 ) -> Evaluation:
     """Score a classifier, detector or segmenter on labelled data, or any model against `reference`.
 
-    It runs on all cores, or on the dask.distributed cluster whose `scheduler` has that address.
-    `progress` is called with the number of samples finished since its last call.
+    The network's own recipes prepare and decode each photo. It runs on all cores.
+
+    Args:
+        data: A path, a tuple `(x, y)`, or with `reference` an array.
+        scheduler: The address of a dask.distributed cluster to run on instead.
+        progress: Called with the number of samples finished since its last call.
+        reference: A float network to measure agreement with. Labels are then ignored.
+        images: The photos' folder, where the data's layout does not tell it.
+        class_shift: Added to each of the data's classes.
+        threshold: The least score of a box that counts.
+        postprocessing: A detector's function, as `Predictor` takes it.
     """
     settings = {"options": option_groups(options), "udl": udl, "backends": backends}
     metric = choose_metric(

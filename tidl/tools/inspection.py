@@ -18,6 +18,8 @@ from tidl.ti.groups import layer_groups, layer_indices
 
 @dataclass(frozen=True)
 class LayerSummary:
+    """One layer of an `Inspection`."""
+
     index: int
     """What a map of layer groups calls it. Layers from one TI record share it."""
     name: str
@@ -39,6 +41,8 @@ class LayerSummary:
 
 @dataclass(frozen=True)
 class Inspection:
+    """What `inspect` gives. Placement is that of the whole network, compiled as one."""
+
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     layers: tuple[LayerSummary, ...]

@@ -14,7 +14,7 @@ from tidl.formats.files import atomic_write
 
 @dataclass(frozen=True)
 class Span:
-    """Times are microseconds from the timeline's start."""
+    """One frame, stage, layer or call. Times are microseconds from the timeline's start."""
 
     kind: Literal["frame", "stage", "layer", "call"]
     name: str
@@ -31,6 +31,8 @@ class Span:
 
 @dataclass(frozen=True, repr=False)
 class Timeline:
+    """What ran when, and on which device."""
+
     spans: tuple[Span, ...]
     """By start."""
 
@@ -39,6 +41,7 @@ class Timeline:
 
     @property
     def frames(self) -> tuple[Span, ...]:
+        """The spans of kind "frame", each from the start call to the return of the wait."""
         return tuple(span for span in self.spans if span.kind == "frame")
 
     @property

@@ -39,8 +39,14 @@ _AFTER = {each.name for each in fields(Postprocessing)}
 class Predictor:
     """A model with its preprocessing, decoding and labels. Any number of threads may share one.
 
-    What the file records needs no setting. `settings` are `tidl run`'s flags: each changes one
-    field of the two recipes. `postprocessing` may also be a function of the outputs.
+    What the file records needs no setting. Keywords that are not described here are `Session`'s.
+
+    Args:
+        model: A network, a path or a file's bytes.
+        labels: A list, a mapping of class numbers, or a file.
+        preprocessing: Replaces the model's own recipe.
+        postprocessing: Likewise. It may also be a function of the outputs.
+        **settings: `tidl run`'s flags. Each changes one field of the two recipes.
     """
 
     def __init__(

@@ -28,21 +28,27 @@ Kind = Literal["classes", "boxes", "segments", "outputs"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """One photo's result, best first and in the photo's pixels. What does not apply is None."""
+    """One photo's result, best first and in the photo's pixels. What does not apply is None.
+
+    `len` counts what was found.
+    """
 
     kind: Kind
+    """"classes", "boxes", "segments", or "outputs" if they are not decoded."""
     outputs: Outputs
-    """As the model stores them."""
+    """The model's own, as it stores them."""
     _frame: Frame
     _view: View
     _tensors: Sequence[Tensor]
     _colours: Mapping[int, Colour]
     classes: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    """Class numbers."""
     scores: Array = field(default_factory=lambda: np.zeros(0))
-    """Of a segment, its share of what the model saw."""
+    """A segment's score is its share of what the model saw."""
     labels: tuple[str | None, ...] = ()
+    """Their names, or None for a class that has none."""
     boxes: Array | None = None
-    """N x 4: left, top, right and bottom."""
+    """N x 4: left, top, right and bottom, clipped to the photo."""
     keypoints: Array | None = None
     """N x K x 3: x, y and score."""
     _are_logits: bool = False

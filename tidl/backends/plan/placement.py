@@ -19,11 +19,13 @@ _NOTICEABLE_SECONDS, _NOTICEABLE_SHARE = 1e-3, 0.5
 
 @dataclass(frozen=True)
 class Placement:
-    """Where one layer runs."""
+    """Where one layer runs. `Session.placement` and `Executor.placement` have one for each."""
 
     layer: str
     backend: str
+    """"CpuAcc" or "CpuRef"."""
     kernel: str
+    """The method, in words that may change."""
     reason: str = ""
     """Why each backend that was preferred declined it."""
 

@@ -33,6 +33,7 @@ class UDLContext:
     name: str = ""
     type: str = ""
     id: int = -1
+    """The layer's index."""
     blob: bytes = b""
 
     def __post_init__(self) -> None:

@@ -20,7 +20,7 @@ _Factory = Callable[[UDLContext], IUDL]
 
 
 class UDLRegistry(UDLBundle):
-    """A bundle that finds each layer's implementation by the layer's type."""
+    """A bundle that finds each layer's implementation by its type. The latest registration wins."""
 
     def __init__(self, cookie: Any = None) -> None:
         self._factories: dict[str, _Factory] = {}

@@ -32,7 +32,10 @@ def save(
     preprocessing: Preprocessing | None = None,
     postprocessing: Postprocessing | None = None,
 ) -> None:
-    """Write a .tidl file, whole or not at all. The keywords replace the network's own."""
+    """Write a .tidl file, whole or not at all.
+
+    The keywords replace the network's own class names and recipes.
+    """
     from tidl.formats.native.container import pack
 
     require_network(network)
