@@ -58,7 +58,7 @@ class FrameProcessor(ABC):
         self._buffers = (input, output)
 
     def set_frame_index(self, idx: int) -> None:
-        """A number of your own for the next frame, which also picks its slot in the timestamp log."""
+        """Your own number for the next frame. It also picks a slot in the timestamp log."""
         self._frame_index = operator.index(idx)
 
     def get_frame_index(self) -> int:
