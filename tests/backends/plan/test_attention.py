@@ -8,7 +8,7 @@ from tests.backends.floats import Graph, assert_close, run_everywhere
 from tests.backends.layers import assert_exact, byte_tensor, pick, random_requantization, seeds
 from tidl.graph import ops
 from tidl.graph.evaluate import evaluate
-from tidl.graph.fixed_point import Requantization
+from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.passes.integer_rules import integer_rule
 from tidl.graph.tensor import Tensor
 
@@ -226,3 +226,17 @@ def test_scores_that_are_their_own_mask_are_left_alone():
     weights = g.add(ops.Softmax((1,), beta=0.02), scores)
     kernels = assert_close(g.network(g.add(ops.MatrixProduct(), weights, g.input(9, 5))), g.rng)
     assert kernels.count("float matrix product") == 2
+
+
+@pytest.mark.parametrize("gain", [0.25, 0.1, *np.geomspace(0.003, 0.9, 20)])
+def test_the_float64_rule_holds_for_every_sum(gain):
+    g, steps = Graph(np.random.default_rng(0)), np.arange(-128, 128, dtype=np.int8)
+    encoding = np.int8, 1.0, 0
+    left, right = g.input(256, 2, encoding=encoding), g.input(2, 512, encoding=encoding)
+    rule = Requantization(Rounding.FLOAT64, np.array([gain]))
+    network = g.network(g.add(ops.MatrixProduct(rule), left, right, encoding=(np.int8, 1.0, -9)))
+    frames = [
+        np.stack([steps, np.ones_like(steps)], 1),
+        np.stack([np.int8([127, 31]).repeat(256), np.tile(steps, 2)]),
+    ]
+    assert_exact(network, g.rng, tidl.instruction_sets()[0], frames)

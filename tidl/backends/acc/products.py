@@ -21,7 +21,7 @@ from tidl.backends.plan.attention import Attention, Link
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, model_order, unsigned_flip, unsigned_zero
-from tidl.graph.fixed_point import Requantization
+from tidl.graph.fixed_point import Requantization, Rounding
 from tidl.graph.ops import MatrixProduct, Transpose
 from tidl.graph.ops.base import Tensors
 from tidl.graph.sizes.tape import per_size
@@ -101,7 +101,27 @@ def _multiplier(
 def _packed(machine: Machine, rule: Requantization, output: Tensor, depth: int) -> Kernel:
     # Every block of columns starts at the requantization's first channel.
     start = np.zeros(machine.block_channels, np.int64)
-    return pack_requantization(rule, output, start, 0, 255 * 255 * depth)
+    return pack_requantization(_in_float32(rule, output), output, start, 0, 255 * 255 * depth)
+
+
+def _in_float32(rule: Requantization, output: Tensor) -> Requantization:
+    """A float32 rule with the very bytes of a float64 one, which is scalar. Else the rule itself.
+
+    Both only rise, so they are equal if they agree on either side of every step.
+    """
+    if rule.rounding is not Rounding.FLOAT64 or rule.slopes is not None:
+        return rule
+    gain = float(rule.gains[0])
+    if not 2**-22 < gain < 1:
+        return rule
+    steps = np.floor((np.arange(-256, 256) + 0.5) / gain).astype(np.int64)
+    sums, nearest = np.add.outer(steps, (-1, 0, 1, 2)).ravel(), np.array([gain], np.float32)
+    wanted = rule.apply(sums, output)
+    for gains in (nearest, np.nextafter(nearest, 1), np.nextafter(nearest, 0)):
+        cheaper = replace(rule, rounding=Rounding.FLOAT32, multipliers=gains)
+        if np.array_equal(cheaper.apply(sums, output), wanted):
+            return cheaper
+    return rule
 
 
 def _emit(
