@@ -6,6 +6,8 @@ from contextlib import suppress
 import pytest
 
 IS_WINDOWS = sys.platform == "win32"
+# In the words of Linux, Windows and wine.
+NO_SUCH_FILE = "(No such file|The system cannot find|File not found)"
 
 
 def needs(feature):

@@ -1,5 +1,6 @@
 """What the tests of user-defined layers share."""
 
+import os
 import subprocess
 
 import numpy as np
@@ -59,6 +60,7 @@ def finish(runner):
 def compile_library(folder, source, compiler="cc", suffix=".c"):
     path, library = folder / f"layers{suffix}", folder / "layers.so"
     path.write_text(source)
-    flags = ["-O2", "-shared", "-fPIC", "-Wall", "-Werror", "-I", tidl.get_include()]
+    flags = ["-O2", "-shared", "-Wall", "-Werror", "-I", tidl.get_include()]
+    flags += ["-std=gnu++11"] * (compiler == "c++") + ["-fPIC"] * (os.name != "nt")
     subprocess.run([compiler, *flags, path, "-o", library], check=True)
     return library

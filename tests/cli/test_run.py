@@ -219,7 +219,9 @@ def test_json_stays_valid_when_outputs_are_not_numbers(tmp_path, echo):
 
 def test_an_unreadable_file_is_named_and_the_rest_run(tmp_path, pair):
     folder = tmp_path / "mes photos d'été"
-    names = ["A.JPG", "a.png", "sub/a.png", "z\udce9.png"]
+    # Only Linux's names can hold a byte that is no text.
+    odd = "z\xe9" if IS_WINDOWS else os.fsdecode(b"z\xe9")
+    names = ["A.JPG", "a.png", "sub/a.png", f"{odd}.png"]
     for name in names:
         write_photo(folder / name, photo())
     (folder / "broken.jpg").write_text("not a photo")
@@ -237,7 +239,7 @@ def test_an_unreadable_file_is_named_and_the_rest_run(tmp_path, pair):
         "A.annotated.jpg",
         "a.annotated.png",
         "a_2.annotated.png",
-        "z\udce9.annotated.png",
+        f"{odd}.annotated.png",
     ]
 
 

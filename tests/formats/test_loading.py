@@ -9,6 +9,7 @@ import tidl
 from tests import tflite_models, ti_networks
 from tests.formats.onnx import architectures
 from tests.formats.onnx.test_architectures import build
+from tests.systems import NO_SUCH_FILE
 from tidl.graph.evaluate import walk
 
 
@@ -59,7 +60,7 @@ def test_files_that_hold_no_model(tmp_path, suffix):
             tidl.load(path)
         return str(caught.value)
 
-    assert re.search("No such file|cannot find|not found", refusal())
+    assert re.search(NO_SUCH_FILE, refusal())
     path.mkdir()
     assert "not a file" in refusal()
     path.rmdir()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests import ti_networks
+from tests.systems import NO_SUCH_FILE
 from tidl import TidlError
 from tidl.formats.ti.reader import read_board, read_model, read_ti, to_network
 from tidl.formats.ti.records import LayerType
@@ -52,9 +53,9 @@ def test_parameters_of_another_network(pair, tmp_path):
 
 
 def test_missing(pair, tmp_path):
-    with pytest.raises(TidlError, match="absent: cannot be read: No such file"):
+    with pytest.raises(TidlError, match=f"absent: cannot be read: {NO_SUCH_FILE}"):
         read_ti(pair.net, tmp_path / "absent")
-    with pytest.raises(TidlError, match="absent: cannot be read: No such file"):
+    with pytest.raises(TidlError, match=f"absent: cannot be read: {NO_SUCH_FILE}"):
         read_board(tmp_path / "absent")
 
 
