@@ -53,7 +53,7 @@ static bool after(void *c, const tidl_layer *l, const float *const *i, float *co
     __atomic_store_n(&finished, 1, __ATOMIC_SEQ_CST);
     return true;
 }
-bool start_and_await(void) {
+TIDL_UDL_EXPORT bool start_and_await(void) {
     __atomic_store_n(&started, 1, __ATOMIC_SEQ_CST);
     bool met = await(&finished);
     started = finished = 0;
@@ -122,7 +122,7 @@ def test_it_runs_while_another_thread_holds_the_gil(library, types):
         tidl.allocate_memory([eo])
         start(eo, FRAME.astype(network.inputs[0].dtype))
         # A PyDLL's functions keep the GIL while they run.
-        meet = ctypes.PyDLL(library).start_and_await
+        meet = ctypes.PyDLL(str(library)).start_and_await
         meet.restype = ctypes.c_bool
         assert meet()
         finish(eo)

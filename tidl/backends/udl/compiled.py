@@ -102,7 +102,9 @@ def load_calls(library: str | os.PathLike[str], symbol: str) -> _Calls:
     try:
         calls = _Calls.in_dll(ctypes.CDLL(path), symbol)
     except OSError as error:
-        raise TidlError(f"cannot load the layer library: {error}") from error
+        # Linux's reason starts with the path, and Windows' may lack it.
+        reason = str(error).removeprefix(f"{path}: ")
+        raise TidlError(f"cannot load the layer library {path}: {reason}") from error
     except ValueError as error:
         raise TidlError(
             f"{path} does not export {symbol!r}; define `TIDL_UDL_EXPORT const tidl_udl {symbol}`"
