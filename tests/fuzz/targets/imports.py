@@ -57,7 +57,8 @@ def run(rng, prepared, folder):
     with chdir(folder):
         given = read_import_configuration(path, {})
         # A damaged path can name any file or folder of this machine.
-        if not {Path(x).parent for x in (given.model, given.samples) if x} <= {Path()}:
+        named = (Path(x).resolve() for x in (given.model, given.samples) if x)
+        if not all(x.is_relative_to(Path.cwd()) for x in named):
             return "refused"
         network = tidl.model_import(path, outputNetFile="net.bin", outputParamsFile="param.bin")
         assert tidl.load("net.bin", "param.bin").board == network.board
