@@ -62,7 +62,7 @@ def _outcome(attempt):
 
 def has_float_sums(kernels):
     """Whether CpuAcc may differ from CpuRef in the last bits."""
-    return any(re.search("float|norm|attention|token", kernel) for kernel in kernels)
+    return any(re.search("float|norm|attention(?! in bytes)|token", kernel) for kernel in kernels)
 
 
 def _frame(network, rng):

@@ -76,7 +76,9 @@ def lower_attention(builder: PlanBuilder, op: Attention, inputs: Tensors, output
     _emit(builder, make, scorer, operands, op.macs(inputs, outputs))
     if output is not outputs[0]:
         convert(builder, output, outputs[0])
-    return f"attention{' in bytes' * all(x.is_in_bytes for x in op.links)} ({machine.name})"
+    has_rules = first.op.requantization is not None and last.op.requantization is not None
+    is_exact = has_rules and all(link.is_in_bytes for link in op.links)
+    return f"attention{' in bytes' if is_exact else ''} ({machine.name})"
 
 
 def _factors(builder: PlanBuilder, op: MatrixProduct, link: Link) -> list[Operand]:
