@@ -13,7 +13,7 @@ from tidl.graph.network import Layer, Network
 from tidl.graph.ops.base import Tensors
 from tidl.graph.ops.window import image_axes, image_shape
 from tidl.graph.shapes import with_side
-from tidl.graph.sizes.formula import count_of, is_open, mapped, open_side
+from tidl.graph.sizes.formula import count_of, form, is_open, mapped, open_side
 from tidl.graph.tensor import Shape, Tensor
 
 
@@ -36,8 +36,8 @@ def restated(network: Network) -> Network:
     for layer in network.layers:
         op, inputs, outputs = layer.op, network.inputs_of(layer), network.outputs_of(layer)
         op, inputs = on_real_values(draft, op, inputs, outputs[0])
-        if isinstance(op, ops.AveragePool):
-            op = _as_mean(op, inputs[0], outputs[0])
+        if isinstance(op, ops.Pool):
+            op = _as_reduction(op, inputs[0], outputs[0])
         _put(draft, replace(layer, op=op), inputs, outputs)
     return draft.finished()
 
@@ -97,17 +97,16 @@ def _ignores_scales(op: ops.Operation) -> bool:
     )
 
 
-def _as_mean(op: ops.AveragePool, source: Tensor, output: Tensor) -> ops.Operation:
-    """A pool over the whole image is a mean, for which runtimes have better kernels."""
-    size, means = (image_shape(tensor, op.channels_last)[2:] for tensor in (source, output))
-    is_whole = replace(op.window, strides=(1, 1)) == ops.Window(size) and means == (1, 1)
-    if (
-        not is_whole
-        or is_open(size)
-        or (_ignores_scales(op) and source.encoding != output.encoding)
-    ):
+def _as_reduction(op: ops.Pool, source: Tensor, output: Tensor) -> ops.Operation:
+    """Of a pool over the whole image. Means have better kernels, and no window can be open."""
+    size, results = (image_shape(tensor, op.channels_last)[2:] for tensor in (source, output))
+    window, is_mean = op.window, isinstance(op, ops.AveragePool)
+    is_whole = replace(window, strides=(1, 1)) == ops.Window(size) and results == (1, 1)
+    is_whole &= form(window.kernel) == form(size) and (is_mean or is_open(size))
+    if not is_whole or (_ignores_scales(op) and source.encoding != output.encoding):
         return op
-    return ops.Reduce("mean", image_axes(op.channels_last)[2:], keep_axes=True)
+    axes = image_axes(op.channels_last)[2:]
+    return ops.Reduce("mean" if is_mean else "maximum", axes, keep_axes=True)
 
 
 def without_extra(op: ops.Convolution) -> ops.Convolution:
