@@ -59,7 +59,7 @@ def test_architectures(architecture, suffix, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(x, marks=pytest.mark.slow) for x in range(100, 200))]
+    "seed", [*range(12), 58, *(pytest.param(x, marks=pytest.mark.slow) for x in range(100, 200))]
 )
 def test_random_graphs(seed, tmp_path):
     g, model = random_graph(seed)

@@ -35,7 +35,9 @@ def _with_fixed_grids(network: Network) -> Network:
     """Where its readers take any scale, such a result stays as it is, and is rounded only once."""
     tensors = []
     for layer in network.layers:
-        grid = fixed_grid(layer.op, network.outputs_of(layer)[0])
+        output = network.outputs_of(layer)[0]
+        grid = fixed_grid(layer.op, output)
+        grid = grid if grid and _covers(output, Tensor("", (), *grid)) else None
         names = list(layer.outputs) if grid and network.inputs_of(layer)[0].scale else []
         for name in names:
             for reader in network.consumers[name]:
@@ -49,6 +51,12 @@ def _with_fixed_grids(network: Network) -> Network:
                 grid = grid if is_free else None
         tensors += [Tensor(x, network.tensors[x].shape, *grid) for x in names] if grid else []
     return network.rebuilt(network.layers, tensors)
+
+
+def _covers(own: Tensor, fixed: Tensor) -> bool:
+    """A narrower range clips the result, which later layers may count on."""
+    (low, high), (least, most) = (x.dequantize(x.limits) for x in (own, fixed))
+    return bool(max(low - least, most - high) <= (fixed.scale or 0))
 
 
 def with_dense_as_convolutions(network: Network) -> Network:
