@@ -22,7 +22,7 @@ THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 
 .PHONY: demo test build lint format zoo bench bench-zoo bench-arm bench-growth bench-sizes
 .PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models test-floors
-.PHONY: accuracy fuzz soak dist clean test-clients test-readme test-npu
+.PHONY: accuracy fuzz soak dist clean test-clients test-readme test-npu test-tutorials docs
 .PHONY: wheels $(WHEELS) test-windows
 
 demo: $(VENV)/demo.stamp
@@ -100,6 +100,9 @@ test-clients: build $(ZOO_VENV)/clients.stamp
 test-npu: build $(NPU_VENV)/npu.stamp
 	TIDL_NPU_VENV=$(NPU_VENV) TIDL_REQUIRE_TEST_DATA=1 $(BIN)/pytest tests/formats/tflite/consumers.py
 
+test-tutorials: build $(ZOO_VENV)/zoo.stamp $(NPU_VENV)/npu.stamp
+	TIDL_NPU_VENV=$(NPU_VENV) TIDL_REQUIRE_TEST_DATA=1 $(BIN)/pytest tests/docs/tutorials.py
+
 test-floors: build $(FLOORS_VENV)/floors.stamp
 	PYTHONPATH=$(CURDIR) $(FLOORS_VENV)/bin/pytest -n $(JOBS) -m "not slow" $(TESTS)
 
@@ -114,6 +117,10 @@ test-dist: build $(VENV)/dist.stamp
 
 test-readme: build $(VENV)/dist.stamp
 	$(BIN)/pytest tests/distribution/test_readme.py
+
+# It reads the source without importing it, so nothing is compiled.
+docs: $(VENV)/docs.stamp
+	$(BIN)/zensical build --strict --clean
 
 dist: $(VENV)/dist.stamp
 	$(BIN)/python -m build
@@ -159,7 +166,7 @@ $(VENV)/test.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[vision,report,metrics,cluster]"
 	touch $@ $(VENV)/core.stamp $(VENV)/demo.stamp
 
-$(VENV)/bench.stamp $(VENV)/dist.stamp $(VENV)/wheels.stamp: $(VENV)/%.stamp: pyproject.toml | $(BIN)/pip
+$(patsubst %,$(VENV)/%.stamp,bench dist docs wheels): $(VENV)/%.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --group $*
 	touch $@
 

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.distribution.conftest import Installation
-from tests.docs.test_pages import python_of, write_files
+from tests.docs.following import program_of
+from tests.docs.test_pages import write_files
 
 IMPORT = """
 inputNetFile = model.onnx
@@ -20,7 +21,7 @@ def test_the_example_runs(source, request, clone, tmp_path):
         request.getfixturevalue("wheel").as_uri() if source == "wheel" else f"git+{clone.as_uri()}"
     )
     installed = Installation.of(f"tidl[vision] @ {origin}", tmp_path)
-    program = python_of((clone / "README.md").read_text("utf-8"))
+    program = program_of((clone / "README.md").read_text("utf-8"))
     write_files(tmp_path, program)
     printed = installed.run("python", "-c", f"{program}\nprint(tidl.__file__)").splitlines()
     assert printed[:-1] and printed[-1].startswith(str(tmp_path))

@@ -1,42 +1,32 @@
 """The manual's lists are whole, and its worked example is right."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tidl
-from tidl import demo
+from tests.docs.following import ROOT
 from tidl.graph.fixed_point import Requantization, Rounding
 
-ROOT = Path(__file__).resolve().parents[2]
-API = (ROOT / "docs/api.md").read_text("utf-8")
+DOCS = ROOT / "docs"
+PAGES = sorted(page.relative_to(DOCS).as_posix() for page in DOCS.rglob("*.md"))
 
 
-def names_in_tables(text):
-    """The names in each row's first cell."""
-    cells = re.findall(r"^\| (`[^|]+)", text, re.MULTILINE)
-    return {name for cell in cells for name in re.findall(r"`(\w+)[^`]*`", cell)}
+def listed(file, pattern):
+    return sorted(re.findall(pattern, (ROOT / file).read_text("utf-8"), re.MULTILINE))
 
 
 def test_the_reference_lists_exactly_the_public_names():
-    assert names_in_tables(API.partition("\n## load\n")[0]) == {*tidl.__all__, "__version__"}
-
-
-@pytest.mark.parametrize("heading", ["Network", "Layer", "Tensor", "Placement"])
-def test_the_listed_members_exist(heading):
-    network = tidl.load(demo.CONFIG_PATH)
-    with tidl.Session(network) as session:
-        examples = (network, network.layers[0], network.inputs[0], session.placement[0])
-    (example,) = (each for each in examples if type(each).__name__ == heading)
-    members = names_in_tables(API.partition(f"# {heading}\n")[2].partition("\n#")[0])
-    assert members and members <= set(dir(example))
+    assert listed("docs/api.md", r"^::: tidl\.(\w+)") == sorted(tidl.__all__)
 
 
 def test_the_readme_links_to_every_page():
-    linked = re.findall(r"^\| \[.+?\]\(docs/(.+?)\)", (ROOT / "README.md").read_text("utf-8"), re.M)
-    assert sorted(linked) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
+    assert sorted(set(listed("README.md", r"\]\(docs/([^)#]+\.md)"))) == PAGES
+
+
+def test_the_site_leads_to_every_page():
+    assert listed("mkdocs.yml", r"^ +- (\S+\.md)$") == PAGES
 
 
 @pytest.mark.parametrize(
@@ -49,7 +39,7 @@ def test_the_readme_links_to_every_page():
     ],
 )
 def test_the_table_of_roundings(row, requantization):
-    page = (ROOT / "docs/arithmetic.md").read_text("utf-8")
+    page = (DOCS / "arithmetic.md").read_text("utf-8")
     accumulators, results = (
         np.array(re.search(rf"^\| {name} \|([-\d |]+)\|$", page, re.M)[1].split("|"), np.int64)
         for name in ("`acc`", row)

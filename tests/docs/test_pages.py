@@ -1,35 +1,23 @@
-"""Each page's Python runs, top to bottom, and its links lead somewhere."""
+"""Each page's code runs, top to bottom, and its links lead somewhere."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
 import tidl
 from tests import sample_files, tflite_models
+from tests.docs.following import FENCED, ROOT, program_of, program_of_page
 from tests.formats.test_metadata import write_yolo
 from tidl import demo
 
-ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCED = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 LINK = re.compile(r'\]\(([^)\s]+)|\b(?:src|href)="([^"]+)"|^\[[^\]]+\]: +(\S+)', re.MULTILINE)
-
-
-def python_of(text):
-    """The Python blocks as one program, with each line at its number on the page."""
-    lines = [""] * (text.count("\n") + 1)
-    for block in FENCED.finditer(text):
-        if block[2] == "python":
-            first = text.count("\n", 0, block.start(3))
-            for number, line in enumerate(block[3].split("\n"), first):
-                lines[number] = line.removeprefix(block[1])
-    return "\n".join(lines)
 
 
 def anchors_of(page):
@@ -55,6 +43,8 @@ def write_files(folder, program):
     """The files that the manual takes for granted. Models are made only if they are named."""
     photos = sample_files.write_photos(folder / "photos")
     shutil.copy(photos[0], folder / "photo.jpg")
+    shutil.copytree(folder / "photos", folder / "unseen")
+    (folder / "labels.txt").write_text("\n".join(sample_files.LABELS))
     shutil.copy(demo.NET_PATH, folder / "net.bin")
     shutil.copy(demo.PARAM_PATH, folder / "param.bin")
     configuration = demo.CONFIG_PATH.read_text().replace(demo.NET_PATH.name, "net.bin")
@@ -67,38 +57,53 @@ def write_files(folder, program):
         tidl.save(tidl.quantize(network, frames), folder / "model.tidl")
     if "yolov8n.onnx" in program:
         write_yolo(folder / "yolov8n.onnx")
-    if "detector.tidl" in program:
-        tidl.save(tidl.load(write_yolo(folder / "detector.onnx")), folder / "detector.tidl")
     if "model.tflite" in program:
         tflite_models.classifier(size=32).write(folder / "model.tflite")
 
 
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if python_of(page.read_text("utf-8")).strip()],
-    ids=lambda page: page.stem,
-)
-def test_the_python_runs(page, tmp_path):
-    program = python_of(page.read_text("utf-8"))
-    write_files(tmp_path, program)
-    script = tmp_path / f"{page.stem}_page.py"
-    script.write_text(program, "utf-8")
-    # A process of its own, since pages set process-wide state such as the timestamp log.
+def follow(page, folder, *flags, python=sys.executable):
+    """What it prints. A process of its own, since pages set process-wide state."""
     done = subprocess.run(
-        [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=120
+        [python, "-m", "tests.docs.following", page, *flags],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+        timeout=600,
     )
-    assert done.returncode == 0, f"line numbers are those of {page.name}\n{done.stderr}"
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if program_of_page(x).strip()], ids=name_of)
+def test_the_code_runs(page, tmp_path):
+    write_files(tmp_path, program_of_page(page))
+    follow(page, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_relative_links_resolve(page):
     assert broken_links(page) == []
 
 
-def test_python_is_found_in_lists_and_keeps_its_line_numbers():
+def test_code_is_found_in_lists_and_keeps_its_line_numbers():
     text = "```python\na = 1\n```\n```text\nno\n```\n1. Do\n   ```python\n   b = a\n   ```\n"
-    numbered = {number: line for number, line in enumerate(python_of(text).split("\n"), 1) if line}
-    assert numbered == {2: "a = 1", 9: "b = a"}
+    text += '```sh\npip x\ntidl y\n```\n```ini title="c"\nd\n```\n```python\nimport torch\n```\n'
+    found = {n: line for n, line in enumerate(program_of(text, ["tidl"]).split("\n"), 1) if line}
+    assert found == {2: "a = 1", 9: "b = a", 13: "command('tidl y')", 16: "write('c', 'd\\n')"}
+    assert "import torch" in program_of(text, with_torch=True)
+
+
+def test_a_command_that_fails_fails_its_tutorial(tmp_path):
+    page = tmp_path / "tutorials/page.md"
+    page.parent.mkdir()
+    page.write_text("# Title\n```sh\ntidl inspect absent.onnx\n```\n")
+    with pytest.raises(AssertionError, match=r'page.md", line 3'):
+        follow(page, tmp_path)
 
 
 def test_missing_pages_images_and_headings_are_found(tmp_path):

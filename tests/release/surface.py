@@ -25,20 +25,22 @@ import tidl
 
 ROOT = Path(__file__).resolve().parents[2]
 PROTOCOLS = ("__enter__", "__exit__", "__getitem__", "__iter__", "__len__")
-# These also have internal members without an underscore, so docs/api.md says which are public.
+LISTING = Path(__file__).with_name("public_api.txt").read_text("utf-8").splitlines()
+PROMISED = [line for line in LISTING if line and not line.startswith("#")]
+# These also have internal members without an underscore. Like constructors, their members are
+# public once they are listed.
 PARTLY_PUBLIC = ("Network", "Layer", "Tensor")
 
 
 def surface():
     """Each line that the package offers, and whether it is public."""
-    manual = "".join(page.read_text("utf-8") for page in sorted(ROOT.glob("docs/*.md")))
     objects = {name: getattr(tidl, name) for name in tidl.__all__}
     objects |= {f"imgutil.{name}": getattr(tidl.imgutil, name) for name in tidl.imgutil.__all__}
     lines = dict.fromkeys(["__version__"] * hasattr(tidl, "__version__"), True)
     for name, value in objects.items():
         lines[name] = True
         if inspect.isclass(value):
-            lines |= class_lines(name, value, bool(re.search(rf"\b{name}\(", manual)))
+            lines |= class_lines(name, value, any(x.startswith(f"{name}(") for x in PROMISED))
         elif callable(value):
             lines |= dict.fromkeys(signature_lines(name, value), True)
             lines |= record_lines(f"{name}()", annotation(value, "return"))
@@ -88,11 +90,7 @@ def member_lines(path, kind):
 
 
 def is_public(kind, name):
-    if kind.__name__ not in PARTLY_PUBLIC:
-        return True
-    page = (ROOT / "docs/api.md").read_text("utf-8")
-    section = page.partition(f"# {kind.__name__}\n")[2].partition("\n#")[0]
-    return bool(re.search(rf"^\|[^|]*`{name}[`(]", section, re.MULTILINE))
+    return kind.__name__ not in PARTLY_PUBLIC or f"{kind.__name__}.{name}" in PROMISED
 
 
 def annotation(owner, name):

@@ -1,14 +1,9 @@
 """A program written against any release keeps working: public_api.txt may only grow."""
 
-from pathlib import Path
-
 import pytest
 
 import tidl
-from tests.release.surface import signature_lines, surface
-
-LISTING = Path(__file__).with_name("public_api.txt").read_text("utf-8").splitlines()
-PROMISED = [line for line in LISTING if line and not line.startswith("#")]
+from tests.release.surface import PROMISED, signature_lines, surface
 
 
 def broken():

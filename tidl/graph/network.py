@@ -32,9 +32,9 @@ _BLIND_TO_SHAPES = (Weighted, Elementwise, Pointwise)
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """One operation on named tensors, as left after loading has fused and folded the file's.
+    """One operation on named tensors, after loading has fused and folded the file's operators.
 
-    So a later release may find other layers in the same ONNX or TFLite file.
+    A later release may find other layers in the same ONNX or TFLite file.
     """
 
     name: str

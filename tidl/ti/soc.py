@@ -25,7 +25,7 @@ class _Numbered(Enum):
 
 
 class DeviceType(_Numbered):
-    """A kind of core on the emulated chip."""
+    """A kind of core on the emulated chip. As an integer, DSP is 0 and EVE is 1."""
 
     DSP = 0
     EVE = 1

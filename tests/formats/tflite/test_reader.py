@@ -155,8 +155,8 @@ def test_repeated_and_missing_names_are_made_unique(load, run_everywhere):
 
 
 def test_the_manual_lists_every_operator():
-    page = (Path(__file__).parents[3] / "docs" / "tflite.md").read_text()
-    table = page.split("## Operators")[1].split("\n## ")[0]
+    page = (Path(__file__).parents[3] / "docs" / "operators.md").read_text()
+    table = page.split("## TFLite")[1].split("\n## ")[0]
     rows = [line.split("|")[2] for line in table.splitlines() if line.startswith("|")]
     assert set(re.findall(r"`([A-Z_0-9]+)`", " ".join(rows))) == CONVERTERS.keys() - {"CUSTOM"}
 

@@ -1,1 +1,1 @@
-"""The ONNX reader. docs/onnx.md says what it accepts."""
+"""The ONNX reader. docs/models.md says what it accepts."""
