@@ -88,15 +88,17 @@ def prepared(image: Array, network: Network, recipe: Preprocessing | None = None
         values = pixels[..., : target.channels]
         values = values.transpose(2, 0, 1) if target.channels_first else values
         return np.array(values, target.tensor.dtype, order="C").reshape(target.tensor.shape)
-    pixels = _in_channel_order(_fitted(image, recipe, target), recipe, target)
-    table = _stored_values(recipe, target)
+    pixels, table = _fitted(image, recipe, target), _stored_values(recipe, target)
+    if recipe.channel_order == "GRAY" or target.channels == 1:
+        pixels = cv2.merge([cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)] * target.channels)
+    is_reversed = recipe.channel_order == "RGB" and target.channels == 3
     if target.channels_first:
         # Bytes are transposed several times as fast as floats.
         values = np.empty((target.channels, target.height, target.width), table.dtype)
-        for at, plane in enumerate(cv2.split(pixels)):
+        for at, plane in enumerate(cv2.split(pixels)[:: -1 if is_reversed else 1]):
             cv2.LUT(plane, table[..., at].copy(), values[at])
     else:
-        values = cv2.LUT(pixels, table)
+        values = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if is_reversed else pixels, table)
     return np.asarray(values, target.tensor.dtype).reshape(target.tensor.shape)
 
 
@@ -248,14 +250,6 @@ def _resized(image: Array, width: int, height: int, recipe: Preprocessing) -> Ar
     if recipe.interpolation == "area" and shrunk != image.shape[1::-1]:
         image = cv2.resize(image, shrunk, interpolation=cv2.INTER_AREA)
     return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR))
-
-
-def _in_channel_order(pixels: Array, recipe: Preprocessing, target: ImageInput) -> Array:
-    cv2 = opencv()
-    if recipe.channel_order == "GRAY" or target.channels == 1:
-        grey = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
-        return np.repeat(grey[..., None], target.channels, axis=2)
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if recipe.channel_order == "RGB" else pixels
 
 
 @np.errstate(over="ignore")
