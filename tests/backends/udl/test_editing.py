@@ -7,10 +7,14 @@ from tests.user_layers import chain, compile_library, executor_of, finish, regis
 from tidl.backends.udl.binding import reference_overrides
 from tidl.graph import ops
 from tidl.graph.evaluate import walk
+from tidl.graph.fixed_point import Requantization
 from tidl.graph.network import Layer, Network
 from tidl.graph.tensor import Tensor
 
 SAME = registry_of(Same=lambda x: x)
+SUMS, PRODUCTS = (
+    np.uint8(x.outer(range(256), range(256)).clip(0, 255)) for x in (np.add, np.multiply)
+)
 
 
 def float_parameters(network, layer):
@@ -241,7 +245,7 @@ def padded_sum(last):
 
 
 def test_a_given_range_lets_larger_values_through():
-    requantization = ops.linear.Requantization.float32(0.1)
+    requantization = Requantization.float32(0.1)
     network = padded_sum(
         ops.Dense(weights=np.int8([[1, 2, 3]]), bias=np.int32([100]), requantization=requantization)
     )
@@ -282,3 +286,20 @@ def test_a_float_tensor_takes_no_range_and_a_type_is_a_name():
         tidl.insert_layer(chain("A"), "t1", "B", value_range=(0, 1))
     with pytest.raises(TypeError, match="registered under"):
         tidl.insert_layer(chain("A"), "t1", np.abs)
+
+
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [
+        (ops.MatrixProduct(Requantization.float32(1)), 8 * 3),
+        (ops.Elementwise("multiply", (1, 1), Requantization.float32(1), PRODUCTS), 8 * 3),
+        (ops.Elementwise("add", (1, 1), Requantization.float32(1), SUMS), 8 + 3),
+    ],
+    ids=["matrix product", "tabulated product", "tabulated sum"],
+)
+def test_a_reader_of_two_tensors_follows_the_new_range(op, expected):
+    tensors = {name: Tensor(name, (1, 1), np.uint8, 1) for name in "aby"}
+    network = Network(tensors, (Layer("last", op, ("a", "b"), ("y",)),), ("a", "b"), ("y",))
+    edited = tidl.insert_layer(network, "a", "Same", value_range=(0, 510))
+    with tidl.Session(edited, udl=SAME) as session:
+        assert session.run((np.uint8([[8]]), np.uint8([[3]])))[0].item() == expected

@@ -73,6 +73,9 @@ def _with_new_fill(op: ops.Operation, old: Tensor, new: Tensor) -> ops.Operation
 def _adapted(op: ops.Operation, old: Tensors, new: Tensors, output: Tensor) -> ops.Operation | None:
     """`op` for the new inputs, or None if it has the old scales built in."""
     ratios = np.array([(b.scale or 1) / (a.scale or 1) for a, b in zip(old, new, strict=True)])
+    if isinstance(op, ops.Elementwise) and op.requantization:
+        # Its table would go before the new rule.
+        op = replace(op, table=None)
     if isinstance(op, ops.Weighted) and op.requantization:
         bias = np.rint(op.bias / ratios[0]).astype(np.int64)
         return replace(op, bias=bias, requantization=_in_larger_steps(op.requantization, ratios[0]))
@@ -81,7 +84,7 @@ def _adapted(op: ops.Operation, old: Tensors, new: Tensors, output: Tensor) -> o
         unit = np.abs(terms).max() / _FULL_GAIN
         gains = tuple(round(term / unit) for term in terms)
         return replace(op, gains=gains, requantization=_in_larger_steps(op.requantization, unit))
-    if isinstance(op, ops.Elementwise | ops.Reduce) and op.requantization:
+    if isinstance(op, ops.Elementwise | ops.MatrixProduct | ops.Reduce) and op.requantization:
         return replace(op, requantization=_in_larger_steps(op.requantization, ratios.prod()))
     if isinstance(op, ops.Concat) and op.tables:
         tables = tuple(
