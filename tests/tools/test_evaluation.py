@@ -172,3 +172,15 @@ def test_folders_that_count_from_one_and_photos_outside_them(tmp_path):
     (tmp_path / "1/0.png").rename(tmp_path / "loose.png")
     with pytest.warns(tidl.TidlWarning, match=r"in no class folder, such as .*loose\.png"):
         assert tidl.evaluate(colour_network(), tmp_path, class_shift=-1).top1 == 1
+
+
+def test_labels_that_lack_the_background_class_are_not_trusted(tmp_path):
+    classes = np.arange(9) % 3
+    scores = np.eye(1001, dtype=np.float32)[classes + 1]
+    np.savez(tmp_path / "data.npz", x=scores, y=classes, classes=["n0", "n1", "n2"])
+    labels = tuple(f"n{number}" for number in range(1000))
+    network = dataclasses.replace(chain("Same", shape=(1, 1001)), labels=labels)
+    with pytest.warns(tidl.TidlWarning) as caught:
+        result = tidl.evaluate(network, tmp_path / "data.npz", udl=registry_of(Same=np.copy))
+    assert (result.top1, result.class_shift) == (1, 1)
+    assert "1000 labels for 1001 classes" in str(caught[0].message)

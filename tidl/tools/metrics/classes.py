@@ -14,7 +14,7 @@ from tidl.graph.network import Network
 from tidl.graph.tensor import Array
 from tidl.runtime.session import Session
 from tidl.tools.metrics.base import Figures, Metric, Settings, Work, image_or_none
-from tidl.tools.metrics.shifts import found_shift
+from tidl.tools.metrics.shifts import found_shift, warn
 from tidl.vision.datasets import (
     IMAGENET_CLASSES,
     Dataset,
@@ -36,6 +36,9 @@ class Accuracy(Metric):
     ) -> None:
         self._count, self._shift, labels = network.outputs[0].size, shift, network.labels
         self._classes, self._is_settled = true_classes(data, labels, self._count, shift)
+        if data.class_names and len(labels) not in (0, self._count):
+            warn(f"there are {len(labels)} labels for {self._count} classes; each class needs one")
+            self._is_settled = shift is not None
         is_marked = is_background(labels[0]) if labels else False
         has_room = self._classes.max() + 1 < self._count
         self._has_background = has_room and (is_marked or self._count == IMAGENET_CLASSES + 1)
