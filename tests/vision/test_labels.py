@@ -56,6 +56,13 @@ def test_json_gives_colours_or_is_a_plain_list(tmp_path):
     assert read(tmp_path, '["a", "b"]', "A.JSON").names == ("a", "b")
 
 
+def test_yaml_keeps_empty_names_and_quoted_number_signs(tmp_path):
+    text = "names: ['', 'shirt #1', 'car',]  # it's all"
+    assert read(tmp_path, text).names == ("", "shirt #1", "car")
+    text = "names:\n- men's shoe # or boy's\n- \"shirt #1\" # red"
+    assert read(tmp_path, text).names == ("men's shoe", "shirt #1")
+
+
 def test_numbering_may_skip_classes(tmp_path):
     assert read(tmp_path, "1 person\n3 car\n").names == ("", "person", "", "car")
 

@@ -19,7 +19,8 @@ MAX_CLASSES = 1 << 20
 MAX_LABEL_BYTES = 1 << 24
 _NUMBERED = re.compile(r"(\d{1,7})(?: ?[:,;] ?|\.? )(.+)")
 _YAML_NAMES = re.compile(r"^names *:(.*(?:\n(?:[ \t#-].*)?)*)", re.MULTILINE)
-_YAML_COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
+# Quoted names are matched first, since they may hold a number sign.
+_YAML_COMMENT = re.compile(r"""(?<![^\s\[,])('[^'\n]*'|"[^"\n]*")|(?<!\S)#.*""")
 _LABEL_MAP_ITEM = re.compile(r"^[ \t]*item *:? *\{", re.MULTILINE)
 _LABEL_MAP_FIELD = re.compile(r"""\b(id|name|display_name) *: *(\d{1,7}\b|"[^"\n]*"|'[^'\n]*')""")
 
@@ -110,11 +111,12 @@ def _from_yaml(text: str) -> Labels:
     """The `names` of a YOLO data set, in the three ways that they are written."""
     if not (found := _YAML_NAMES.search(text)):
         raise TidlError('the YAML must list the classes under "names:"')
-    body = _YAML_COMMENT.sub("", found[1]).strip()
+    body = _YAML_COMMENT.sub(r"\1", found[1]).strip()
     if body.startswith("[") and body.endswith("]"):
         quote = "'" if body[1:].lstrip().startswith("'") else '"'
-        row = csv.reader([" ".join(body[1:-1].split())], quotechar=quote, skipinitialspace=True)
-        return Labels(tuple(_unquoted(name) for name in next(row) if name), {})
+        line = " ".join(body[1:-1].split()).rstrip(", ")
+        (row,) = csv.reader([line], quotechar=quote, skipinitialspace=True)
+        return Labels(tuple(map(_unquoted, row)), {})
     lines = [line.strip() for line in body.split("\n") if line.strip()]
     if all(line.startswith("- ") for line in lines):
         return Labels(tuple(_unquoted(line[2:]) for line in lines), {})
