@@ -260,3 +260,14 @@ def test_movenet_finds_the_astronauts_face(data):
 def test_infinite_outputs_give_no_box_and_no_warning_of_numpys(tmp_path):
     rows = columns([np.inf, 12, np.inf, 16, 0.9], [*CENTRED, 0.8])
     assert predict(tmp_path, {"output": rows}, head="yolov8").boxes.tolist() == [IN_PHOTO]
+
+
+def test_another_layout_drops_the_settings_of_the_models_own(tmp_path):
+    outputs = {"y": columns([*CENTRED, 0.75, 0])}
+    with predictor(tmp_path, outputs, boxes="cxcywh", box_pixels=True, background=0) as model:
+        network = model.network
+    for settings, count in [({"boxes": "cxcywh"}, 0), ({"head": "yolov8"}, 1)]:
+        with Predictor(network, **settings) as model:
+            assert len(model(PHOTO)) == count
+    with Predictor(network, task="summary") as model:
+        assert model.kind == "outputs"

@@ -62,6 +62,8 @@ def with_postprocessing(network: Network, **choices: Any) -> Network:
         keypoints = (
             recipe.keypoints if str(choices.get("head")).lower().startswith("yolo") else None
         )
+        if choices.get("task") or (recipe.boxes and choices.get("head")):
+            recipe = replace(recipe, box_pixels=False, background=None)
         recipe = replace(recipe, task=None, head=None, boxes=None, keypoints=None)
         choices = {"keypoints": keypoints} | choices
     return replace(network, postprocessing=replace(recipe, **choices))
