@@ -14,6 +14,7 @@ import numpy as np
 from tidl.graph.errors import TidlError, TidlWarning, require
 from tidl.graph.network import Network
 from tidl.graph.ops import ArgMax, Cast, NonMaxSuppression, Operation, Pointwise, Reshape, Softmax
+from tidl.graph.ops.elementary import exp
 from tidl.graph.recipe import Postprocessing
 from tidl.graph.tensor import Array
 from tidl.runtime.outputs import Outputs, outputs_named
@@ -177,7 +178,7 @@ class Decoder:
         scores = values.ravel().astype(np.float64)
         are_logits = not isinstance(self._last, Softmax) or self._last.logarithm
         if self._recipe.softmax and are_logits:
-            weights = np.exp(scores - scores.max())
+            weights = exp(scores - scores.max())
             scores, are_logits = weights / weights.sum(), False
         best = np.argsort(-scores, kind="stable")[: self._recipe.top]
         if not are_logits:
