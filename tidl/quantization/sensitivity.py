@@ -106,7 +106,7 @@ def try_each(
         outputs = outputs_of(network, frames.values(), udl, threads=1, store=dict(store))
         return judge(zip(frames, map(type(first), outputs), strict=True))
 
-    pool = Workers(min(usable_cores(), _MOST_WORKERS))
+    pool = Workers(min(usable_cores(), _MOST_WORKERS), "the quantizer")
     try:
         yield from tracked("Trying each rounding", pool.map(attempt, trials), len(trials))
     finally:

@@ -31,6 +31,10 @@ class Future(concurrent.futures.Future[_Result]):
 class Workers(concurrent.futures.ThreadPoolExecutor):
     """A pool whose refusal is tidl's own, and so ends a daemon thread quietly at exit."""
 
+    def __init__(self, count: int, owner: str) -> None:
+        super().__init__(count, f"tidl: {owner}")
+        self._owner = owner
+
     def submit(
         self, function: Callable[..., _Result], /, *arguments: Any, **keywords: Any
     ) -> concurrent.futures.Future[_Result]:
@@ -40,7 +44,7 @@ class Workers(concurrent.futures.ThreadPoolExecutor):
             if threading.current_thread().daemon:
                 # Exit stops the workers a moment before the main thread counts as ended.
                 threading.main_thread().join(1)
-            raise refusal(f"the session is closed, or has no thread to spare: {error}") from None
+            raise refusal(f"{self._owner} is closed, or has no thread to spare: {error}") from None
 
 
 class FrameQueue:
@@ -52,7 +56,7 @@ class FrameQueue:
         self._room = threading.Semaphore(self._limit)
         # Only workers have a launcher here.
         self._local = threading.local()
-        self._workers = Workers(device_count, "tidl submit")
+        self._workers = Workers(device_count, "the session")
 
     def submit(self, frame: object, block: bool) -> Future[Outputs]:
         with allocating("a frame in flight"):

@@ -206,7 +206,7 @@ def measured(
 
 def _work_here(opener: Opener, chunks: Sequence[Any]) -> Generator[tuple[int, list[Any]]]:
     # Decoding, resizing and the network all release the GIL, so threads fill the cores.
-    with opener() as work, Workers(usable_cores()) as pool:
+    with opener() as work, Workers(usable_cores(), "the evaluation") as pool:
         try:
             yield from enumerate(pool.map(work, chunks))
         finally:
