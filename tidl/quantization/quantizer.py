@@ -6,13 +6,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from operator import length_hint
 
-import numpy as np
-
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.calibration import QuantizerSettings
 from tidl.graph.errors import TidlWarning, allocating, require
 from tidl.graph.network import Network, require_network
-from tidl.graph.ops import Weighted
 from tidl.graph.text import counted
 from tidl.quantization.checking import Check
 from tidl.quantization.frames import HeldOut, checked_frames
@@ -22,6 +19,7 @@ from tidl.quantization.running import quietly
 from tidl.quantization.statistics import Observations
 from tidl.quantization.structure import can_be_quantized, has_integers
 from tidl.quantization.tasks import Metric
+from tidl.quantization.weights import require_finite_weights
 
 
 def quantize(
@@ -71,12 +69,7 @@ def quantize(
         f"metric is {metric!r}; give a function of the float outputs and the quantized ones",
     )
     check_layer_names(network, kept)
-    for layer in network.layers:
-        require(
-            not isinstance(layer.op, Weighted)
-            or bool(np.isfinite(layer.op.weights).all() and np.isfinite(layer.op.bias).all()),
-            f"layer {layer.name!r} has infinity or NaN in its weights or bias; export it again",
-        )
+    require_finite_weights(network)
     with quietly(), allocating("quantizing this network"):
         observations, held = Observations(network, udl), HeldOut(network)
         checked = checked_frames(network, frames, any_size=True)

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl.graph.errors import require
 from tidl.graph.fixed_point import Requantization
+from tidl.graph.network import Network
 from tidl.graph.ops import Convolution, Weighted
 from tidl.graph.shapes import along
 from tidl.graph.tensor import Array, Tensor
@@ -21,6 +23,15 @@ _LARGEST_SUM, _LARGEST_PAIR = 125, 127
 _LARGEST_BIAS = 2.0**30
 # Output steps per accumulator step. Finer weights would change nothing.
 _SMALLEST_GAIN = 2.0**-32
+
+
+def require_finite_weights(network: Network) -> None:
+    for layer in network.layers:
+        require(
+            not isinstance(op := layer.op, Weighted)
+            or bool(np.isfinite(op.weights).all() and np.isfinite(op.bias).all()),
+            f"layer {layer.name!r} has infinity or NaN in its weights or bias; export it again",
+        )
 
 
 def grouped(op: Weighted, weights: Array) -> Array:

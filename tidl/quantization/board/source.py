@@ -12,10 +12,10 @@ from tidl.formats.ti.import_configuration import ImportConfiguration
 from tidl.formats.ti.key_values import WHERE_SOUGHT
 from tidl.graph.errors import TidlError, require
 from tidl.graph.network import Network
-from tidl.graph.ops import Weighted
 from tidl.graph.text import sides
 from tidl.quantization.board.tracing import layout_of
 from tidl.quantization.structure import is_quantized
+from tidl.quantization.weights import require_finite_weights
 
 _READABLE = (".onnx", ".tflite", ".tidl")
 _CAFFE = (".prototxt", ".caffemodel")
@@ -34,12 +34,7 @@ def float_network(given: ImportConfiguration) -> Network:
         f"{given.model} is already quantized; give the float model that it was made from, since "
         "a board has one scale for a layer's weights, and no zero points",
     )
-    for layer in network.layers:
-        require(
-            not isinstance(op := layer.op, Weighted)
-            or bool(np.isfinite(op.weights).all() and np.isfinite(op.bias).all()),
-            f"layer {layer.name!r} has infinity or NaN in its weights or bias; export it again",
-        )
+    require_finite_weights(network)
     return _sized(network, given)
 
 
