@@ -54,9 +54,22 @@ def test_an_activation_is_recognised_after_other_pointwise_work():
     assert [layer.op.function for layer in layers] == ["negate", "hard_swish"]
 
 
+def rounded_relu6(b, x, steps):
+    scaled = b.add(Elementwise("multiply"), b.add(Pointwise("clip", (0.0, 6.0)), x), steps)
+    return b.add(Elementwise("divide"), b.add(Pointwise("round"), scaled), steps)
+
+
+def steep_gate(b, x):
+    gate = b.add(Pointwise("sigmoid"), b.add(Elementwise("multiply"), x, 300.0))
+    return b.add(Elementwise("multiply"), x, gate)
+
+
 @pytest.mark.parametrize(
     "build",
     [
+        lambda b, x: rounded_relu6(b, x, 16.0),
+        lambda b, x: rounded_relu6(b, x, 8192.0),
+        steep_gate,
         lambda b, x: hard_swish(b, x, top=6.01),
         lambda b, x: b.add(Elementwise("maximum"), x, 1e-12),
         lambda b, x: b.add(Elementwise("minimum"), b.add(Pointwise("relu"), x), 1e6),

@@ -28,7 +28,9 @@ _LONGEST_SPELLING = 12
 # Spellings are too many to list, so they are compared by value: densely where activations bend,
 # and far enough out to notice a clip.
 _FAR = np.geomspace(8, 1e30, 48)
-_SAMPLES = np.concatenate([-_FAR, np.linspace(-8, 8, 257), _FAR]).astype(np.float32)
+# Rounding to a power of two, as training for integers does, would leave the even samples alone.
+_UNEVEN = np.geomspace(1e-4, 7.7, 40)
+_SAMPLES = np.concatenate([-_FAR, -_UNEVEN, np.linspace(-8, 8, 257), _UNEVEN, _FAR], dtype=FLOAT32)
 
 
 def recognize_activations(network: Network) -> Network:
