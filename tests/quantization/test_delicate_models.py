@@ -35,6 +35,22 @@ def test_a_huge_attention_mask_takes_no_range(barred, portable, tmp_path):
 
 
 @either_way
+@pytest.mark.parametrize("barred", [-np.inf, np.finfo(np.float32).min, -100.0])
+@pytest.mark.parametrize("padded_frames", [2, 18])
+def test_a_computed_padding_mask_takes_no_range(padded_frames, barred, portable, tmp_path):
+    m, frames = Model(), np.random.default_rng(0).normal(size=(18, 1, 10, 16)).astype(np.float32)
+    frames[:padded_frames, :, 6:] = 0
+    tokens = m.input((1, 10, 16))
+    is_padding = m.Equal(m.ReduceMax(m.Abs(tokens), axes=[2]), 0.0)
+    mask = m.Transpose(m.Where(is_padding, float(barred), 0.0), perm=[0, 2, 1])
+    queries, keys, values = (project(m, tokens, 16, 16) for _ in range(3))
+    scores = m.Div(m.MatMul(queries, m.Transpose(keys, perm=[0, 2, 1])), 4.0)
+    shares = m.Softmax(m.Add(scores, m.Mul(mask, 1.0)), axis=2)
+    path = m.save(tmp_path, project(m, m.MatMul(shares, values), 16, 8))
+    assert cleanness(path, frames, portable=portable) > 20
+
+
+@either_way
 @pytest.mark.parametrize("side", [16, 64])
 def test_a_softmax_over_a_whole_map_keeps_its_small_shares(side, portable, tmp_path):
     m = Model()

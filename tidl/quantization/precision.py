@@ -85,6 +85,7 @@ def choose_precision(
     tail = tail if settings.float_tail else set()
     results = _results(network) if settings.float_tail and not wide else set()
     requested, chosen = {*settings.keep_float, *norms}, set[str]()
+    requested |= set() if wide else _mask_layers(network, seen)
     floats: set[str] = set()
     by_token = set()
     for layer in network.layers:
@@ -171,6 +172,25 @@ def _needs_finer_steps(network: Network, layer: Layer, seen: Seen, follows: bool
     size = max(float(source.magnitudes.max()) for source in sources)
     constants = (network.constants[name] for name in layer.inputs if name in network.constants)
     return any(float(np.ptp(value.astype(np.float64))) > UNLIKE * size for value in constants)
+
+
+def _mask_layers(network: Network, seen: Seen) -> set[str]:
+    """Those that compute an attention mask, and apply it.
+
+    It is known by its two values and not by its size, since the frames may have barred nothing.
+    """
+    either_or = {name for name, x in seen.items() if x.levels is not None and len(x.levels) <= 2}
+    found, masks = set(), set[str]()
+    for layer in reversed(network.layers):
+        sources = either_or.intersection(layer.inputs)
+        reader = network.only_consumer(layer.outputs[0])
+        is_barring = reader is not None and isinstance(reader.op, Softmax)
+        applies = any(is_barring or not seen[name].finite for name in sources)
+        computes = not masks.isdisjoint(layer.outputs) and not isinstance(layer.op, Weighted)
+        if computes or (applies and isinstance(layer.op, Elementwise)):
+            found.add(layer.name)
+            masks |= sources
+    return found
 
 
 def _grows_with_size(network: Network, layer: Layer) -> bool:
