@@ -274,3 +274,10 @@ def test_a_batch_norm_without_its_variance_is_refused(tmp_path, variance, proble
     y = m.BatchNormalization(m.input([1, 1, 2, 2]), [1.0], [0.0], [0.0], *variance, name="norm")
     with pytest.raises(tidl.TidlError, match=f"node 'norm'.*{problem}"):
         tidl.load(m.save(tmp_path, y))
+
+
+def test_the_infinite_scale_that_a_mask_leaves_is_refused_with_a_remedy(tmp_path):
+    m = Model()
+    path = m.save(tmp_path, m.qdq(m.input((1, 4)), np.inf))
+    with pytest.raises(tidl.TidlError, match=r"its scale is inf.*tidl\.quantize"):
+        tidl.load(path)

@@ -115,6 +115,11 @@ def _encoding(site: Site, position: int, dtype: np.dtype[Any]) -> Encoding:
         zero_point.dtype.kind in "iu" and zero_point.itemsize == 1,
         f"quantizes to {zero_point.dtype}; quantize activations to int8 or uint8",
     )
+    require(
+        bool(np.isfinite(scale).all()),
+        f"its scale is {scale.item()}, as an attention mask's infinities leave it; quantize the "
+        "float model with tidl.quantize, or with op_types_to_quantize=['Conv', 'Gemm', 'MatMul']",
+    )
     return Encoding(zero_point.dtype, float(np.float32(scale.item())), zero_point.item())
 
 
