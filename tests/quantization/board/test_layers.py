@@ -278,6 +278,7 @@ def chain(m, x):
         (lambda m, x: m.Add(x, m.normal(8, 6)), SHAPE, "varies within a channel"),
         (lambda m, x: m.Flatten(m.Transpose(x, perm=[0, 2, 3, 1])), SHAPE, "Transpose0.*order"),
         (lambda m, x: m.Mul(m.conv(x, 4, 4), 1e4), SHAPE, "values pass 32,385"),
+        (lambda m, x: m.Cast(m.ArgMax(x, axis=1), to=9), SHAPE, "no booleans"),
         (lambda m, x: m.conv(x, 4, 4), (2, 4, 8, 6), "batch of 2"),
         (lambda m, x: m.conv(m.qdq(x, 0.1), 4, 4), SHAPE, "already quantized"),
     ],

@@ -444,6 +444,7 @@ def _argmax(board: Tracing, layer: Layer, op: ops.ArgMax, output: Tensor) -> Val
 
 def _cast(board: Tracing, layer: Layer, _: ops.Cast, output: Tensor) -> Values:
     value = board.value(layer.inputs[0])
+    require(output.dtype.kind != "b", "the board has no booleans")
     is_whole = board.network.inputs_of(layer)[0].dtype.kind in "iu"
     require(is_whole or output.dtype.kind == "f", "the board cannot round to whole numbers")
     return [value]
