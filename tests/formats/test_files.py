@@ -65,6 +65,21 @@ def test_a_file_keeps_its_other_names(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["new", "new"]
 
 
+def test_a_file_with_other_names_is_restored_after_an_interruption(tmp_path, monkeypatch):
+    (tmp_path / "first").write_text("the old")
+    (tmp_path / "second").hardlink_to(tmp_path / "first")
+
+    def interrupted(path, content):
+        monkeypatch.undo()
+        path.write_bytes(content[:1])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pathlib.Path.write_bytes", interrupted)
+    with pytest.raises(KeyboardInterrupt), atomic_write(tmp_path / "second") as temporary:
+        temporary.write_text("new")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the old", "the old"]
+
+
 def test_a_link_is_written_through(tmp_path):
     link(tmp_path / "link", tmp_path / "real")
     with atomic_write(tmp_path / "link") as temporary:

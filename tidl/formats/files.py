@@ -32,9 +32,13 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield temporary
         if old and old.st_nlink > 1:
             # A rename would part it from its other names. The temporary has shown that it fits.
-            content = temporary.read_bytes()
+            content, before = temporary.read_bytes(), target.read_bytes()
             temporary.unlink()
-            target.write_bytes(content)
+            try:
+                target.write_bytes(content)
+            except BaseException:
+                target.write_bytes(before)
+                raise
             return
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
