@@ -142,6 +142,10 @@ def unchecked(network, frames, **keywords):
         return tidl.quantize(network, frames, min_agreement=0, **keywords)
 
 
+def quantized(network, count=16, **keywords):
+    return unchecked(network, noise(network, count), **keywords)
+
+
 def run(network, frames, **keywords):
     """Each output, stacked over the frames."""
     with warnings.catch_warnings():

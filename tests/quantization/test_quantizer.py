@@ -12,21 +12,16 @@ import pytest
 import tidl
 from tests.quantization.graphs import (
     Graph,
-    boxes_and_scores,
     decibels,
     four_convolutions,
     noise,
+    quantized,
     run,
     snr,
     unchecked,
 )
-from tidl._core.kernels.byte_packing import can_couple
 from tidl.graph import ops
 from tidl.graph.evaluate import evaluate
-
-
-def quantized(network, count=16, **keywords):
-    return unchecked(network, noise(network, count), **keywords)
 
 
 def residual(g):
@@ -158,46 +153,6 @@ def test_names_labels_and_preprocessing_are_kept():
     ]
 
 
-def test_each_channel_of_weights_has_its_own_scale():
-    reference = four_convolutions(60)
-    for layer in quantized(reference, equalize=False, portable=True).layers:
-        if isinstance(layer.op, ops.Weighted):
-            assert layer.op.weights.dtype == np.int8
-            rows = layer.op.weights.reshape(len(layer.op.weights), -1).astype(int)
-            assert np.abs(rows).max(1).min() >= 63
-
-
-@pytest.mark.parametrize(("inputs", "kernel"), [(16, 1), (3, 3), (5, 3)])
-def test_a_portable_layer_cannot_saturate_sums_of_two_products(inputs, kernel):
-    """As onnxruntime and OpenVINO form them on x86 without VNNI: within a tap, or across taps."""
-    graph = Graph()
-    network = quantized(graph.build(graph.conv(graph.image(inputs), 32, kernel)), portable=True)
-    (op,) = (layer.op for layer in network.layers if layer.kind == "convolution")
-    taps = np.moveaxis(op.weights, 1, -1).astype(int)
-    for rows in (taps, taps.reshape(32, -1)):
-        pairs = rows[..., : rows.shape[-1] // 2 * 2].reshape(-1, 2)
-        assert 120 * 255 < np.abs(pairs.sum(1)).max() * 255 < 2**15
-
-
-@pytest.mark.parametrize(("inputs", "kernel"), [(16, 1), (20, 1), (3, 5), (6, 7)])
-def test_x86_without_vnni_can_couple_the_steps(inputs, kernel, monkeypatch):
-    if "avx2" not in tidl.instruction_sets():
-        pytest.skip("this CPU has no AVX2")
-    verdicts = []
-
-    def recording(*arguments):
-        verdicts.append(can_couple(*arguments))
-        return verdicts[-1]
-
-    monkeypatch.setenv("TIDL_INSTRUCTION_SET", "avx2")
-    monkeypatch.setattr("tidl.backends.acc.conv.pass_table.can_couple", recording)
-    graph = Graph()
-    reference = graph.build(graph.conv(graph.image(inputs), 32, kernel))
-    assert snr(reference, quantized(reference)) > 33
-    assert verdicts
-    assert all(verdicts)
-
-
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_the_oversized_channel_recovers_to_within_3_db(channels_last):
     healthy, planted = (four_convolutions(size, channels_last) for size in (1, 60))
@@ -213,52 +168,6 @@ def test_one_black_frame_gives_finite_scales_and_a_warning(ranges):
         network = tidl.quantize(reference, [np.zeros((3, 16, 16), np.float32)], ranges=ranges)
     assert all(0 < x.scale < 1e3 for x in network.tensors.values() if x.is_byte)
     assert snr(reference, network, [(np.zeros((1, 3, 16, 16), np.float32),)]) > 25
-
-
-@pytest.mark.parametrize("instruction_set", tidl.instruction_sets())
-def test_tiny_and_zero_weights_keep_their_bias(instruction_set, monkeypatch):
-    monkeypatch.setenv("TIDL_INSTRUCTION_SET", instruction_set)
-    graph = Graph()
-    output = graph.conv(graph.image(), 4, 1)
-    graph.op("conv1").weights[:] = np.reshape([1e-9, 0, 0, 1e-9], (4, 1, 1, 1))
-    graph.op("conv1").bias[:] = [3, 2, 0, -1]
-    network = quantized(graph.build(output))
-    assert network.calibration.float_layers == ()
-    (result,) = run(network, noise(network, 1))
-    assert np.abs(result[0, 0] - np.reshape([3, 2, 0, -1], (4, 1, 1))).max() <= 2.01 / 255
-
-
-def test_a_score_survives_being_joined_to_boxes():
-    reference = boxes_and_scores()
-    frames = list(noise(reference, 8, seed=7))
-    (exact,) = run(reference, frames)
-    (kept,), (lost,) = (run(quantized(reference, float_tail=x), frames) for x in (True, False))
-    assert exact[..., :4].max() > 300
-    assert np.abs(kept - exact)[..., 4].max() < 0.01
-    assert np.abs(lost - exact)[..., 4].max() > 0.1
-    assert decibels(exact[..., :4], kept[..., :4]) > 35
-
-
-@pytest.mark.parametrize(("gain", "offset"), [(640, 0), (1, 640)])
-@pytest.mark.parametrize("portable", [False, True])
-def test_a_score_survives_in_the_layer_that_computes_the_boxes(gain, offset, portable):
-    graph = Graph()
-    output = graph.dense(graph.mean(graph.relu(graph.conv(graph.image()))), 5)
-    graph.op("dense1").weights[:4] *= gain
-    graph.op("dense1").bias[:4] += offset
-    reference = graph.build(output)
-    network = quantized(reference, portable=portable)
-    assert ("dense1" in network.calibration.float_layers) == portable
-    (exact,), (result,) = (run(x, noise(reference, 8, seed=7)) for x in (reference, network))
-    assert decibels(exact[..., 4], result[..., 4]) > 30
-
-
-def test_box_decoding_stays_in_float():
-    graph = Graph()
-    offsets = graph.dense(graph.conv(graph.image()), 4)
-    sizes = graph.apply("exp", graph.combine("multiply", offsets, 0.2))
-    network = quantized(graph.build(graph.combine("multiply", sizes, [[1, 8, 64, 512]])))
-    assert network.calibration.float_layers == ("multiply1", "exp1", "multiply2")
 
 
 def test_like_pieces_are_computed_in_their_concatenations_scale():
@@ -289,43 +198,10 @@ def test_a_lone_batch_norm_becomes_one_layer_with_a_scale_per_channel(channels_l
     assert snr(reference, network) > 29
 
 
-def test_kept_layers_have_float_weights_and_no_rounding_between_them():
-    reference = four_convolutions(60)
-    network = quantized(reference, equalize=False, keep_float=["conv2", "conv3"], portable=True)
-    assert network.calibration.float_layers == ("conv2", "relu2", "conv3", "relu3")
-    assert network.producers["conv2.out"].op is reference.producers["conv2.out"].op
-    assert network.tensors["relu2.out"].dtype == np.float32
-    assert snr(reference, network) > snr(reference, quantized(reference, equalize=False)) + 10
-
-
 def test_keeping_every_layer_gives_the_float_model():
     graph = Graph()
     reference = graph.build(u_net(graph))
     assert snr(reference, quantized(reference, keep_float=[x.name for x in graph.layers])) > 120
-
-
-def test_bias_correction_removes_the_mean_error():
-    graph = Graph()
-    output = graph.dense(graph.input(1, 64), 1)
-    # Beside the 1, each weight is under half a step, and is rounded away.
-    graph.op("dense1").weights[:] = [1, *[0.003] * 63]
-    reference = graph.build(output)
-    frames = [(frame / 8 + 1,) for (frame,) in noise(reference, 32)]
-    (exact,) = run(reference, frames)
-    errors = [
-        (run(unchecked(reference, frames, bias_correction=each), frames)[0] - exact).mean()
-        for each in (False, True)
-    ]
-    assert errors == pytest.approx([-63 * 0.003, 0], abs=0.01)
-
-
-def test_a_kernels_rounding_errors_cancel():
-    graph = Graph()
-    output = graph.conv(graph.image(1), 1)
-    graph.op("conv1").weights.flat = [127, 0.4, 1.3, 2.45, 3.2, -3.65, 5.1, 6.1, 7.1]
-    (layer,) = (x for x in quantized(graph.build(output)).layers if x.name == "conv1")
-    # Rounding each to the nearest would lose 2 in all.
-    assert layer.op.weights.ravel().tolist() == [127, 1, 1, 3, 3, -4, 5, 6, 7]
 
 
 def test_range_methods_treat_an_outlier_as_stated():
@@ -351,19 +227,6 @@ def test_eight_bit_pixels_enter_without_loss(mean, scale):
     frames = ((pixels - mean) * scale).astype(np.float32)
     entry = unchecked(reference, frames).tensors["input/quantized"]
     np.testing.assert_allclose(entry.dequantize(entry.quantize(frames)), frames, rtol=1e-5)
-
-
-def test_byte_inputs_class_numbers_and_operations_without_a_byte_form():
-    graph = Graph()
-    pixels = graph.add("cast", ops.Cast(), [graph.input(1, 3, 8, 8, dtype=np.uint8)])
-    x = graph.conv(graph.combine("multiply", pixels, 1 / 255))
-    x = graph.conv(graph.add("product", ops.MatrixProduct(), [x, x]))
-    reference = graph.build(graph.add("argmax", ops.ArgMax(1), [x], (1, 8, 8), np.int64))
-    frames = np.random.default_rng(0).integers(0, 256, (16, 3, 8, 8), np.uint8)
-    network = unchecked(reference, frames)
-    assert (network.inputs, network.outputs) == (reference.inputs, reference.outputs)
-    assert "product1" in network.calibration.float_layers
-    assert (run(network, frames)[0] == run(reference, frames)[0]).mean() > 0.95
 
 
 @pytest.mark.parametrize("pointwise", [False, True])
@@ -449,46 +312,3 @@ def test_the_record_holds_what_was_seen_and_changed(tmp_path):
     (values,) = run(replace(reference, output_names=("relu2.out",)), noise(reference, 5))
     np.testing.assert_allclose(record.maxima, values.max((0, 1, 3, 4)), 1e-6)
     assert record.gains[2] < 0.1
-
-
-FRAME = np.ones((1, 3, 16, 16), np.float32)
-
-
-@pytest.mark.parametrize(
-    ("frames", "keywords", "message"),
-    [
-        ([], {}, "no frames"),
-        ("photos", {}, "iterable of arrays, not str"),
-        (None, {}, "iterable of arrays, not NoneType"),
-        ([FRAME, FRAME[:, :2]], {}, r"frame 1: .*must have shape \(1, 3, 16, 16\)"),
-        ([FRAME.astype(np.float64)], {}, "must be float32, not float64"),
-        ([FRAME * np.nan], {}, "frame 0: input 'input' holds infinity or NaN"),
-        ([FRAME * 3e38], {}, "holds infinity or NaN, so it has no range"),
-        ([FRAME], {"ranges": "entropy"}, "mse, minmax, percentile"),
-        ([FRAME], {"percentile": 0.9999}, "above 50"),
-        ([FRAME], {"min_agreement": 99}, "a share from 0 to 1"),
-        ([FRAME], {"metric": "top1"}, "give a function"),
-        ([FRAME], {"metric": lambda exact, given: None}, "the metric gave None"),
-        ([FRAME], {"keep_float": "conv5"}, "no layer named 'conv5'.*nearest names"),
-        ([FRAME], {"keep_float": ["relu1.out"]}, "a tensor, computed by layer 'relu1'"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore::tidl.TidlWarning")
-def test_bad_arguments_are_refused(frames, keywords, message):
-    with pytest.raises(tidl.TidlError, match=message):
-        tidl.quantize(four_convolutions(), frames, **keywords)
-
-
-def test_weights_that_are_not_numbers_are_refused():
-    graph = Graph()
-    output = graph.conv(graph.conv(graph.image()))
-    graph.op("conv2").weights[0, 0] = np.nan
-    with pytest.raises(tidl.TidlError, match="layer 'conv2' has infinity or NaN"):
-        quantized(graph.build(output))
-
-
-def test_only_float_networks_are_taken():
-    with pytest.raises(tidl.TidlError, match="already quantized"):
-        quantized(quantized(four_convolutions()))
-    with pytest.raises(TypeError, match=r"tidl\.load"):
-        tidl.quantize("model.onnx", [FRAME])
