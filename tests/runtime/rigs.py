@@ -20,6 +20,8 @@ from tidl.graph.tensor import Tensor
 EVE, DSP = tidl.DeviceType.EVE, tidl.DeviceType.DSP
 PATIENCE = 30
 """Seconds after which something that should happen at once is taken to hang."""
+FRAME = np.arange(24, dtype=np.uint8).reshape(1, 4, 6)
+TURNED = FRAME.transpose(1, 2, 0)
 
 
 def ids(*numbers):
@@ -141,3 +143,7 @@ def run_script(source, *arguments, **options):
     )
     assert (result.returncode, result.stderr) == (0, ""), f"{result.returncode}: {result.stderr}"
     return result.stdout
+
+
+def python_session(function, **options):
+    return tidl.Session(chain("f"), udl=registry_of(f=function), **options)
