@@ -23,7 +23,7 @@ COMMANDS = {
     "demo": ("demo", "Classify drawn digits through an EVE+DSP pipeline."),
     "inspect": ("inspect", "List a model's layers, or draw its graph."),
     "compare": ("compare", "Find where quantization costs accuracy, and what would help."),
-    "eval": ("evaluate", "Measure top-1 and top-5 accuracy on labelled data."),
+    "eval": ("evaluate", "Measure top-1, mAP or mIoU on labelled data, or agreement."),
     "bench": ("bench", "Measure latency, throughput and each layer's time."),
     "timeline": ("timeline", "Chart frames across devices and stages."),
 }
@@ -89,4 +89,4 @@ def _overview(
         "--version", "Show the version.", False, callback=_print_version, is_eager=True
     ),
 ) -> None:
-    """A fast, exact int8 CNN runtime for CPUs."""
+    """A fast int8 and float32 runtime for vision models, with the same bits on every CPU."""
