@@ -38,7 +38,7 @@ def test_a_saved_table_needs_no_code_and_gives_the_functions_bytes(tmp_path):
 def test_running_a_pointwise_layer_tabulates_it(build):
     network = chain("Swish", dtype=np.int8, scale=0.1)
     with build(network, udl=registry_of(pointwise=True, Swish=swish)) as runner:
-        assert [place.backend for place in runner.placement] == ["CpuAcc"]
+        assert [place.kernel.split()[0] for place in runner.placement] == ["table"]
 
 
 def onnx_with_swish(path, quantized):
