@@ -15,6 +15,7 @@ import tomllib
 from collections.abc import Collection
 from dataclasses import is_dataclass
 from enum import Enum
+from importlib import import_module
 from pathlib import Path
 from typing import get_args, get_origin
 from unittest import mock
@@ -24,6 +25,7 @@ import typer.core
 import tidl
 
 ROOT = Path(__file__).resolve().parents[2]
+DROP_INS = ("tidl.compat.litert", "tidl.compat.onnx_backend", "tidl.compat.onnxruntime")
 PROTOCOLS = ("__enter__", "__exit__", "__getitem__", "__iter__", "__len__")
 LISTING = Path(__file__).with_name("public_api.txt").read_text("utf-8").splitlines()
 PROMISED = [line for line in LISTING if line and not line.startswith("#")]
@@ -36,6 +38,9 @@ def surface():
     """Each line that the package offers, and whether it is public."""
     objects = {name: getattr(tidl, name) for name in tidl.__all__}
     objects |= {f"imgutil.{name}": getattr(tidl.imgutil, name) for name in tidl.imgutil.__all__}
+    for module in map(import_module, DROP_INS):
+        prefix = module.__name__.removeprefix("tidl.")
+        objects |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
     lines = dict.fromkeys(["__version__"] * hasattr(tidl, "__version__"), True)
     for name, value in objects.items():
         lines[name] = True
