@@ -12,13 +12,12 @@ def test_repeats_add_up_to_the_weights(largest_pair, widens, depth):
     rng = np.random.default_rng(depth)
     weights = rng.choice([-128, -128, -127, -1, 0, 64, 127], (5, 9, depth)).astype(np.int16)
     weights[:, 2], weights[:, 3], weights[0, 4, :2] = 0, -60, (-32768, 32767)
-    repeats = np.empty(9, np.int32)
-    pack_steps(weights, largest_pair, widens, repeats)
-    assert repeats[2:4].tolist() == [0, 1]
-    repeats[2] = 1
-    target = np.zeros((repeats.sum(), 6, depth), np.int8)
-    pack_steps(weights, largest_pair, widens, repeats, target)
-    parts = target.astype(np.int64)
+    _, origins = pack_steps(weights, 6, largest_pair, widens, 1)
+    assert np.bincount(np.frombuffer(origins, np.int32))[2:4].tolist() == [0, 1]
+    packed, origins = pack_steps(weights, 6, largest_pair, widens, 0.75)
+    repeats = np.bincount(np.frombuffer(origins, np.int32))
+    assert repeats[2] == 1
+    parts = np.frombuffer(packed, np.int8).reshape(-1, 6, depth).astype(np.int64)
     totals = np.add.reduceat(parts, np.cumsum(repeats) - repeats).swapaxes(0, 1)
     np.testing.assert_array_equal(totals, np.pad(weights, ((0, 1), (0, 0), (0, 0))))
     assert np.abs(parts.reshape(-1, 2).sum(1)).max() <= largest_pair

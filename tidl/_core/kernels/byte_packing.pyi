@@ -1,13 +1,8 @@
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 def pack_steps(
-    weights: NDArray[np.int16],
-    largest_pair: int,
-    widens: bool,
-    repeats: NDArray[np.int32],
-    target: NDArray[Any] | None = None,
-) -> None: ...
-def can_couple(steps: NDArray[np.uint8], largest: int) -> bool: ...
+    weights: NDArray[np.int16], width: int, largest_pair: int, widens: bool, most_used: float
+) -> tuple[memoryview, memoryview]: ...
+def can_couple(steps: memoryview, length: int, largest: int) -> bool: ...
+def pack_winograd(weights: NDArray[np.int16], width: int, target: NDArray[np.int16]) -> None: ...

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import starmap
 from operator import le
 
@@ -46,20 +47,25 @@ def _blocks(outputs: int, groups: int, width: int) -> Iterator[tuple[range, rang
         yield range(first, end), range(first // per_group, ceil_div(end, per_group))
 
 
+@lru_cache(256)
+def _block_sizes(outputs: int, groups: int, width: int) -> Counter[tuple[int, int]]:
+    return Counter((len(own), len(spanned)) for own, spanned in _blocks(outputs, groups, width))
+
+
 def _cycles(problem: Problem, machine: Machine, width: int, int16: bool) -> float:
     weights, isa, depth = problem.filter.weights, machine.isa, machine.isa.depths[int16]
     _, inputs, rows, columns = weights.shape
     # Every pixel's broadcast is a load, which a narrow block hides only behind slow multiplies.
     exposed = 0.1 if isa.clips_pairs and not int16 else 0.25  # Estimates, in multiply-adds.
     packed_vectors = multiplies = 0.0
-    for channels, groups in _blocks(problem.outputs, problem.groups, width):
+    for (channels, groups), count in _block_sizes(problem.outputs, problem.groups, width).items():
         if problem.groups == 1 and problem.window.dilations[1] == 1:
             steps = rows * ceil_div(columns * inputs, depth)
         else:
-            steps = rows * columns * ceil_div(len(groups) * inputs, depth)
-        vectors = ceil_div(len(channels), machine.lanes)
-        packed_vectors += steps * vectors
-        multiplies += steps * (vectors + exposed / vectors)
+            steps = rows * columns * ceil_div(groups * inputs, depth)
+        vectors = ceil_div(channels, machine.lanes)
+        packed_vectors += count * steps * vectors
+        multiplies += count * steps * (vectors + exposed / vectors)
     repeats = 1.0 if int16 else machine.packed(_repeats, problem.filter, width)
     computing = multiplies * problem.pixels * isa.dense_cycles[int16]
     fetching = packed_vectors * machine.lanes * depth * (1 + int16) / isa.far_bytes_per_cycle
@@ -187,7 +193,7 @@ def _pack(
     def places_of(taps: int, length: int, group: int) -> Array:
         places = np.indices((rows, taps, length // depth)).reshape(3, -1)
         places[1] = places[1] * tap_bytes + (group * inputs + places[2] * depth) * item_bytes
-        return places[:2].T
+        return np.ascontiguousarray(places[:2].T, np.int32)
 
     def block(channels: range, spanned: range) -> Pass:
         count = len(channels)

@@ -48,26 +48,23 @@ def pack_passes(
     rules = 0 if int16 else LARGEST_PAIR if isa.clips_pairs else 256, is_dense and isa.widens
     # Passes with the same steps share their panels, which is worth a few steps of zeros.
     most_used = 0.75 if is_dense and isa.gathers else 1
+    may_couple = is_dense and isa.clips_pairs and not int16
     for channel, weights, places in passes:
-        repeats = np.empty(len(places), np.int32)
-        pack_steps(np.ascontiguousarray(weights, np.int16), *rules, repeats)
-        if (used := np.count_nonzero(repeats)) >= most_used * len(repeats):
-            repeats = np.maximum(repeats, 1)
-        repeats[0] |= not used
-        places = places.repeat(repeats, axis=0)
+        vectors = ceil_div(len(weights), machine.lanes)
+        block, origins = pack_steps(
+            np.ascontiguousarray(weights, np.int16), vectors * machine.lanes, *rules, most_used
+        )
+        places = places.take(np.frombuffer(origins, np.int32), axis=0)
         if not (isa.gathers and kept and np.array_equal(places, kept[-1])):
             kept.append(places)
             step_count += len(places)
-        vectors = ceil_div(len(weights), machine.lanes)
-        table.append([size, step_count - len(places), len(places), vectors, channel, len(weights)])
-        blocks.append((weights, repeats))
-        size += len(places) * vectors * machine.lanes * weights.shape[2] * (1 + int16)
+        steps = len(places)
+        couples = may_couple and can_couple(block, len(block) // steps, LARGEST_PAIR)
+        table.append([size, step_count - steps, steps, vectors, channel, len(weights), couples])
+        blocks.append(block)
+        size += len(block)
     packed = machine.allocate(size, np.uint8)
-    targets = np.split(packed, [start for start, *_ in table[1:]])
-    for (weights, repeats), target, row in zip(blocks, targets, table, strict=True):
-        steps = target.reshape(row[2], -1)
-        pack_steps(np.ascontiguousarray(weights, np.int16), *rules, repeats, steps)
-        row.append(is_dense and isa.clips_pairs and not int16 and can_couple(steps, LARGEST_PAIR))
+    np.concatenate(blocks, out=packed)
     if is_dense and not int16 and isa.byte_run:
         runs = packed.view(f"u{isa.byte_run}")
         runs[:] = runs.reshape(-1, machine.lanes, isa.depths[0] // isa.byte_run).mT.ravel()

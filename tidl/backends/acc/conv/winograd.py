@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tidl._core.exec.kernel import Kernel
+from tidl._core.kernels.byte_packing import pack_winograd
 from tidl._core.kernels.isa import PackedRequantization, VectorKernel
 from tidl._core.kernels.winograd import WinogradConvolution
 from tidl.backends.acc.conv.problem import Filter, Method, Pair, Problem
@@ -20,8 +21,6 @@ from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 from tidl.graph.tensor import Array
 
-_ONE_AXIS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]])
-_TRANSFORM = np.kron(_ONE_AXIS, _ONE_AXIS).astype(np.float32)
 _LARGEST_WEIGHT = (2**15 - 1) // 144
 # Estimated cycles for one tile's transform, per vector of int16 going in and of sums coming out.
 _INPUT_CYCLES, _OUTPUT_CYCLES = 110, 130
@@ -71,13 +70,10 @@ def _pack(machine: Machine, own: Filter) -> tuple[PackedRequantization, Array]:
     for first in range(0, outputs, machine.block_channels):
         block = own.weights[first : first + machine.block_channels]
         width = ceil_div(len(block), machine.lanes) * machine.lanes
-        padded = np.zeros((width, steps * depth, 9), block.dtype)
-        padded[: len(block), :inputs] = block.reshape(len(block), -1, 9)
-        taps = padded.reshape(width, steps, depth, 9).transpose(3, 1, 0, 2).reshape(9, -1)
-        target = packed[each * first :][: each * width].reshape(36, -1)
-        # In slices small enough that BLAS starts no threads of its own.
-        for at in range(0, taps.shape[1], 512):
-            target[:, at : at + 512] = _TRANSFORM @ taps[:, at : at + 512].astype(np.float32)
+        padded = np.zeros((len(block), steps * depth, 3, 3), np.int16)
+        padded[:, :inputs] = block
+        target = packed[each * first :][: each * width]
+        pack_winograd(padded.reshape(len(block), steps, -1), width, target)
     return own.packed_requantization(machine, int16=True), packed
 
 
