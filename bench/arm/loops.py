@@ -25,7 +25,7 @@ CORES = {
     "neon_i8mm": ("cortex-a510", "neoverse-n2"),
 }
 SHARED = ("dense_int16", "dense_floats", "depthwise_floats")
-OWN = ("dense_bytes", "depthwise_3x3", "sparse")
+OWN = ("dense_bytes", "depthwise_sliding", "sparse")
 # Plain NEON's widening additions are part of its multiply-add.
 MULTIPLY = re.compile(r"(smull|smlal|sadalp|saddw|sdot|usdot|smmla|usmmla|fmla)2?\s")
 SPILL = re.compile(r"\s[qd]\d+, .*\[sp")

@@ -52,8 +52,9 @@ def random_convolution(rng, kind, largest=None):
     window, last = random_window(rng), bool(rng.integers(2))
     groups = pick(rng, (1, 1, 1, 2, 4))
     inputs, outputs = (pick(rng, CHANNELS[: 23 if groups == 1 else 14]) for _ in range(2))
-    if kind == "depthwise 3x3":
-        window = ops.Window((3, 3), pick(rng, ((1, 1), (2, 2))), pads=window.pads)
+    if kind in ("depthwise 3x3", "depthwise 5x5", "depthwise 7x7"):
+        side, stride = int(kind[-1]), 1 if "7" in kind else pick(rng, (1, 2))
+        window = ops.Window((side, side), (stride, stride), pads=window.pads)
     if kind.startswith("depthwise"):
         groups, inputs, outputs = pick(rng, CHANNELS), 1, 1
     elif kind == "winograd":

@@ -24,6 +24,7 @@ from tests.backends.layers import (
     run_guarded,
     seeds,
 )
+from tidl._core.kernels.isa import InstructionSet
 from tidl.backends.acc.conv import dense, depthwise, sparse, winograd
 from tidl.backends.plan import machine
 from tidl.backends.plan.program import Program
@@ -71,6 +72,14 @@ def test_each_method_is_exact(monkeypatch, isa, method, largest):
         return random_layer(rng, method, largest)
 
     assert_exact_by(method, isa, 70, draw)
+
+
+@pytest.mark.parametrize("method", ["depthwise 3x3", "depthwise 5x5", "depthwise 7x7"])
+def test_where_pairs_clip_more_filters_slide(monkeypatch, isa, method):
+    if not InstructionSet(isa).clips_pairs:
+        pytest.skip("this set slides only int8 filters of 3x3")
+    force(monkeypatch, method)
+    assert_exact_by(method, isa, 30, partial(random_layer, kind=method, largest=8191))
 
 
 @pytest.mark.parametrize("method", ["dense", "sparse"])

@@ -240,33 +240,37 @@ def test_raw_sums_wrap_at_32_bits(rng, isa):
 
 
 @pytest.mark.parametrize("method", METHODS[:3])
-@pytest.mark.parametrize(("stride", "height"), [(1, 2), (1, 1), (2, 1)])
-def test_depthwise_3x3(rng, isa, stride, height, method):
-    size = isa.vector_bytes
-    if isa.widens and height == 2:
-        pytest.skip("it gives one row at a time")
-    for channels, width, left in sweep(rng, (8, *around(size, 2 * size)), (1, 2, 3, 6), range(3)):
+@pytest.mark.parametrize(
+    ("side", "stride", "height"), [(3, 1, 2), (3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (7, 1, 1)]
+)
+def test_depthwise_sliding(rng, isa, side, stride, height, method):
+    size, phases = isa.vector_bytes // (1 + isa.clips_pairs), 1 + ((side, stride) == (3, 1))
+    if (isa.widens and height == 2) or (side > 3 and not isa.clips_pairs):
+        pytest.skip("this set takes no such window")
+    widths = (1, 2, 3, 6, 13)
+    for channels, width, left in sweep(rng, (8, *around(size, 2 * size)), widths, range(side + 1)):
         outputs, fill = (left + width - 1) // stride + 1, pick(rng, (0, 7, 255))
-        image = placed(values(rng, (4, width, channels + 3)))
-        taps = values(rng, (3, 3, channels), -128, 127, np.int8)
+        image = placed(values(rng, (7, width, channels + 3)))
+        taps = values(rng, (side, side, channels), -128, 127, np.int8)
         if isa.widens:
             taps.reshape(9, -1)[1::2] = taps.reshape(9, -1)[1::2].clip(-127)
-        padded = np.pad(image[..., :channels], ((0, 0), (left, 3), (0, 0)), constant_values=fill)
+        padded = np.pad(image[..., :channels], ((0, 0), (left, 7), (0, 0)), constant_values=fill)
         seen = padded.astype(np.int64) - isa.input_offset
         sums = sum(
-            seen[y : y + height, x::stride][:, :outputs] * taps[y, x] for y, x in np.ndindex(3, 3)
+            seen[y : y + height, x::stride][:, :outputs] * taps[y, x]
+            for y, x in np.ndindex(side, side)
         )
-        # In each vector of bytes, the zips take every fourth run of four channels.
-        order = sorted(range(-(-channels // size) * size), key=lambda c: (c // size, c // 4 % 4))
+        # The zips deal runs of four channels out to the vectors of sums.
+        runs = 4 * size // isa.vector_bytes
+        order = sorted(range(-(-channels // size) * size), key=lambda c: (c // size, c // 4 % runs))
         order = np.minimum(order, channels - 1)
-        weights = np.zeros((len(order) // size, 3 - stride, 3, size, 4), np.int8)
-        for row, y, x in np.ndindex(3 - stride, 3, 3):
+        weights = np.zeros((len(order) // size, phases, side, size, side + 1), np.int8)
+        for row, y, x in np.ndindex(phases, side, side):
             weights[:, row, x, :, row + y] = taps[y, x, order].reshape(-1, size)
         if isa.widens:
             weights = taps[..., order].reshape(9, -1, size).swapaxes(0, 1).copy()
         elif isa.clips_pairs:
-            vectors = weights.reshape(-1, size).astype(np.int16)
-            weights = np.hstack((vectors[:, ::2], vectors[:, 1::2]))
+            weights = np.stack(np.split(weights.astype(np.int16), side // 2 + 1, -1), -3)
         requant, wanted = requantization(rng, method, sums, order=order)
         output = blank(height, outputs, channels + 5)
         row = C.DepthwiseRow(
@@ -280,11 +284,12 @@ def test_depthwise_3x3(rng, isa, stride, height, method):
             width=width,
             outputs=outputs,
             channels=channels,
+            taps=side,
             stride=stride,
             left=left,
             fill=fill,
         )
-        isa.depthwise_3x3(row)
+        isa.depthwise_sliding(row)
         assert_holds(output, wanted)
 
 
@@ -641,7 +646,9 @@ def breaches(isa):
         "vectors <= BLOCK_VECTORS": lambda: isa.dense_int16(block(vectors=5)),
         "channel % 2 == 0": lambda: isa.depthwise_bytes(block(channel=1)),
         "is_aligned(block->input)": lambda: isa.winograd_output(block(input=memory[4:])),
-        "row->stride == 1": lambda: isa.depthwise_3x3(C.DepthwiseRow(stride=3, requant=requant())),
+        "row->stride == 1": lambda: isa.depthwise_sliding(
+            C.DepthwiseRow(stride=3, requant=requant())
+        ),
         "vectors <= PIXEL_VECTORS": lambda: isa.sparse(C.PixelBlock(pixels=257)),
         "requant->zero_point": lambda: isa.requantize(memory, target, 1, requant(zero_point=256)),
         "(int16_t)first": lambda: isa.add(memory, memory, target, 1, 2**15, 0, requant()),

@@ -34,7 +34,7 @@ MICROKERNELS = {
     "dense 16-bit": {"dense_int16"},
     "depthwise": {"depthwise_bytes"},
     "depthwise 16-bit": {"depthwise_int16"},
-    "depthwise 3x3": {"depthwise_3x3"},
+    "depthwise 3x3": {"depthwise_sliding"},
     "winograd": {"dense_int16", "winograd_output"},
     "sparse": {"sparse"},
 }

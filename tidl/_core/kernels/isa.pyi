@@ -67,6 +67,8 @@ class PackedRequantization(Kernel):
         minimum: int = 0,
         maximum: int = 0,
         is_linear: bool = False,
+        fine_scales: NDArray[Any] | None = None,
+        fine_offsets: NDArray[Any] | None = None,
     ) -> None: ...
     @property
     def is_scalar(self) -> bool: ...

@@ -54,6 +54,7 @@ cdef class PackedRequantization(Kernel):
         self, int method, int zero_point, int low, int high, initial, *, scales=None,
         float offset=0, multipliers=None, shifts=None, even_nudges=None, odd_nudges=None,
         channels=None, int rounding=0, int64_t minimum=0, int64_t maximum=0, bint is_linear=False,
+        fine_scales=None, fine_offsets=None,
     ):
         self.requant.method, self.requant.zero_point = method, zero_point
         self.requant.low, self.requant.high = low, high
@@ -63,6 +64,8 @@ cdef class PackedRequantization(Kernel):
         self.requant.shifts = <int32_t*>self.hold(shifts)
         self.requant.even_nudges = <int64_t*>self.hold(even_nudges)
         self.requant.odd_nudges = <int64_t*>self.hold(odd_nudges)
+        self.requant.fine_scales = <float*>self.hold(fine_scales)
+        self.requant.fine_offsets = <float*>self.hold(fine_offsets)
         self.requant.channels = <ScalarChannel*>self.hold(channels)
         self.requant.rounding, self.requant.is_linear = rounding, is_linear
         self.requant.minimum, self.requant.maximum = minimum, maximum

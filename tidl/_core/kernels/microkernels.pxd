@@ -22,6 +22,8 @@ cdef extern from "microkernels.h" nogil:
         const int32_t* shifts
         const int64_t* even_nudges
         const int64_t* odd_nudges
+        const float* fine_scales
+        const float* fine_offsets
         const ScalarChannel* channels
         int rounding
         bint is_linear
@@ -79,12 +81,12 @@ cdef extern from "microkernels.h" nogil:
         int pixels, steps, vectors, channel, channels, prefetches, couples, in_order
 
     ctypedef struct DepthwiseRow:
-        const uint8_t* rows[4]
+        const uint8_t* rows[7]
         const uint8_t* weights
         uint8_t* output
         const Requantization* requant
         Py_ssize_t pixel_stride, output_stride, below
-        int width, outputs, channels, stride, left, fill
+        int width, outputs, channels, taps, stride, left, fill
 
     ctypedef struct Quad:
         int32_t offsets[4]
@@ -130,7 +132,7 @@ cdef extern from "microkernels.h" nogil:
         void (*dense_int16)(const ChannelBlock*) nogil
         void (*depthwise_bytes)(const ChannelBlock*) nogil
         void (*depthwise_int16)(const ChannelBlock*) nogil
-        void (*depthwise_3x3)(const DepthwiseRow*) nogil
+        void (*depthwise_sliding)(const DepthwiseRow*) nogil
         void (*sparse)(const PixelBlock*) nogil
         void (*interleave_bytes)(const uint8_t**, const Rows*) nogil
         void (*interleave_int16)(const uint8_t**, const Rows*) nogil

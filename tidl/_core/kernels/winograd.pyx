@@ -4,7 +4,7 @@ Operands: the input image, a residual for floats, then the output image. A part 
 and one of `chunks` runs of channel blocks. Weights are [block][36 positions][step][channel][depth].
 """
 
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t
 
 from tidl._core.kernels.isa cimport (
     Geometry, InstructionSet, Span, VectorKernel, aim, panel_bytes, share_of
@@ -59,18 +59,23 @@ cdef class WinogradConvolution(VectorKernel):
     ) noexcept nogil:
         cdef Geometry* shape = &self.shape
         cdef const uint8_t* pixels[36]
-        cdef Py_ssize_t row_bytes = shape.width * shape.pixel_stride
-        cdef Py_ssize_t tile, y, x
-        cdef int row, column
+        cdef Py_ssize_t offsets[36]
+        cdef Py_ssize_t tile, y, x, at, corner
+        cdef Py_ssize_t down = shape.dilation_height, across = shape.dilation_width
+        for at in range(36):
+            offsets[at] = (at // 6 * down * shape.width + at % 6 * across) * shape.pixel_stride
         for tile in range(tiles.first, tiles.end):
-            for row in range(6):
-                y = self.corners[2 * tile] + row * shape.dilation_height - shape.top
-                for column in range(6):
-                    x = self.corners[2 * tile + 1] + column * shape.dilation_width - shape.left
-                    if <size_t>y < <size_t>shape.height and <size_t>x < <size_t>shape.width:
-                        pixels[6 * row + column] = image + y * row_bytes + x * shape.pixel_stride
-                    else:
-                        pixels[6 * row + column] = self.blank_pixel
+            y, x = self.corners[2 * tile] - shape.top, self.corners[2 * tile + 1] - shape.left
+            corner = <Py_ssize_t>image + (y * shape.width + x) * shape.pixel_stride
+            for at in range(36):
+                pixels[at] = <const uint8_t*>(corner + offsets[at])
+            if min(y, x) < 0 or y + 5 * down >= shape.height or x + 5 * across >= shape.width:
+                for at in range(36):
+                    if not (
+                        0 <= y + at // 6 * down < shape.height
+                        and 0 <= x + at % 6 * across < shape.width
+                    ):
+                        pixels[at] = self.blank_pixel
             if not self.requant:
                 self.isa.winograd_input_floats(pixels, shape.channels, target, self.position_bytes)
             else:
@@ -89,18 +94,22 @@ cdef class WinogradConvolution(VectorKernel):
     cdef void transform_outputs(self, ChannelBlock block, Span tiles) noexcept nogil:
         cdef Geometry* shape = &self.shape
         cdef int32_t offsets[16]
-        cdef Py_ssize_t tile, y, x
-        cdef int row, column
+        cdef int32_t within[16]
+        cdef Py_ssize_t tile, y, x, at, width = shape.output_width, height = shape.output_height
+        cdef Py_ssize_t down = shape.dilation_height, across = shape.dilation_width
+        cdef int32_t corner
+        for at in range(16):
+            within[at] = (at // 4 * down * width + at % 4 * across) * shape.output_pixel_stride
         block.output_offsets = offsets
         for tile in range(tiles.first, tiles.end):
-            for row in range(4):
-                y = self.corners[2 * tile] + row * shape.dilation_height
-                for column in range(4):
-                    x = self.corners[2 * tile + 1] + column * shape.dilation_width
-                    offsets[4 * row + column] = (
-                        (y * shape.output_width + x) * shape.output_pixel_stride
-                        if y < shape.output_height and x < shape.output_width else -1
-                    )
+            y, x = self.corners[2 * tile], self.corners[2 * tile + 1]
+            corner = (y * width + x) * shape.output_pixel_stride
+            for at in range(16):
+                offsets[at] = <uint32_t>corner + <uint32_t>within[at]
+            if y + 3 * down >= height or x + 3 * across >= width:
+                for at in range(16):
+                    if y + at // 4 * down >= height or x + at % 4 * across >= width:
+                        offsets[at] = -1
             if not self.requant:
                 self.isa.winograd_output_floats(&block)
             else:

@@ -45,7 +45,11 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
 #include "arm/products.h"
 #include "arm/tiles.h"
 #else
+#if CLIPS_PAIRS
+#include "x86/depthwise_pairs.h"
+#else
 #include "depthwise_3x3.h"
+#endif
 #include "floats/tiles.h"
 #define BYTE_DEPTH 4
 #define FAR_BYTES_PER_CYCLE 16
@@ -57,7 +61,7 @@ INLINE int cannot_clip(const void *weights, ptrdiff_t count) {
     .byte_depth = BYTE_DEPTH, .int16_depth = 2, .clips_pairs = CLIPS_PAIRS,                        \
     .far_bytes_per_cycle = FAR_BYTES_PER_CYCLE, .shuffling = SHUFFLING, .is_usable = is_usable,    \
     .dense_bytes = dense_bytes, .dense_int16 = dense_int16, .depthwise_bytes = depthwise_bytes,    \
-    .depthwise_int16 = depthwise_int16, .depthwise_3x3 = depthwise_3x3, .sparse = sparse,          \
+    .depthwise_int16 = depthwise_int16, .depthwise_sliding = depthwise_sliding, .sparse = sparse,  \
     .interleave_bytes = interleave_bytes, .interleave_int16 = interleave_int16, .widen = widen,    \
     .copy_or_fill = copy_or_fill, .decimate = decimate, .winograd_input = winograd_input,          \
     .winograd_output = winograd_output, .copy = copy, .look_up = look_up, .transpose = transpose,  \

@@ -18,20 +18,10 @@ INLINE Column column_at(const DepthwiseRow *row, const uint8_t *const *rows, int
     return column;
 }
 
-/* Most of these filters have a pair that would clip, so where pairs do, they are held as int16. */
-enum { WEIGHT_BYTES = 1 + CLIPS_PAIRS };
-
-INLINE Ints dot_column(Ints sum, Ints column, const uint8_t *weights, int index) {
-    weights += index * WEIGHT_BYTES * VECTOR_BYTES;
-    if (!CLIPS_PAIRS) return dot_bytes(sum, column, load(weights));
-    sum = dot_int16(sum, (Ints)((Uint16s)column & 255), load(weights));
-    return dot_int16(sum, (Ints)((Uint16s)column >> 8), load(weights + VECTOR_BYTES));
-}
-
 INLINE void depthwise_3x3_block(const DepthwiseRow *row, int channel, int stride, int plain,
                                 int method) {
     const int count = (int)least(row->channels - channel, VECTOR_BYTES), phases = 3 - stride;
-    const uint8_t *rows[4], *weights = row->weights + channel * phases * 12 * WEIGHT_BYTES;
+    const uint8_t *rows[4], *weights = row->weights + channel * phases * 12;
     const Saturation to = saturation_of(row->requant);
     Ints initial[4];
     Scaling by[4];
@@ -52,9 +42,10 @@ INLINE void depthwise_3x3_block(const DepthwiseRow *row, int channel, int stride
         UNROLL for (int phase = phases - 1; phase >= 0; phase--) {
             Ints steps[4];
             UNROLL for (int k = 0; k < 4; k++) {
-                Ints sum = dot_column(initial[k], left.quads[k], weights, 12 * phase + k);
-                sum = dot_column(sum, middle.quads[k], weights, 12 * phase + 4 + k);
-                sum = dot_column(sum, right.quads[k], weights, 12 * phase + 8 + k);
+                const uint8_t *own = weights + (12 * phase + k) * VECTOR_BYTES;
+                Ints sum = dot_bytes(initial[k], left.quads[k], load(own));
+                sum = dot_bytes(sum, middle.quads[k], load(own + 4 * VECTOR_BYTES));
+                sum = dot_bytes(sum, right.quads[k], load(own + 8 * VECTOR_BYTES));
                 steps[k] = rescale(sum, &by[k], method);
             }
             Ints bytes = narrow_if(steps, &to, plain);
@@ -73,13 +64,14 @@ INLINE void depthwise_3x3_by(const DepthwiseRow *given, int stride, int method) 
 
 INLINE void depthwise_3x3_at(const DepthwiseRow *row, int stride) {
     if (row->requant->method == REQUANT_FLOAT) depthwise_3x3_by(row, stride, REQUANT_FLOAT);
+    else if (row->requant->fine_scales) depthwise_3x3_by(row, stride, REQUANT_FINE);
     else if (row->requant->method == REQUANT_FIXED) depthwise_3x3_by(row, stride, REQUANT_FIXED);
     else depthwise_3x3_by(row, stride, REQUANT_FIXED_SIGNED);
 }
 
-MICROKERNEL void depthwise_3x3(const DepthwiseRow *row) {
+MICROKERNEL void depthwise_sliding(const DepthwiseRow *row) {
     assert(row->stride == 1 || row->stride == 2);
-    assert(row->requant->method != REQUANT_SCALAR && is_byte(row->fill));
+    assert(row->taps == 3 && row->requant->method != REQUANT_SCALAR && is_byte(row->fill));
     if (row->stride == 1) depthwise_3x3_at(row, 1);
     else depthwise_3x3_at(row, 2);
 }

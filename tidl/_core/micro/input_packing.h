@@ -60,7 +60,7 @@ MICROKERNEL void decimate(const Rows *rows, int step) {
             Ints bytes = load(source + at * step);
             if (step == 2) {
                 Ints next = count > VECTOR_BYTES / 2 ? load(source + 2 * at + VECTOR_BYTES) : bytes;
-                bytes = pack_in_order(bytes & splat16(255), next & splat16(255));
+                bytes = halves_in_order(pack_bytes(bytes & splat16(255), next & splat16(255)));
             }
             store_some(target + at, bytes, 0, count);
         }

@@ -61,7 +61,8 @@ INLINE void store_held(const ChannelBlock *block, Ints (*steps)[4], const int32_
 }
 
 INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, int vectors,
-                         int kind, const uint8_t **upcoming, ptrdiff_t upcoming_step) {
+                         int kind, const uint8_t **upcoming, ptrdiff_t upcoming_step,
+                         Waiting *waiting) {
     const Requantization *requant = block->requant;
     const uint8_t *rows[MOST_PIXELS];
     Ints sums[MOST_PIXELS][4];
@@ -128,6 +129,9 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
     } else if (is_common && requant->method < REQUANT_SCALAR) {
         if (requant->method == REQUANT_FLOAT)
             rescale_held(block, sums, pixels, vectors, REQUANT_FLOAT);
+#ifndef NEON
+        else if (requant->fine_scales) rescale_held(block, sums, pixels, vectors, REQUANT_FINE);
+#endif
         else if (requant->method == REQUANT_FIXED)
             rescale_held(block, sums, pixels, vectors, REQUANT_FIXED);
         else rescale_held(block, sums, pixels, vectors, REQUANT_FIXED_SIGNED);
@@ -135,21 +139,14 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
         if (channels < whole) store_held(block, sums, offsets, pixels, vectors, channels, 0);
         else if (is_plain(requant)) store_held(block, sums, offsets, pixels, vectors, whole, 1);
         else store_held(block, sums, offsets, pixels, vectors, whole, 0);
-    } else if (is_common && kind == 0 && requant->method == REQUANT_EPILOGUE &&
-               !block->epilogue->token_stride) {
-        Floats real[MOST_PIXELS * 4];
-        UNROLL for (int v = 0; v < vectors; v++) {
-            const Floats scale = load_floats(requant->scales + block->channel + v * LANES);
-            const Floats bias = bias_of(block, v);
-            UNROLL for (int pixel = 0; pixel < pixels; pixel++)
-                real[pixel * vectors + v] = fused(as_floats(sums[pixel][v]), scale, bias);
-        }
-        finish_floats(block, real, offsets, pixels);
+    } else if (is_common && kind == 0 && requant->method == REQUANT_EPILOGUE) {
+        real_sums(block, sums, offsets, pixels, vectors, room_in(waiting, pixels, vectors));
     } else {
         Ints stored[MOST_PIXELS][4];
         UNROLL for (int pixel = 0; pixel < pixels; pixel++)
             UNROLL for (int v = 0; v < vectors; v++) stored[pixel][v] = sums[pixel][v];
-        requantize_stored(block, stored, offsets, pixels);
+        if (requant->method != REQUANT_EPILOGUE) requantize_stored(block, stored, offsets, pixels);
+        else make_real(block, stored, offsets, pixels, room_in(waiting, pixels, vectors));
     }
 }
 
@@ -163,17 +160,22 @@ INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
         pace = (vectors * VECTOR_BYTES * most + pixels - 1) / pixels;
         pace = least(pace, kind == INT16 ? 128 : 64);
     }
-    for (; first + most <= pixels; first += most)
-        channel_tile(block, first, most, vectors, kind, &upcoming, pace);
+    Waiting waiting;
+    waiting.first = waiting.count = 0;
+    for (; first + most <= pixels; first += most) {
+        channel_tile(block, first, most, vectors, kind, &upcoming, pace, &waiting);
+        finish_waiting(block, &waiting, WAITING_PIXELS);
+    }
     if (most > 4 && first + 4 <= pixels) {
-        channel_tile(block, first, 4, vectors, kind, &upcoming, pace);
+        channel_tile(block, first, 4, vectors, kind, &upcoming, pace, &waiting);
         first += 4;
     }
     if (first + 2 <= pixels) {
-        channel_tile(block, first, 2, vectors, kind, &upcoming, pace);
+        channel_tile(block, first, 2, vectors, kind, &upcoming, pace, &waiting);
         first += 2;
     }
-    if (first < pixels) channel_tile(block, first, 1, vectors, kind, &upcoming, pace);
+    if (first < pixels) channel_tile(block, first, 1, vectors, kind, &upcoming, pace, &waiting);
+    finish_waiting(block, &waiting, 1);
 }
 
 INLINE void check_channels(const ChannelBlock *block) {

@@ -42,6 +42,9 @@ typedef struct {
      * 64-bit lanes want them. */
     const int32_t *multipliers, *shifts;
     const int64_t *even_nudges, *odd_nudges;
+    /* Unless these are NULL, FIXED's results from 0 to 255 are also, with two fused multiply-adds,
+     * floor(sum * scale + (sum * fine_scale + fine_offset)) - 256. */
+    const float *fine_scales, *fine_offsets;
 
     /* SCALAR: any rule at all, in 64 bits. */
     const ScalarChannel *channels;
@@ -150,15 +153,16 @@ typedef struct {
 
 /* One output row of a 3x3 depthwise convolution at stride 2, or two at stride 1, the second `below`
  * bytes on. Weights are [vector of channels][output row][kernel column][channel][4 input rows].
- * With `clips_pairs`, each vector of those is two of int16: the even rows', then the odd rows'.
+ * With `clips_pairs`, `taps` may also be 5, or 7 at stride 1, for one output row. Weights are then
+ * int16, [half a vector of channels][output row][kernel column][pair of input rows][channel][2].
  * With `widens`, there is one output row, and weights are [vector of channels][9 taps][channel].
  * The method is not REQUANT_SCALAR. */
 typedef struct {
-    const uint8_t *rows[4], *weights;
+    const uint8_t *rows[7], *weights;
     uint8_t *output;
     const Requantization *requant;
     ptrdiff_t pixel_stride, output_stride, below;
-    int width, outputs, channels, stride, left, fill;
+    int width, outputs, channels, taps, stride, left, fill;
 } DepthwiseRow;
 
 /* The windows of one output row of a float depthwise convolution. Its block's `input` is the first
@@ -249,7 +253,7 @@ typedef struct {
     int byte_run;
     /* Whether two products meet in 16 bits, so that their weights must not both be -128. They are
      * bytes 0 and 2, and 1 and 3, of each four in `dense_bytes`; taps 0 and 1, 2 and 3 and so on in
-     * `depthwise_3x3`. */
+     * `depthwise_sliding`. */
     int widens;
     /* For the planner's cost model: cycles for four bytes, or two int16, of one vector of channels,
      * the same for a step of `dense_bytes` if that differs, and the pace of weights from afar. */
@@ -264,7 +268,7 @@ typedef struct {
     void (*dense_int16)(const ChannelBlock *);
     void (*depthwise_bytes)(const ChannelBlock *);
     void (*depthwise_int16)(const ChannelBlock *);
-    void (*depthwise_3x3)(const DepthwiseRow *);
+    void (*depthwise_sliding)(const DepthwiseRow *);
     void (*sparse)(const PixelBlock *);
 
     /* Element i of the 4 (or 2) rows becomes the target's 4 bytes (or 2 int16) at 4 * i, for each

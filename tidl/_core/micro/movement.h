@@ -9,6 +9,9 @@ INLINE void map_rows(const Rows *rows, int flip, const uint8_t *table, int has_t
         const uint8_t *source = own.source + row * own.source_stride;
         uint8_t *target = own.target + row * own.target_stride;
         ptrdiff_t at = 0;
+        /* The last vector steps back to be whole, and is read before it may be overwritten. */
+        const ptrdiff_t back = whole ? own.length - VECTOR_BYTES : 0;
+        const Ints last = !rest ? mask : whole ? load(source + back) : load_some(source, rest);
 #ifdef NEON
         at = map_lines(source, target, whole, mask, table, has_table);
 #endif
@@ -16,15 +19,25 @@ INLINE void map_rows(const Rows *rows, int flip, const uint8_t *table, int has_t
             Ints bytes = load(source + at);
             store(target + at, has_table ? look_up_bytes(bytes, table) : bytes ^ mask);
         }
-        if (rest) {
-            Ints bytes = load_some(source + whole, rest);
-            store_some(target + whole, has_table ? look_up_bytes(bytes, table) : bytes ^ mask, 0,
-                       rest);
-        }
+        if (!rest) continue;
+        const Ints mapped = has_table ? look_up_bytes(last, table) : last ^ mask;
+        if (whole) store(target + back, mapped);
+        else store_some(target, mapped, 0, rest);
     }
 }
 
-MICROKERNEL void copy(const Rows *rows, int flip) { map_rows(rows, flip, NULL, 0); }
+INLINE void copy_short_rows(const Rows own, int size) {
+    for (ptrdiff_t row = 0; row < own.rows; row++)
+        move_ends(own.target + row * own.target_stride, own.source + row * own.source_stride,
+                  own.length, size);
+}
+
+MICROKERNEL void copy(const Rows *rows, int flip) {
+    if (flip || rows->length < 8 || rows->length > 64) map_rows(rows, flip, NULL, 0);
+    else if (rows->length > 32) copy_short_rows(*rows, 32);
+    else if (rows->length >= 16) copy_short_rows(*rows, 16);
+    else copy_short_rows(*rows, 8);
+}
 
 MICROKERNEL void look_up(const Rows *rows, const uint8_t *table) {
     /* No store can change a local copy, so it may stay in registers. */

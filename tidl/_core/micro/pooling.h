@@ -40,7 +40,7 @@ MICROKERNEL void max_pool_halving(const Rows *rows, ptrdiff_t below) {
             Ints first = square_maxima(source + 2 * at, below), second = first;
             if (count > VECTOR_BYTES / 2)
                 second = square_maxima(source + 2 * at + VECTOR_BYTES, below);
-            store_some(target + at, pack_in_order(first, second), 0, count);
+            store_some(target + at, halves_in_order(pack_bytes(first, second)), 0, count);
         }
         if (own.length % 2) {
             const uint8_t *last = source + own.length - 1;

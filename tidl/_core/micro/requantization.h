@@ -71,13 +71,3 @@ INLINE void zip_four(Ints a, Ints b, Ints c, Ints d, Ints *quads) {
     quads[2] = zip_low16(high_ab, high_cd);
     quads[3] = zip_high16(high_ab, high_cd);
 }
-
-/* Two vectors of int16 below 256, as one of bytes in order. */
-INLINE Ints pack_in_order(Ints a, Ints b) {
-    Ints packed = pack_bytes(a, b);
-    if (VECTOR_BYTES == 16) return packed;
-    Longs halves = (Longs)packed, ordered;
-    UNROLL for (int at = 0; at < VECTOR_BYTES / 8; at++)
-        ordered[at] = halves[at * 2 % (VECTOR_BYTES / 8) + at * 2 / (VECTOR_BYTES / 8)];
-    return (Ints)ordered;
-}

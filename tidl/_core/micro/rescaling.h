@@ -2,13 +2,20 @@
 
 /* What one vector of sums is rescaled by. */
 typedef struct {
-    Floats scale, offset;
+    Floats scale, offset, fine_scale;
     Ints multiplier, shift;
     Longs even_nudge, odd_nudge;
 } Scaling;
 
+/* REQUANT_FIXED by its floats: five instructions in place of eight. */
+enum { REQUANT_FINE = -1 };
+
 /* For a channel in each lane, from an even one on. */
 INLINE Scaling scaling_across(const Requantization *requant, ptrdiff_t channel, int method) {
+    if (method == REQUANT_FINE)
+        return (Scaling){(Floats)load(requant->scales + channel),
+                         (Floats)load(requant->fine_offsets + channel),
+                         (Floats)load(requant->fine_scales + channel)};
     if (method == REQUANT_FLOAT)
         return (Scaling){(Floats)load(requant->scales + channel), splat_float(requant->offset)};
     return (Scaling){.multiplier = load(requant->multipliers + channel),
@@ -31,6 +38,12 @@ INLINE Scaling scaling_of(const Requantization *requant, int channel, int method
 
 INLINE Ints rescale(Ints sum, const Scaling *by, int method) {
     if (method == REQUANT_FLOAT) return scale_and_round(sum, by->scale, by->offset);
+    if (method == REQUANT_FINE) {
+        /* From 256 to 512, a float's bits count in steps of 2^-15. Others come out past a byte. */
+        const Floats real = __builtin_convertvector(sum, Floats);
+        const Ints bits = (Ints)fused(real, by->scale, fused(real, by->fine_scale, by->offset));
+        return (bits >> 15) - ((Ints)splat_float(256) >> 15);
+    }
     Longs even = (Longs)multiply_even(sum, by->multiplier);
     Longs odd = (Longs)multiply_even(odd_ints(sum), odd_ints(by->multiplier));
     if (method == REQUANT_FIXED_SIGNED) {

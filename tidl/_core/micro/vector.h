@@ -9,11 +9,14 @@
  *   zip_low8/high8/low16/high16(a, b)      interleave halves, per lane
  *   pack_int16(a, b), pack_bytes(a, b)     saturate to int16, and to uint8, per lane
  *   gather_quads(v), scatter_quads(v)      restore the order after two packs, or before two zips
+ *   halves_in_order(v)                     the same after one pack, if a vector has several lanes
  *   add_saturated16, min_bytes, max_bytes, widen_half(address)
  *   load_some(address, count), store_some(address, v, first, count)     touch only `count` bytes
  *   look_up_bytes(v, table), pick16(address, picks)
  *   fused(a, b, c), square_root(v)         of floats: a * b + c, rounded once
  *   larger(a, b), smaller(a, b)            b if they are equal or either is NaN
+ *   nearest_ints(v)                        of floats up to 255, ties to even; at most 0 for NaN and
+ *                                          for any that is negative
  *
  * and for rescaling.h, which Arm replaces:
  *
@@ -55,6 +58,17 @@ INLINE Ints splat16(int value) { return (Ints)((Int16s){0} + (int16_t)value); }
 INLINE Floats splat_float(float value) { return value - (Floats){0}; }
 INLINE Ints choose(Ints mask, Ints a, Ints b) { return (mask & a) | (~mask & b); }
 INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+#if VECTOR_BYTES == 16
+INLINE Ints halves_in_order(Ints value) { return value; }
+#endif
+
+/* From `size` to twice as many bytes. Two moves, which may overlap, beat a call to memcpy, which
+ * also spills every vector register. */
+INLINE void move_ends(uint8_t *target, const uint8_t *source, ptrdiff_t count, int size) {
+    memcpy(target, source, size);
+    memcpy(target + (size_t)(count - size), source + (size_t)(count - size), size);
+}
 
 /* For assertions, which only the sanitized build keeps. */
 INLINE int is_byte(int value) { return value == (uint8_t)value; }

@@ -38,23 +38,49 @@ INLINE void transform_six_sums(const Wrapping *m, int step, Wrapping *out, int o
     out[3 * out_step] = near_gap + (far_gap * 2 + m[5 * step]) * 4;
 }
 
+INLINE void transform_sums(const ChannelBlock *block, int v, Ints (*sums)[4], int into) {
+    const uint32_t inverse_of_nine = 0x38E38E39;
+    const Wrapping *products = (const Wrapping *)block->input + v;
+    const Ints initial = load(block->requant->initial + block->channel + v * LANES);
+    Wrapping half_done[24], done[4];
+    UNROLL for (int x = 0; x < 6; x++)
+        transform_six_sums(products + x * BLOCK_VECTORS, 6 * BLOCK_VECTORS, half_done + x, 6);
+    UNROLL for (int y = 0; y < 4; y++) {
+        transform_six_sums(half_done + 6 * y, 1, done, 1);
+        UNROLL for (int x = 0; x < 4; x++)
+            sums[4 * y + x][into] = wrapping_add((Ints)(done[x] * inverse_of_nine) >> 6, initial);
+    }
+}
+
 MICROKERNEL void winograd_output(const ChannelBlock *block) {
     check_channels(block);
     assert(is_aligned(block->input) && block->requant);
-    const uint32_t inverse_of_nine = 0x38E38E39;
-    const int vectors = block->vectors;
+    enum { WIDTH = BLOCK_VECTORS * LANES };
+    const int vectors = block->vectors, method = block->requant->method;
+    const int32_t *offsets = block->output_offsets;
     Ints sums[16][4];
-    for (int v = 0; v < vectors; v++) {
-        const Wrapping *products = (const Wrapping *)block->input + v;
-        Ints initial = load(block->requant->initial + block->channel + v * LANES);
-        Wrapping half_done[24], done[4];
-        UNROLL for (int x = 0; x < 6; x++)
-            transform_six_sums(products + x * BLOCK_VECTORS, 6 * BLOCK_VECTORS, half_done + x, 6);
-        UNROLL for (int y = 0; y < 4; y++) {
-            transform_six_sums(half_done + 6 * y, 1, done, 1);
-            UNROLL for (int x = 0; x < 4; x++)
-                sums[4 * y + x][v] = wrapping_add((Ints)(done[x] * inverse_of_nine) >> 6, initial);
+    if (method == REQUANT_EPILOGUE) {
+        assert(!block->epilogue->token_stride);
+        Floats real[16 * BLOCK_VECTORS];
+        for (int v = 0; v < vectors; v++) {
+            const Floats scale = load_floats(block->requant->scales + block->channel + v * LANES);
+            const Floats bias = bias_of(block, v);
+            transform_sums(block, v, sums, 0);
+            UNROLL for (int at = 0; at < 16; at++)
+                real[at * vectors + v] = fused(as_floats(sums[at][0]), scale, bias);
         }
+        finish_floats(block, real, offsets, 16);
+        return;
     }
-    requantize_stored(block, sums, block->output_offsets, 16);
+    for (int v = 0; v < vectors; v++) transform_sums(block, v, sums, v);
+    int32_t signs = 0;
+    UNROLL for (int at = 0; at < 16; at++) signs |= offsets[at];
+    if (method != REQUANT_FLOAT || block->channels < WIDTH || signs < 0) {
+        requantize_stored(block, sums, offsets, 16);
+        return;
+    }
+    for (int first = 0; first < 16; first += 4) {
+        rescale_held(block, sums + first, 4, BLOCK_VECTORS, REQUANT_FLOAT);
+        store_held(block, sums + first, offsets + first, 4, BLOCK_VECTORS, WIDTH, 0);
+    }
 }

@@ -45,11 +45,17 @@ def for_channels(rule: Requantization, channels: Array) -> Requantization:
 
 
 def pack_requantization(
-    rule: Requantization, output: Tensor, start: ArrayLike, bias: ArrayLike, bounds: ArrayLike
+    rule: Requantization,
+    output: Tensor,
+    start: ArrayLike,
+    bias: ArrayLike,
+    bounds: ArrayLike,
+    by_floats: bool = False,
 ) -> PackedRequantization:
     """For a kernel whose sums, begun at `start`, lie within +-`bounds` before the bias is added.
 
-    Each argument has one entry, or one for each channel.
+    Each argument has one entry, or one for each channel. `by_floats` adds the twice rule's form in
+    floats, where there is one.
     """
     start, bias, bounds = np.broadcast_arrays(*map(_int64s, (start, bias, bounds)))
     clamp = _clamp_with_activation(rule, output)
@@ -77,7 +83,17 @@ def pack_requantization(
         assert rule.shifts is not None
         shifts = np.where(rule.multipliers == 0, 32, rule.shifts).astype(np.int64)
         if shifts.min() >= 32:
-            nudges = spread((1 << (shifts - 1)) + (1 << 30), np.int64)
+            nudges, floats = (1 << (shifts - 1)) + (1 << 30), {}
+            is_unsigned = low >= zero and reach.max() < 2**30
+            if (
+                by_floats
+                and is_unsigned
+                and (found := _in_floats(rule.multipliers, shifts, nudges))
+            ):
+                lifts, floats = found[0], {k: spread(v, np.float32) for k, v in found[1].items()}
+                initial = spread(start + bias + lifts, np.int32)
+                nudges = nudges - lifts * rule.multipliers
+            nudges = spread(nudges, np.int64)
             return PackedRequantization(
                 _FIXED_SIGNED if low < zero else _FIXED,
                 zero,
@@ -88,8 +104,36 @@ def pack_requantization(
                 shifts=spread(shifts - 32, np.int32),
                 even_nudges=nudges[0::2].copy(),
                 odd_nudges=nudges[1::2].copy(),
+                **floats,
             )
     return scalar_requantization(rule, output, start, bias)
+
+
+def _in_floats(
+    multipliers: Array, shifts: Array, nudges: Array
+) -> tuple[Array, dict[str, Array]] | None:
+    """What to add to each sum, and the floats that then give `(sum * multiplier + nudge) >> shift`.
+
+    Two floats hold a gain exactly. The addition lifts results by 256, where floats all have one
+    spacing, so the outer multiply-add's rounding only moves every step by 2^-16. It also leaves the
+    inner one so small that its rounding matters only to a sum that lies almost on a step.
+    """
+    is_live = np.broadcast_to(multipliers, shifts.shape) != 0
+    whole, units = np.where(is_live, multipliers, 1 << 30).astype(np.int64), np.exp2(-shifts)
+    gains = whole * units
+    if gains.min() < 2.0**-14:
+        return None
+    steps = np.arange(1, 256) / gains[is_live, None] - (nudges / whole)[is_live, None]
+    steps -= np.rint(steps)
+    if (np.abs(steps).min(1) <= 2.0**-24 * (1.1 + 2.0**-14 / gains[is_live])).any():
+        return None
+    raised = nudges + (256 << shifts) - (1 << (shifts - 16))
+    lifts, coarse = (raised + whole // 2) // whole * is_live, gains.astype(np.float32)
+    return lifts, {
+        "scales": coarse * is_live,
+        "fine_scales": (gains - coarse) * is_live,
+        "fine_offsets": np.where(is_live, (raised - lifts * whole) * units, 256),
+    }
 
 
 def for_epilogue(gains: Array, start: Array) -> PackedRequantization:

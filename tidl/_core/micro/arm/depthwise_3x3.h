@@ -158,7 +158,7 @@ INLINE void depthwise_3x3_at(const DepthwiseRow *row, int stride) {
     else slide_along(row, stride, 0, REQUANT_FIXED_SIGNED);
 }
 
-MICROKERNEL void depthwise_3x3(const DepthwiseRow *row) {
+MICROKERNEL void depthwise_sliding(const DepthwiseRow *row) {
     assert((row->stride == 1 || row->stride == 2) && row->outputs > 0);
     assert(row->requant->method != REQUANT_SCALAR && is_byte(row->fill));
     if (row->stride == 1) depthwise_3x3_at(row, 1);

@@ -96,6 +96,7 @@ INLINE Floats fused(Floats a, Floats b, Floats c) {
     return (Floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
 }
 
+INLINE Ints nearest_ints(Floats x) { return (Ints)vcvtnq_s32_f32((float32x4_t)x); }
 INLINE Floats square_root(Floats x) { return (Floats)vsqrtq_f32((float32x4_t)x); }
 
 /* Arm's own maximum and minimum treat zeros and NaN otherwise. */

@@ -164,6 +164,6 @@ MICROKERNEL int64_t saturate_multipliers(int rounds) {
         own->byte_cycles = cycles, own->dense_cycles = step_cycles;                                \
         own->input_offset = INPUT_OFFSET, own->byte_run = BYTE_RUN, own->widens = 0;               \
         own->gather = gather, own->dense_bytes = dense_bytes, own->sparse = sparse;                \
-        own->depthwise_bytes = depthwise_bytes, own->depthwise_3x3 = depthwise_3x3;                \
+        own->depthwise_bytes = depthwise_bytes, own->depthwise_sliding = depthwise_sliding;        \
         own->saturate_multipliers = saturate_multipliers;                                          \
     }

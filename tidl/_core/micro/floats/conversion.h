@@ -3,10 +3,8 @@
 
 INLINE Floats as_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 
-/* Ties go to even, and NaN to 0. */
-INLINE Ints nearest_byte(Floats x) {
-    return (Ints)(at_most(255, larger(x, splat_float(0))) + 0x1.8p23f) & 255;
-}
+/* Once `bytes_in_order` has saturated it. Ties go to even, and NaN to 0. */
+INLINE Ints nearest_byte(Floats x) { return nearest_ints(at_most(255, x)); }
 
 INLINE Ints bytes_in_order(const Ints *four) { return gather_quads(narrow_if(four, NULL, 1)); }
 

@@ -46,12 +46,14 @@ INLINE void depthwise_tile(const FloatWindows *own, const ChannelBlock *block, p
 INLINE void depthwise_row(const FloatWindows *windows, const ChannelBlock *block, int taps,
                           int stride) {
     const FloatWindows own = *windows;
-    Floats stored[DEPTHWISE_PIXELS * BLOCK_VECTORS];
+    Waiting waiting;
+    waiting.first = waiting.count = 0;
     for (int x = 0; x < block->pixels; x += DEPTHWISE_PIXELS) {
-        depthwise_tile(&own, block, x, taps, stride, stored);
-        finish_floats(block, stored, block->output_offsets + x,
-                      least(block->pixels - x, DEPTHWISE_PIXELS));
+        const int pixels = least(block->pixels - x, DEPTHWISE_PIXELS);
+        depthwise_tile(&own, block, x, taps, stride, room_in(&waiting, pixels, block->vectors));
+        finish_waiting(block, &waiting, 4 * DEPTHWISE_PIXELS);
     }
+    finish_waiting(block, &waiting, 1);
 }
 
 MICROKERNEL void depthwise_floats(const FloatWindows *windows, const ChannelBlock *block) {

@@ -5,9 +5,10 @@ INLINE Floats bias_of(const ChannelBlock *block, int v) {
     return by && by->bias ? load_floats(by->bias + block->channel + v * LANES) : splat_float(0);
 }
 
-/* `length` is each pixel's bytes as floats, in `vectors` vectors. */
+/* `together` pixels at a time, each of `vectors` vectors and `length` bytes as floats. */
 INLINE void store_finished(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
-                           int count, int vectors, ptrdiff_t length, int adds, int as_bytes) {
+                           ptrdiff_t count, int vectors, int together, ptrdiff_t length, int adds,
+                           int clamps, int as_bytes) {
     const Epilogue *by = block->epilogue;
     const ptrdiff_t stride = by->output_stride, residual_stride = by->residual_stride;
     const Floats low = splat_float(by->low), high = splat_float(by->high);
@@ -18,60 +19,57 @@ INLINE void store_finished(const ChannelBlock *block, const Floats *sums, const 
         gains[v] = load_floats(by->to_bytes.gains + block->channel + v * LANES);
         offsets[v] = load_floats(by->to_bytes.offsets + block->channel + v * LANES);
     }
-    for (int pixel = 0; pixel < count; pixel++, sums += vectors) {
-        const ptrdiff_t place = pixels[pixel];
-        if (place < 0) continue;
+    for (const int32_t *end = pixels + count; pixels < end; pixels += together) {
         Ints steps[4] = {{0}};
-        UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
-            const ptrdiff_t at = v * VECTOR_BYTES;
-            if (v >= vectors) break;
-            Floats x = sums[v];
-            if (adds) x += load_within(residual + place * residual_stride + at, length - at);
-            x = smaller(high, larger(low, x));
-            if (as_bytes) steps[v] = nearest_byte(fused(x, gains[v], offsets[v]));
-            else store_within(output + place * stride + at, x, length - at);
+        UNROLL for (int pixel = 0; pixel < together; pixel++, sums += vectors) {
+            const ptrdiff_t place = pixels[pixel];
+            if ((adds || !as_bytes) && place < 0) continue;
+            UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
+                const ptrdiff_t at = v * VECTOR_BYTES;
+                if (v >= vectors) break;
+                Floats x = sums[v];
+                if (adds) x += load_within(residual + place * residual_stride + at, length - at);
+                if (clamps) x = smaller(high, larger(low, x));
+                if (!as_bytes) store_within(output + place * stride + at, x, length - at);
+                else steps[pixel * vectors + v] = nearest_byte(fused(x, gains[v], offsets[v]));
+            }
         }
-        if (as_bytes) store_some(output + place * stride, bytes_in_order(steps), 0, length / 4);
+        const Ints bytes = bytes_in_order(steps);
+        UNROLL for (int pixel = 0; pixel < together * as_bytes; pixel++) {
+            const ptrdiff_t place = pixels[pixel];
+            if (place >= 0)
+                store_some(output + place * stride, bytes, pixel * vectors * LANES, length / 4);
+        }
     }
 }
 
-/* The commonest way to bytes: a whole block with nothing to add or clamp. Pixels share a vector. */
-INLINE void store_as_bytes(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
-                           int count) {
-    enum { TOGETHER = 4 / BLOCK_VECTORS, WIDTH = BLOCK_VECTORS * LANES };
-    const ChannelScaling by = block->epilogue->to_bytes;
-    const ptrdiff_t stride = block->epilogue->output_stride, channel = block->channel;
-    uint8_t *output = block->output;
-    Floats gains[BLOCK_VECTORS], offsets[BLOCK_VECTORS];
-    UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
-        gains[v] = load_floats(by.gains + channel + v * LANES);
-        offsets[v] = load_floats(by.offsets + channel + v * LANES);
-    }
-    for (int first = 0; first < count; first += TOGETHER, sums += 4) {
-        Ints steps[4];
-        UNROLL for (int at = 0; at < 4; at++)
-            steps[at] = nearest_byte(
-                fused(sums[at], gains[at % BLOCK_VECTORS], offsets[at % BLOCK_VECTORS]));
-        const Ints bytes = bytes_in_order(steps);
-        UNROLL for (int at = 0; at < TOGETHER; at++)
-            if (pixels[first + at] >= 0)
-                store_some(output + pixels[first + at] * stride, bytes, at * WIDTH, WIDTH);
-    }
+/* Whole vectors have no lengths to check, and their pixels share a vector of bytes. */
+INLINE ptrdiff_t store_whole(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
+                             ptrdiff_t count, int vectors, int as_bytes) {
+    const Epilogue *by = block->epilogue;
+    const int together = 4 / vectors, length = vectors * VECTOR_BYTES;
+    count -= count % together;
+    if (by->residual_stride)
+        store_finished(block, sums, pixels, count, vectors, together, length, 1, 1, as_bytes);
+    else if (by->low == -INFINITY && by->high == INFINITY)
+        store_finished(block, sums, pixels, count, vectors, together, length, 0, 0, as_bytes);
+    else store_finished(block, sums, pixels, count, vectors, together, length, 0, 1, as_bytes);
+    return count;
 }
 
 INLINE void store_finished_as(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
-                              int count, int as_bytes) {
+                              ptrdiff_t count, int as_bytes) {
     const int vectors = block->vectors, adds = block->epilogue->residual_stride != 0;
-    const int whole = !adds && block->channels == vectors * LANES ? vectors : 0;
-    const int is_unbounded = block->epilogue->low == -INFINITY && block->epilogue->high == INFINITY;
-    if (as_bytes && whole == BLOCK_VECTORS && is_unbounded && count * whole % 4 == 0)
-        store_as_bytes(block, sums, pixels, count);
-    else if (whole == 1) store_finished(block, sums, pixels, count, 1, VECTOR_BYTES, 0, as_bytes);
-    else if (whole == 2)
-        store_finished(block, sums, pixels, count, 2, 2 * VECTOR_BYTES, 0, as_bytes);
-    else if (BLOCK_VECTORS == 4 && whole == 4)
-        store_finished(block, sums, pixels, count, 4, 4 * VECTOR_BYTES, 0, as_bytes);
-    else store_finished(block, sums, pixels, count, vectors, 4 * block->channels, adds, as_bytes);
+    ptrdiff_t done = 0;
+    if (block->channels == LANES * vectors) {
+        if (vectors == 1) done = store_whole(block, sums, pixels, count, 1, as_bytes);
+        else if (vectors == 2) done = store_whole(block, sums, pixels, count, 2, as_bytes);
+        else if (BLOCK_VECTORS == 4 && vectors == 4)
+            done = store_whole(block, sums, pixels, count, 4, as_bytes);
+    }
+    if (done < count)
+        store_finished(block, sums + done * vectors, pixels + done, count - done, vectors, 1,
+                       4 * block->channels, adds, 1, as_bytes);
 }
 
 /* The epilogue of `count` pixels' sums, `block->vectors` to each. */
@@ -85,24 +83,64 @@ MICROKERNEL void finish_floats(const ChannelBlock *block, Floats *sums, const in
     else store_finished_as(block, sums, pixels, count, 0);
 }
 
-MICROKERNEL void finish_integers(const ChannelBlock *block, Ints (*sums)[4], const int32_t *pixels,
-                                 int count) {
+/* Tiles leave their sums here, to be finished many at a time: on Zen 3, SiLU and rounding took 12
+ * cycles a vector after each tile, and 7 in long runs. A multiple of every tile's pixels. */
+enum { WAITING_PIXELS = 48 };
+typedef struct {
+    Floats sums[(WAITING_PIXELS + MOST_PIXELS) * BLOCK_VECTORS];
+    ptrdiff_t first, count;
+} Waiting;
+
+INLINE Floats *room_in(Waiting *waiting, int pixels, int vectors) {
+    waiting->count += pixels;
+    return waiting->sums + (waiting->count - pixels) * vectors;
+}
+
+/* If at least so many pixels wait. */
+INLINE void finish_waiting(const ChannelBlock *block, Waiting *waiting, int fewest) {
+    if (waiting->count < fewest) return;
+    finish_floats(block, waiting->sums, block->output_offsets + waiting->first, waiting->count);
+    waiting->first += waiting->count;
+    waiting->count = 0;
+}
+
+/* What integer sums stand for. */
+INLINE void real_sums_of(const ChannelBlock *block, Ints (*sums)[4], const int32_t *pixels,
+                         int count, int vectors, Floats *real, int of_tokens) {
     const Epilogue *by = block->epilogue;
-    const ptrdiff_t vectors = block->vectors, token_stride = by->token_stride;
-    Floats real[16 * BLOCK_VECTORS];
-    assert(count <= 16);
-    for (int v = 0; v < vectors; v++) {
+    UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
+        if (v >= vectors) break;
         const ptrdiff_t channel = block->channel + v * LANES;
         const Floats scale = load_floats(block->requant->scales + channel);
         const Floats bias = bias_of(block, v);
-        for (int pixel = 0; !token_stride && pixel < count; pixel++)
-            real[pixel * vectors + v] = fused(as_floats(sums[pixel][v]), scale, bias);
-        for (int pixel = 0; token_stride && pixel < count; pixel++) {
+        const Floats total = of_tokens ? load_floats(by->totals + channel) : bias;
+        _Pragma("GCC unroll 8") for (int pixel = 0; pixel < count; pixel++) {
             Token token;
-            memcpy(&token, block->tokens + pixels[pixel] * token_stride, sizeof token);
-            Floats base = fused(load_floats(by->totals + channel), splat_float(token.least), bias);
-            real[pixel * vectors + v] = fused(as_floats(sums[pixel][v]), scale * token.step, base);
+            if (of_tokens)
+                memcpy(&token, block->tokens + pixels[pixel] * by->token_stride, sizeof token);
+            real[pixel * vectors + v] =
+                fused(as_floats(sums[pixel][v]), of_tokens ? scale * token.step : scale,
+                      of_tokens ? fused(total, splat_float(token.least), bias) : bias);
         }
     }
+}
+
+INLINE void real_sums(const ChannelBlock *block, Ints (*sums)[4], const int32_t *pixels, int count,
+                      int vectors, Floats *real) {
+    if (block->epilogue->token_stride) real_sums_of(block, sums, pixels, count, vectors, real, 1);
+    else real_sums_of(block, sums, pixels, count, vectors, real, 0);
+}
+
+/* One copy serves all the rarer tile shapes. */
+MICROKERNEL void make_real(const ChannelBlock *block, Ints (*sums)[4], const int32_t *pixels,
+                           int count, Floats *real) {
+    real_sums(block, sums, pixels, count, block->vectors, real);
+}
+
+INLINE void finish_integers(const ChannelBlock *block, Ints (*sums)[4], const int32_t *pixels,
+                            int count) {
+    Floats real[16 * BLOCK_VECTORS];
+    assert(count <= 16);
+    make_real(block, sums, pixels, count, real);
     finish_floats(block, real, pixels, count);
 }

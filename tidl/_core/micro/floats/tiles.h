@@ -11,7 +11,7 @@ typedef struct {
 
 /* `channel_tile` for floats: the same block, with a depth of one. */
 INLINE void float_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, int vectors,
-                       Chunk *chunk) {
+                       Chunk *chunk, Waiting *waiting) {
     const uint8_t *rows[MOST_PIXELS];
     Floats sums[MOST_PIXELS][4];
     UNROLL for (int pixel = 0; pixel < pixels; pixel++)
@@ -77,10 +77,10 @@ INLINE void float_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, i
                 store(at + v * VECTOR_BYTES, (Ints)clamp(sums[pixel][v], low, high));
         }
     } else {
-        Floats stored[MOST_PIXELS * 4];
+        if (!waiting->count) waiting->first = first;
+        Floats *stored = room_in(waiting, pixels, vectors);
         UNROLL for (int pixel = 0; pixel < pixels; pixel++)
             UNROLL for (int v = 0; v < vectors; v++) stored[pixel * vectors + v] = sums[pixel][v];
-        finish_floats(block, stored, places, pixels);
     }
 }
 
@@ -91,16 +91,22 @@ INLINE void chunk_tiles(const ChannelBlock *block, ptrdiff_t first, ptrdiff_t en
     if (block->prefetches)
         chunk->pace = least((vectors * VECTOR_BYTES * most + end - first - 1) / (end - first),
                             vectors > 2 ? 128 : 64);
-    for (; first + most <= end; first += most) float_tile(block, first, most, vectors, chunk);
+    Waiting waiting;
+    waiting.first = waiting.count = 0;
+    for (; first + most <= end; first += most) {
+        float_tile(block, first, most, vectors, chunk, &waiting);
+        finish_waiting(block, &waiting, WAITING_PIXELS);
+    }
     if (most > 4 && first + 4 <= end) {
-        float_tile(block, first, 4, vectors, chunk);
+        float_tile(block, first, 4, vectors, chunk, &waiting);
         first += 4;
     }
     if (first + 2 <= end) {
-        float_tile(block, first, 2, vectors, chunk);
+        float_tile(block, first, 2, vectors, chunk, &waiting);
         first += 2;
     }
-    if (first < end) float_tile(block, first, 1, vectors, chunk);
+    if (first < end) float_tile(block, first, 1, vectors, chunk, &waiting);
+    finish_waiting(block, &waiting, 1);
 }
 
 /* A deep block's weights outgrow the second cache, so it goes in chunks, which changes no sum. On

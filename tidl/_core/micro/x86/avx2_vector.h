@@ -34,6 +34,10 @@ INLINE Ints scatter_quads(Ints value) {
     return permute_ints(value, (Ints){0, 2, 4, 6, 1, 3, 5, 7});
 }
 
+INLINE Ints halves_in_order(Ints value) {
+    return (Ints)_mm256_permute4x64_epi64((__m256i)value, 0xD8);
+}
+
 INLINE __m128i load16(const uint8_t *address) { return _mm_loadu_si128((const __m128i *)address); }
 INLINE Ints widen_half(const uint8_t *address) {
     return (Ints)_mm256_cvtepu8_epi16(load16(address));
@@ -43,6 +47,8 @@ INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b,
 INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
 INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+
+INLINE Ints nearest_ints(Floats x) { return (Ints)_mm256_cvtps_epi32(x); }
 
 INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {
     return (Ints)_mm256_cvtps_epi32(

@@ -34,6 +34,10 @@ INLINE Ints gather_quads(Ints value) {
 
 INLINE Ints scatter_quads(Ints value) { return gather_quads(value); }
 
+INLINE Ints halves_in_order(Ints value) {
+    return (Ints)_mm512_permutexvar_epi64((__m512i)(Longs){0, 2, 4, 6, 1, 3, 5, 7}, (__m512i)value);
+}
+
 INLINE Ints widen_half(const uint8_t *address) {
     return (Ints)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)address));
 }
@@ -42,6 +46,8 @@ INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b,
 INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
 INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+
+INLINE Ints nearest_ints(Floats x) { return (Ints)_mm512_cvtps_epi32(x); }
 
 INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {
     return (Ints)_mm512_cvtps_epi32(

@@ -10,9 +10,9 @@ import numpy as np
 from tidl._core.kernels.isa import PackedEpilogue, VectorKernel
 from tidl.backends.acc.conv.dense import dense_methods
 from tidl.backends.acc.conv.depthwise import depthwise_methods
-from tidl.backends.acc.conv.depthwise_3x3 import depthwise_3x3_methods
 from tidl.backends.acc.conv.floats import float_method, pack_bias
 from tidl.backends.acc.conv.problem import Filter, Method, Pair, Problem
+from tidl.backends.acc.conv.sliding import sliding_methods
 from tidl.backends.acc.conv.sparse import sparse_methods
 from tidl.backends.acc.conv.winograd import winograd_methods
 from tidl.backends.acc.floats.followers import Followers, fuse_activation, fuse_followers
@@ -33,7 +33,7 @@ from tidl.graph.tensor import FLOAT32, Array, Tensor
 METHODS = (
     dense_methods,
     depthwise_methods,
-    depthwise_3x3_methods,
+    sliding_methods,
     winograd_methods,
     sparse_methods,
 )

@@ -76,7 +76,11 @@ class Filter:
         start = ((0 if int16 else machine.isa.input_offset) - self.input_zero) * self.totals
         if not self.output.is_byte:
             return for_epilogue(self.requantization.multipliers, start)
-        return pack_requantization(self.requantization, self.output, start, self.bias, self.bounds)
+        # Narrower sets have the twice rule's own instructions, or no fused multiply-add.
+        by_floats = machine.isa.vector_bytes > 16
+        return pack_requantization(
+            self.requantization, self.output, start, self.bias, self.bounds, by_floats
+        )
 
 
 @dataclass(frozen=True)

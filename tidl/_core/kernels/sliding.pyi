@@ -4,7 +4,7 @@ from numpy.typing import NDArray
 
 from tidl._core.kernels.isa import Geometry, InstructionSet, PackedRequantization, VectorKernel
 
-class Depthwise3x3Convolution(VectorKernel):
+class SlidingDepthwise(VectorKernel):
     def __init__(
         self,
         isa: InstructionSet,
@@ -12,5 +12,6 @@ class Depthwise3x3Convolution(VectorKernel):
         requant: PackedRequantization,
         weights: NDArray[Any],
         blank_row: NDArray[Any],
+        together: int,
         parts: int,
     ) -> None: ...

@@ -1,4 +1,4 @@
-"""3x3 depthwise convolution of packed pixels at stride 1 or 2, with no copy of the input.
+"""Depthwise convolution of packed pixels by a square window, with no copy of the input.
 
 Operands: the input image, then the output image.
 """
@@ -12,14 +12,15 @@ from tidl._core.exec.kernel cimport Scratch
 from tidl._core.kernels.microkernels cimport DepthwiseRow
 
 
-cdef class Depthwise3x3Convolution(VectorKernel):
+cdef class SlidingDepthwise(VectorKernel):
     cdef Geometry shape
     cdef DepthwiseRow row
     cdef const uint8_t* blank_row
+    cdef int together
 
     def __init__(
         self, InstructionSet isa, Geometry shape, PackedRequantization requant, weights, blank_row,
-        int parts,
+        int together, int parts,
     ):
         self.use(isa, parts, requant)
         self.shape, self.blank_row = shape, <uint8_t*>self.hold(blank_row)
@@ -29,21 +30,22 @@ cdef class Depthwise3x3Convolution(VectorKernel):
         self.row.width, self.row.outputs = shape.width, shape.output_width
         self.row.channels, self.row.stride = shape.channels, shape.stride_width
         self.row.left, self.row.fill = shape.left, shape.fill
+        self.row.taps, self.together = shape.kernel_height, together
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Geometry* shape = &self.shape
         cdef DepthwiseRow row = self.row
-        cdef int together = 1 if self.isa.widens else 3 - row.stride, tap
+        cdef int together = self.together, tap
         cdef Span own = share_of((shape.output_height + together - 1) // together, part, self.parts)
         cdef Py_ssize_t row_bytes = shape.output_width * shape.output_pixel_stride, index, y, source
         for index in range(own.first, own.end):
             y = index * together
-            for tap in range(4):
+            for tap in range(max(row.taps, 4)):
                 source = y * row.stride - shape.top + tap
                 row.rows[tap] = self.blank_row
                 if 0 <= source < shape.height:
                     row.rows[tap] = operands[0] + source * shape.width * shape.pixel_stride
             row.output = operands[1] + y * row_bytes
             row.below = row_bytes if y + 1 < shape.output_height else 0
-            self.isa.depthwise_3x3(&row)
+            self.isa.depthwise_sliding(&row)
         return 0
