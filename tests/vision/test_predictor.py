@@ -271,3 +271,9 @@ def test_another_layout_drops_the_settings_of_the_models_own(tmp_path):
             assert len(model(PHOTO)) == count
     with Predictor(network, task="summary") as model:
         assert model.kind == "outputs"
+
+
+def test_logits_are_not_taken_for_scores_in_silence(tmp_path):
+    outputs = {"logits": [[[-9, 4], [-9, -9]]], "boxes": QUERIES}
+    with pytest.warns(TidlWarning, match="above 1.*head='detr'"):
+        predict(tmp_path, outputs, boxes="cxcywh")

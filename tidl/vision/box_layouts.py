@@ -23,6 +23,8 @@ from tidl.vision.spelling import choosing_outputs, setting
 
 # Suppression compares each box that it keeps with all the candidates.
 _MOST_CANDIDATES = 30_000
+# A quantized 1 may lie a step above it.
+LARGEST_SCORE = 1.05
 _YX_TO_XY = [1, 0, 3, 2]
 
 UserFunction = Callable[[Outputs], Mapping[str, ArrayLike]]

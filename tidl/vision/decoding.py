@@ -52,6 +52,10 @@ class Decoder:
         self.network = model.rebuilt(model.layers, output_names=(*model.output_names, *inner))
         """The one to run: its outputs are the model's, then any inner tensors that boxes need."""
         self._unit_hint = f"if they count pixels, add {setting('box_pixels', True)}"
+        self._of_logits = (
+            f"scores lie above 1, so the threshold misreads them; for a DETR's logits, give "
+            f"{setting('head', 'detr')} or {setting('head', 'rtdetr')}"
+        )
         if count is not None and len(model.labels) not in (0, count):
             problem = (
                 f"there are {len(model.labels)} labels for {count} classes; each class needs "
@@ -191,6 +195,8 @@ class Decoder:
         if recipe.boxes and not recipe.box_pixels and (found.corners[:, :2] > 1.5).any():
             problem = f"boxes lie far outside the picture; {self._unit_hint}"
             warnings.warn(problem, TidlWarning, stacklevel=2)
+        if recipe.boxes and (found.scores > box_layouts.LARGEST_SCORE).any():
+            warnings.warn(self._of_logits, TidlWarning, stacklevel=2)
         kept = box_layouts.best(found, recipe, overlaps)
         limits = (view.width, view.height)
         boxes = view.placed(found.corners[kept].reshape(-1, 2)).clip(0, limits).reshape(-1, 4)

@@ -13,6 +13,7 @@ from tidl.graph.ops.elementary import exp
 from tidl.graph.recipe import Postprocessing
 from tidl.graph.tensor import Array, Tensor
 from tidl.vision.box_layouts import (
+    LARGEST_SCORE,
     Found,
     Layout,
     are_chosen,
@@ -130,8 +131,7 @@ def _yolo(network: Network, image: ImageInput, recipe: Postprocessing) -> Layout
             require(not (boxes[:, 2:] < 0).any(), strange)
         unit = (image.width, image.height) if (boxes > _LARGEST_FRACTION).any() else (1, 1)
         scores = rows[:, 4] if is_chosen else rows[:, first:end].max(axis=1)
-        # A quantized 1 may lie a step above it.
-        require(not (scores > 1.05).any(), strange)
+        require(not (scores > LARGEST_SCORE).any(), strange)
         scores = scores * rows[:, 4] if has_objectness else scores
         kept = np.flatnonzero(scores >= recipe.threshold)
         rows, boxes = rows[kept], boxes[kept] / (2 * unit)
