@@ -83,16 +83,12 @@ def pack_requantization(
         assert rule.shifts is not None
         shifts = np.where(rule.multipliers == 0, 32, rule.shifts).astype(np.int64)
         if shifts.min() >= 32:
-            nudges, floats = (1 << (shifts - 1)) + (1 << 30), {}
-            is_unsigned = low >= zero and reach.max() < 2**30
-            if (
-                by_floats
-                and is_unsigned
-                and (found := _in_floats(rule.multipliers, shifts, nudges))
-            ):
-                lifts, floats = found[0], {k: spread(v, np.float32) for k, v in found[1].items()}
-                initial = spread(start + bias + lifts, np.int32)
-                nudges = nudges - lifts * rule.multipliers
+            nudges, coarse, fine, fine_offsets = (1 << (shifts - 1)) + (1 << 30), None, None, None
+            may_lift = by_floats and low >= zero and reach.max() < 2**30
+            if may_lift and (found := _in_floats(rule.multipliers, shifts, nudges)):
+                coarse, fine, fine_offsets = (spread(each, np.float32) for each in found[1:])
+                initial = spread(start + bias + found[0], np.int32)
+                nudges = nudges - found[0] * rule.multipliers
             nudges = spread(nudges, np.int64)
             return PackedRequantization(
                 _FIXED_SIGNED if low < zero else _FIXED,
@@ -104,14 +100,14 @@ def pack_requantization(
                 shifts=spread(shifts - 32, np.int32),
                 even_nudges=nudges[0::2].copy(),
                 odd_nudges=nudges[1::2].copy(),
-                **floats,
+                scales=coarse,
+                fine_scales=fine,
+                fine_offsets=fine_offsets,
             )
     return scalar_requantization(rule, output, start, bias)
 
 
-def _in_floats(
-    multipliers: Array, shifts: Array, nudges: Array
-) -> tuple[Array, dict[str, Array]] | None:
+def _in_floats(multipliers: Array, shifts: Array, nudges: Array) -> tuple[Array, ...] | None:
     """What to add to each sum, and the floats that then give `(sum * multiplier + nudge) >> shift`.
 
     Two floats hold a gain exactly. The addition lifts results by 256, where floats all have one
@@ -129,11 +125,8 @@ def _in_floats(
         return None
     raised = nudges + (256 << shifts) - (1 << (shifts - 16))
     lifts, coarse = (raised + whole // 2) // whole * is_live, gains.astype(np.float32)
-    return lifts, {
-        "scales": coarse * is_live,
-        "fine_scales": (gains - coarse) * is_live,
-        "fine_offsets": np.where(is_live, (raised - lifts * whole) * units, 256),
-    }
+    offsets = np.where(is_live, (raised - lifts * whole) * units, 256)
+    return lifts, coarse * is_live, (gains - coarse) * is_live, offsets
 
 
 def for_epilogue(gains: Array, start: Array) -> PackedRequantization:
