@@ -13,7 +13,7 @@ from tidl.graph.tensor import UINT8, Tensor
 CHANNELS, DIGITS = 16, (1, 256, 16384)
 
 
-def around_every_step(multipliers, shifts):
+def around_every_step(multipliers, shifts, bias):
     """A layer whose sum is the number that a pixel's bytes spell, and pixels for it."""
     sums = [
         -((2**30 + 2 ** (shift - 1) - (level << shift)) // multiplier) - below
@@ -25,13 +25,15 @@ def around_every_step(multipliers, shifts):
     pixels = pixels[pixels[:, 2] < 256].astype(np.uint8)
     weights = np.tile(np.array(DIGITS, np.int16), (CHANNELS, 1))
     rule = Requantization(Rounding.TWICE, multipliers, shifts)
-    op = ops.Dense(weights=weights, bias=np.zeros(CHANNELS, np.int32), requantization=rule)
+    op = ops.Dense(weights=weights, bias=bias, requantization=rule)
     source = Tensor("x", pixels.shape, UINT8, 1.0, 0)
     return network_of((op, [source], [Tensor("y", (len(pixels), CHANNELS), UINT8, 1.0, 0)])), pixels
 
 
 @pytest.mark.parametrize("isa", instruction_sets())
-@pytest.mark.parametrize("kind", ["any", "dead channel", "steps on whole sums", "tiny gain"])
+@pytest.mark.parametrize(
+    "kind", ["any", "dead channel", "one result", "steps on whole sums", "tiny gain"]
+)
 def test_each_step_is_at_the_rules_own_sum(monkeypatch, isa, kind):
     found, in_floats = [], requantization._in_floats
 
@@ -43,8 +45,13 @@ def test_each_step_is_at_the_rules_own_sum(monkeypatch, isa, kind):
     for rng in map(np.random.default_rng, range(4)):
         multipliers, shifts = rng.integers(2**30, 2**31, CHANNELS), rng.integers(32, 45, CHANNELS)
         multipliers[3] = {"dead channel": 0, "steps on whole sums": 2**30}.get(kind, multipliers[3])
-        shifts[5] = 46 if kind == "tiny gain" else shifts[5]
-        network, pixels = around_every_step(multipliers, shifts)
+        shifts[5] = {"tiny gain": 46, "one result": 55}.get(kind, shifts[5])
+        bias = np.zeros(CHANNELS, np.int32)
+        if kind == "one result":
+            multipliers[5], bias[5] = 2**30, 3 * 2**25
+        network, pixels = around_every_step(multipliers, shifts, bias)
         assert_exact(network, rng, isa, [pixels])
     assert bool(found) == isa.startswith("avx")
-    assert all((each is not None) == (kind in ("any", "dead channel")) for each in found)
+    assert all(
+        (each is not None) == (kind in ("any", "dead channel", "one result")) for each in found
+    )

@@ -85,7 +85,7 @@ def pack_requantization(
         if shifts.min() >= 32:
             nudges, coarse, fine, fine_offsets = (1 << (shifts - 1)) + (1 << 30), None, None, None
             may_lift = by_floats and low >= zero and reach.max() < 2**30
-            if may_lift and (found := _in_floats(rule.multipliers, shifts, nudges)):
+            if may_lift and (found := _in_floats(rule.multipliers, shifts, nudges, bias, bounds)):
                 coarse, fine, fine_offsets = (spread(each, np.float32) for each in found[1:])
                 initial = spread(start + bias + found[0], np.int32)
                 nudges = nudges - found[0] * rule.multipliers
@@ -107,25 +107,30 @@ def pack_requantization(
     return scalar_requantization(rule, output, start, bias)
 
 
-def _in_floats(multipliers: Array, shifts: Array, nudges: Array) -> tuple[Array, ...] | None:
+def _in_floats(
+    multipliers: Array, shifts: Array, nudges: Array, bias: Array, bounds: Array
+) -> tuple[Array, ...] | None:
     """What to add to each sum, and the floats that then give `(sum * multiplier + nudge) >> shift`.
 
     Two floats hold a gain exactly. The addition lifts results by 256, where floats all have one
     spacing, so the outer multiply-add's rounding only moves every step by 2^-16. It also leaves the
     inner one so small that its rounding matters only to a sum that lies almost on a step.
     """
-    is_live = np.broadcast_to(multipliers, shifts.shape) != 0
+    ends = (((bias + side * bounds) * multipliers + nudges) >> shifts for side in (-1, 1))
+    least, most = (np.clip(each, 0, 255) for each in ends)
+    # A channel whose weights have vanished has a gain too small for this form, and only one result.
+    is_live = least != most
     whole, units = np.where(is_live, multipliers, 1 << 30).astype(np.int64), np.exp2(-shifts)
     gains = whole * units
-    if gains.min() < 2.0**-14:
+    if (gains[is_live] < 2.0**-14).any():
         return None
     steps = np.arange(1, 256) / gains[is_live, None] - (nudges / whole)[is_live, None]
     steps -= np.rint(steps)
     if (np.abs(steps).min(1) <= 2.0**-24 * (1.1 + 2.0**-14 / gains[is_live])).any():
         return None
-    raised = nudges + (256 << shifts) - (1 << (shifts - 16))
-    lifts, coarse = (raised + whole // 2) // whole * is_live, gains.astype(np.float32)
-    offsets = np.where(is_live, (raised - lifts * whole) * units, 256)
+    raised = (nudges + (256 << shifts) - (1 << (shifts - 16))) * is_live
+    lifts, coarse = (raised + whole // 2) // whole, gains.astype(np.float32)
+    offsets = np.where(is_live, (raised - lifts * whole) * units, 256 + least)
     return lifts, coarse * is_live, (gains - coarse) * is_live, offsets
 
 
