@@ -116,6 +116,18 @@ def test_channels_are_scaled_to_bytes_and_back(seed):
     assert kernels == ["quantize by channel", "dequantize by channel"]
 
 
+@pytest.mark.parametrize("seed", seeds(12))
+def test_a_gate_for_each_channel_is_applied_with_the_rounding(seed):
+    rng, graph = start(seed)
+    shape, axis = [pick(rng, (1, 2)), 3, 5, 2], pick(rng, (1, 3))
+    shape[axis] = pick(rng, CHANNELS)
+    gates = [side if at in (0, axis) else 1 for at, side in enumerate(shape)]
+    factors = [graph.input(*shape), graph.input(*gates)][:: pick(rng, (1, -1))]
+    product = graph.add(ops.Elementwise("multiply"), *factors)
+    kernels = assert_close(graph.network(scaled(graph, product, axis, some_bytes(rng))), rng)
+    assert kernels[0] == "gate and quantize"
+
+
 def test_integer_weights_without_a_scale_for_their_input_are_refused():
     _, graph = start(0)
     x = graph.convolve(graph.input(1, 3, 4, 4), 2, SAME_3X3)

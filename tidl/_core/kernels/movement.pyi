@@ -38,6 +38,8 @@ class RowConversion(VectorKernel):
         parts: int,
     ) -> None: ...
 
+class GatedConversion(RowConversion): ...
+
 class Take(VectorKernel):
     def __init__(
         self,

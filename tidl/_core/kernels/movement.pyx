@@ -153,18 +153,40 @@ cdef class RowConversion(VectorKernel):
             self.scaling.gains = <float*>self.hold(scaling[0])
             self.scaling.offsets = <float*>self.hold(scaling[1])
 
-    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+    cdef Rows share(self, const uint8_t* source, uint8_t* target, int part) noexcept nogil:
         cdef Rows rows = self.rows
         cdef Span own = share_of(rows.rows, part, self.parts)
-        rows.source = operands[0] + own.first * rows.source_stride
-        rows.target = operands[1] + own.first * rows.target_stride
+        rows.source = source + own.first * rows.source_stride
+        rows.target = target + own.first * rows.target_stride
         rows.rows = own.end - own.first
+        return rows
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        cdef Rows rows = self.share(operands[0], operands[1], part)
         if not self.scaling.gains:
             self.isa.quantize_tokens(&rows)
         elif self.quantizes:
             self.isa.quantize_channels(&rows, &self.scaling)
         else:
             self.isa.dequantize_channels(&rows, &self.scaling)
+        return 0
+
+
+cdef class GatedConversion(RowConversion):
+    """To bytes, with each channel's gain times its float in the second of three operands."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.scratch_bytes = self.rows.length + self.isa.vector_bytes
+
+    cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
+        cdef Rows rows = self.share(operands[0], operands[2], part)
+        cdef float* gains = <float*>scratch.data
+        cdef ChannelScaling scaling = ChannelScaling(gains, self.scaling.offsets)
+        cdef Py_ssize_t channel
+        for channel in range(rows.length // 4):
+            gains[channel] = self.scaling.gains[channel] * (<float*>operands[1])[channel]
+        self.isa.quantize_channels(&rows, &scaling)
         return 0
 
 

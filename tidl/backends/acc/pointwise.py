@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl._core.kernels.movement import Conversion, RowConversion
+from tidl._core.kernels.movement import Conversion, GatedConversion, RowConversion
 from tidl.backends.plan.builder import Declined, PlanBuilder
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, View, unsigned_flip, unsigned_zero
 from tidl.graph.ops import ChannelScaling, Pointwise
 from tidl.graph.ops.base import Tensors
-from tidl.graph.sizes.tape import per_size
+from tidl.graph.sizes.tape import per_size, same_shape
 from tidl.graph.tensor import FLOAT32, UINT8, Array, Tensor
 
 _CONVERSION_CYCLES = 0.3  # An estimate for a value, which only sets the number of parts.
@@ -77,6 +77,31 @@ def lower_channel_scaling(
     held = builder.read(source, order, spaced=True)
     _convert_rows(builder, held, builder.write(output, order, spaced=True), order, scaling)
     return f"{'quantize' if quantizes else 'dequantize'} by channel ({builder.machine.name})"
+
+
+def fuse_gate(builder: PlanBuilder, inputs: Tensors, product: Tensor) -> bool:
+    """Squeeze-and-excite: takes on a product by a gate for each channel, if it is quantized."""
+    layer, machine = builder.only_reader(product), builder.machine
+    if not (layer and isinstance(layer.op, ChannelScaling) and layer.op.axis > 0):
+        return False
+    axis, images = layer.op.axis, product.shape[0]
+    each = [side if at in (0, axis) else 1 for at, side in enumerate(product.shape)]
+    source, gates = inputs if same_shape(inputs[0].shape, product.shape) else inputs[::-1]
+    if not (same_shape(source.shape, product.shape) and same_shape(gates.shape, each)):
+        return False
+    output = builder.fuse(layer)
+    order = (*(at for at in range(len(each)) if at != axis), axis)
+    held, result = (
+        builder.read(source, order, spaced=True),
+        builder.write(output, order, spaced=True),
+    )
+    sizes = source.size // gates.size, each[axis]
+    strides = held.pixel_stride(order) or 0, result.pixel_stride(order) or 0
+    scaling = machine.packed(pack_scaling, layer.op, replace(output, shape=()), True)
+    parts = machine.parts(sizes[0] * sizes[1] * _CONVERSION_CYCLES, sizes[0])
+    kernel = per_size(GatedConversion)(machine.isa, sizes, strides, scaling, True, parts)
+    builder.emit_batch(kernel, images, [held, builder.read(gates, order)], result)
+    return True
 
 
 def as_tokens(builder: PlanBuilder, rows: View) -> View:

@@ -9,6 +9,7 @@ import numpy as np
 from tidl._core.kernels.float_maps import FloatMap
 from tidl.backends.acc.floats.followers import fuse_activation
 from tidl.backends.acc.floats.functions import IDENTITY, PAIRS, Activation, activation_of
+from tidl.backends.acc.pointwise import fuse_gate
 from tidl.backends.plan.builder import PlanBuilder
 from tidl.backends.plan.copies import divided_axis, merged_axes
 from tidl.backends.plan.machine import Machine
@@ -29,6 +30,8 @@ def lower_pointwise(builder: PlanBuilder, op: Pointwise, inputs: Tensors, output
 def lower_elementwise(
     builder: PlanBuilder, op: Elementwise, inputs: Tensors, outputs: Tensors
 ) -> str:
+    if op.function == "multiply" and fuse_gate(builder, inputs, outputs[0]):
+        return f"gate and quantize ({builder.machine.name})"
     followers = fuse_activation(builder, outputs[0])
     _emit(builder, PAIRS.index(op.function), followers.activation, inputs, followers.output)
     return f"float {op.function} ({builder.machine.name})"
