@@ -85,7 +85,7 @@ def fuse_gate(builder: PlanBuilder, inputs: Tensors, product: Tensor) -> bool:
     if not (layer and isinstance(layer.op, ChannelScaling) and layer.op.axis > 0):
         return False
     axis, images = layer.op.axis, product.shape[0]
-    each = [side if at in (0, axis) else 1 for at, side in enumerate(product.shape)]
+    each = tuple(side if at in (0, axis) else 1 for at, side in enumerate(product.shape))
     source, gates = inputs if same_shape(inputs[0].shape, product.shape) else inputs[::-1]
     if not (same_shape(source.shape, product.shape) and same_shape(gates.shape, each)):
         return False

@@ -11,7 +11,8 @@ INLINE void store_within(uint8_t *target, Floats x, ptrdiff_t room) {
 
 INLINE void activate_by(const Rows *rows, Activation by, int function) {
     const Rows own = *rows;
-    const int n = SIDE_BY_SIDE;
+    /* SiLU keeps x to the end, and four of them spill from 16 registers. */
+    const int n = function == FLOAT_SILU && VECTOR_BYTES == 32 ? 2 : SIDE_BY_SIDE;
     Floats x[SIDE_BY_SIDE];
     for (ptrdiff_t row = 0; row < own.rows; row++) {
         const uint8_t *source = own.source + row * own.source_stride;
