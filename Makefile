@@ -20,7 +20,7 @@ PLANNER_TESTS := $(wildcard tests/backends/acc/test_kernels*.py) tests/backends/
 THREADED_TESTS := tests/backends/udl tests/runtime tests/_core/test_waking.py \
 	$(patsubst %,tests/ti/test_%.py,executor pipeline subgraph diagnostics)
 
-.PHONY: demo test build lint format zoo bench bench-zoo bench-arm bench-growth bench-sizes
+.PHONY: demo test build lint format zoo bench bench-zoo bench-quantized bench-arm bench-growth bench-sizes
 .PHONY: test-slow test-memory test-threads test-arm test-arm-full test-dist test-models test-floors
 .PHONY: accuracy fuzz soak dist clean test-clients test-readme test-npu test-tutorials docs
 .PHONY: wheels $(WHEELS) test-windows
@@ -57,7 +57,8 @@ zoo: $(ZOO_VENV)/zoo.stamp
 	$(ZOO_VENV)/bin/python -m bench.make_nncf $(TIDL_ZOO) $(PHOTOS) convnext_atto deit_tiny mobilevit_xs
 
 bench-zoo: override BENCH += --part zoo
-bench bench-zoo: build $(VENV)/bench.stamp
+bench-quantized: override BENCH += --part quantized
+bench bench-zoo bench-quantized: build $(VENV)/bench.stamp
 	$(BIN)/pytest bench -q --benchmark-columns=median,min,rounds --benchmark-sort=name $(BENCH)
 
 bench-arm: build $(VENV)/bench.stamp

@@ -83,6 +83,10 @@ def run_peer(path: Path, frame: Array, is_plain: bool) -> list[Array]:
     return [interpreter.get_tensor(output["index"]) for output in interpreter.get_output_details()]
 
 
+def ranks_rows(network: Network) -> bool:
+    return any(layer.kind == "top_k" for layer in network.layers)
+
+
 @dataclass(frozen=True)
 class Standard:
     """A peer's outputs, and how near to them tidl's must lie."""
@@ -93,13 +97,16 @@ class Standard:
 
     @classmethod
     def of(cls, path: Path, network: Network, frame: Array) -> Standard:
-        is_ranked = any(layer.kind == "top_k" for layer in network.layers)
-        is_quantized = any(tensor.scale for tensor in network.tensors.values())
-        outputs, least = run_peer(path, frame, is_plain=is_quantized), FLOAT_DB
-        if is_quantized:
-            spread = decibels(run_peer(path, frame, is_plain=False), outputs, is_ranked)
-            least = float(np.clip(spread - MARGIN_DB, *QUANTIZED_DB_RANGE))
-        return cls(outputs, least, is_ranked)
+        usual = run_peer(path, frame, is_plain=False)
+        if any(tensor.scale for tensor in network.tensors.values()):
+            return cls.near(run_peer(path, frame, is_plain=True), usual, network)
+        return cls(usual, FLOAT_DB, ranks_rows(network))
+
+    @classmethod
+    def near(cls, outputs: Sequence[Array], others: Sequence[Array], network: Network) -> Standard:
+        """tidl must lie about as near to `outputs` as `others` do."""
+        least = decibels(others, outputs, ranks_rows(network)) - MARGIN_DB
+        return cls(outputs, float(np.clip(least, *QUANTIZED_DB_RANGE)), ranks_rows(network))
 
     def check(self, outputs: Sequence[Array]) -> float:
         found = decibels(outputs, self.outputs, self.is_ranked)

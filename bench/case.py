@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tidl
-from bench.agreement import Standard, check_each_byte_tensor
-from bench.forms import Form, make_forms, zoo_forms
-from bench.models import FLOAT, ROOT, Model, cpu_options
+from bench import quantized
+from bench.agreement import Standard, check_each_byte_tensor, run_peer
+from bench.forms import Form, make_forms, quantized_forms, zoo_forms
+from bench.models import FLOAT, PHOTO, ROOT, Model, cpu_options
 from bench.peers import (
     FLOAT32_PEERS,
     ONNXRUNTIME,
@@ -76,8 +77,9 @@ class Case:
 
     def __init__(self, model: Model, reuse: bool) -> None:
         self.model = model
-        self.network = network = tidl.load(model.find())
-        self.frame = model.frame(network)
+        self.path = self.find()
+        self.network = network = tidl.load(self.path)
+        self.frame = self.make_frame()
         self.macs = sum(
             layer.op.macs(network.inputs_of(layer), network.outputs_of(layer))
             for layer in network.layers
@@ -86,6 +88,13 @@ class Case:
         self._saved: Path = FOLDER / f"{model.key}.findings"
         found = reuse and self._saved.exists()
         self.findings: Findings = pickle.loads(self._saved.read_bytes()) if found else Findings()
+
+    def find(self) -> Path:
+        """The file that tidl runs."""
+        return self.model.find()
+
+    def make_frame(self) -> Array:
+        return self.model.frame(self.network)
 
     def save(self) -> None:
         self._saved.write_bytes(pickle.dumps(self.findings))
@@ -205,3 +214,35 @@ class ZooCase(Case):
 
     def make_forms(self) -> list[Form]:
         return zoo_forms(self.model, self.frame, self.standard.outputs, FOLDER)
+
+
+class QuantizedCase(Case):
+    """Each runtime runs what its own quantizer makes. The second row is `min_agreement=0`."""
+
+    invited = (OPENVINO, ONNXRUNTIME)
+
+    def __init__(self, model: Model, reuse: bool) -> None:
+        super().__init__(model, reuse)
+        self.standard = cache(self._standard)
+
+    def find(self) -> Path:
+        return quantized.tidl_file(self.model)
+
+    def make_frame(self) -> Array:
+        return quantized.frames(self.model, [PHOTO])[0]
+
+    def session(self, fast_math: bool, **arguments: Any) -> tidl.Session:
+        return tidl.Session(tidl.load(quantized.tidl_file(self.model, fast_math)), **arguments)
+
+    def _standard(self, is_unchecked: bool) -> Standard:
+        with self.session(is_unchecked, backends=["CpuRef"]) as reference:
+            outputs = reference.run(self.frame)
+        exact = run_peer(self.model.path, self.frame, is_plain=False)
+        return Standard.near(outputs, exact, self.network)
+
+    def check(self, outputs: Sequence[Array], fast_math: bool = False) -> None:
+        """Float layers round otherwise on CpuRef, so the bytes after them may differ."""
+        self.standard(fast_math).check(outputs)
+
+    def make_forms(self) -> list[Form]:
+        return quantized_forms(self.model, self.frame, FOLDER)

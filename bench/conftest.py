@@ -9,13 +9,18 @@ import pytest
 import tidl
 from bench import machine, report
 from bench.baseline import built_tree
-from bench.case import FOLDER, Case, ZooCase
-from bench.models import DATA, MODELS, ROOT, ZOO_MODELS
+from bench.case import FOLDER, Case, QuantizedCase, ZooCase
+from bench.models import DATA, MODELS, QUANTIZED_MODELS, ROOT, ZOO_MODELS
 from bench.results import Results
 from bench.zoo import ZOO
 
 RESULTS = pytest.StashKey[dict[str, Results]]()
 BASELINE = pytest.StashKey[Path]()
+PARTS = {
+    "classic": (Case, MODELS),
+    "zoo": (ZooCase, ZOO_MODELS),
+    "quantized": (QuantizedCase, QUANTIZED_MODELS),
+}
 
 
 def pytest_addoption(parser):
@@ -27,7 +32,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--part",
         choices=report.MARKS,
-        help="measure and publish only these rows; by default both, if `make zoo` has run",
+        help="measure and publish only these rows; by default classic, and zoo after `make zoo`",
     )
     parser.addoption(
         "--baseline",
@@ -42,8 +47,9 @@ def pytest_sessionstart(session):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.exit("the benchmark needs two cores")
     config = session.config
-    has_zoo = all(m.path.exists() for m in ZOO_MODELS.values() if m.path.parent == ZOO)
-    if config.option.part == "zoo" and not has_zoo:
+    models = (ZOO_MODELS | QUANTIZED_MODELS).values()
+    has_zoo = all(model.path.exists() for model in models if model.path.parent == ZOO)
+    if config.option.part in ("zoo", "quantized") and not has_zoo:
         pytest.exit(f"{ZOO} lacks some models; run `make zoo`, or set TIDL_ZOO")
     parts = [config.option.part] if config.option.part else ["classic", *["zoo"] * has_zoo]
     measured, baseline = machine.describe(), config.option.baseline
@@ -52,9 +58,12 @@ def pytest_sessionstart(session):
         config.stash[BASELINE] = built_tree(config.option.baseline)
 
 
+def part_with(key):
+    return next((part for part, (_, models) in PARTS.items() if key in models), "classic")
+
+
 def part_of(item):
-    key = item.callspec.params.get("key") if hasattr(item, "callspec") else None
-    return "zoo" if key in ZOO_MODELS else "classic"
+    return part_with(item.callspec.params.get("key") if hasattr(item, "callspec") else None)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -91,7 +100,7 @@ def case_of(pytestconfig):
 
     @cache
     def case_of(key):
-        kind, models = (ZooCase, ZOO_MODELS) if key in ZOO_MODELS else (Case, MODELS)
+        kind, models = PARTS[part_with(key)]
         cases.append(kind(models[key], reuse=pytestconfig.getoption("quick")))
         return cases[-1]
 
@@ -114,7 +123,8 @@ def summarize(terminal, part, results, exitstatus):
         terminal.section(f"against {results.baseline}")
         terminal.write_line(report.against_baseline(results))
     FOLDER.mkdir(parents=True, exist_ok=True)
-    (FOLDER / ("zoo.json" if part == "zoo" else "results.json")).write_text(report.as_json(results))
+    name = "results" if part == "classic" else part
+    (FOLDER / f"{name}.json").write_text(report.as_json(results))
     if objection := objection_to_publishing(terminal.config, results.machine, exitstatus):
         terminal.write_line(f"\ndocs/performance.md is unchanged: {objection}.")
     else:

@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import openvino
 
+from bench.agreement import run_peer
 from bench.graphs import rewrites
 from bench.graphs.files import Rebuilt, as_onnx, as_tflite
 from bench.machine import is_x86_without_vnni
 from bench.models import FLOAT, QDQ, Model
 from bench.peers import Peer
+from bench.quantized import peer_files
 from tidl.backends.plan.dead_channels import settle_dead_channels
 from tidl.backends.plan.shuffles import untangle_shuffles
 from tidl.graph.evaluate import evaluate, walk
@@ -96,6 +98,17 @@ def zoo_forms(model: Model, frame: Array, expected: Sequence[Array], folder: Pat
         assert path.exists(), f"{path} is missing; run `make zoo`"
         forms.append(replace(own, name="quantized by NNCF", path=path))
     return forms
+
+
+def quantized_forms(model: Model, frame: Array, folder: Path) -> list[Form]:
+    """What the peers' own quantizers make of the float model. OpenVINO also gets onnxruntime's."""
+    forms = []
+    for name, path in peer_files(model).items():
+        # onnxruntime's file may lie far from the float model, so it is held to its own plain run.
+        is_qdq = path.suffix == ".onnx"
+        expected = tuple(run_peer(path if is_qdq else model.path, frame, is_plain=is_qdq))
+        forms.append(Form(name, path, frame, expected, _LEAST_QDQ_CORRELATION))
+    return [*forms, _in_openvinos_format(forms[0], folder / f"{model.key}.xml")]
 
 
 def _in_openvinos_format(form: Form, path: Path) -> Form:

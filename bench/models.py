@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("TIDL_TEST_DATA", ROOT.parent / "shared" / "data"))
 BUILT = ROOT / "build" / "models"
 FLOAT, QDQ = "Float32", "QDQ"
+NETWORKS, DETECTORS = "Classifiers and U-Net", "Detectors"
 TI = DATA / "ti" / "test" / "testvecs"
 
 
@@ -37,13 +39,16 @@ class Model:
     float_path: Path | None = None
     """The same network before it was quantized."""
     group: str = ""
-    """For the zoo's rows: FLOAT or QDQ."""
+    """For the zoo's rows, FLOAT or QDQ. For the quantized ones, NETWORKS or DETECTORS."""
+    fails_in_bytes: bool = False
+    """The quantizer's check moves most layers to float, so it also has a row without the check."""
 
     @property
     def rows(self) -> dict[str, bool]:
-        """Each row's title, and whether it uses fast math."""
-        fast = {f"{self.title}, fast math": True} if self.has_fast_math else {}
-        return {self.title: False, **fast}
+        """Each row's title, and whether it departs from the defaults."""
+        options = {"fast math": self.has_fast_math, "`min_agreement=0`": self.fails_in_bytes}
+        variants = {f"{self.title}, {name}": True for name, has in options.items() if has}
+        return {self.title: False, **variants}
 
     def find(self) -> Path:
         """The model's file. The ResNets are built on first use."""
@@ -129,5 +134,27 @@ ZOO_MODELS = {
         Model("resnet50_float32", "ResNet-50", BUILT / "resnet50.onnx", PHOTO, group=FLOAT),
         *_zoo(QDQ, convnext_atto="ConvNeXt-Atto", deit_tiny="DeiT-Tiny"),
         *_zoo(QDQ, mobilevit_xs="MobileViT-XS"),
+    )
+}
+
+
+def _to_quantize(group: str, *, fails_in_bytes: bool = False, **titles: str) -> list[Model]:
+    model = partial(Model, sample=PHOTO, group=group, fails_in_bytes=fails_in_bytes)
+    return [
+        model(f"{name}_quantized", title, ZOO / f"{name}.onnx") for name, title in titles.items()
+    ]
+
+
+# Each path is the float model's, from which every runtime's file is made.
+QUANTIZED_MODELS = {
+    model.key: model
+    for model in (
+        *_to_quantize(NETWORKS, mobilenetv4="MobileNetV4", efficientnet_b0="EfficientNet-B0"),
+        *_to_quantize(NETWORKS, convnext_atto="ConvNeXt-Atto", deit_tiny="DeiT-Tiny"),
+        *_to_quantize(NETWORKS, mobilevit_xs="MobileViT-XS", unet="U-Net"),
+        Model(
+            "yolov8n_quantized", "YOLOv8n", _FILES / "yolov8n_float.onnx", PHOTO, group=DETECTORS
+        ),
+        *_to_quantize(DETECTORS, fails_in_bytes=True, yolo11n="YOLO11n", yolo26n="YOLO26n"),
     )
 }

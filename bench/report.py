@@ -13,7 +13,7 @@ from pathlib import Path
 from bench.results import MODES, Change, Figure, Race, Results, Start
 
 # The make target that each part's block in docs/performance.md is marked with.
-MARKS = {"classic": "make bench", "zoo": "make bench-zoo"}
+MARKS = {"classic": "make bench", "zoo": "make bench-zoo", "quantized": "make bench-quantized"}
 
 
 def duration(seconds: float) -> str:

@@ -20,6 +20,7 @@ class Race:
     model: str
     mode: str
     fast_math: bool
+    """Or any other option that departs from the defaults. Such a row is in no mean."""
     timings: dict[str, Timing]
     notes: dict[str, str]
     """The form and the setting that each peer was fastest with."""

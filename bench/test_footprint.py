@@ -16,6 +16,8 @@ FIELDS = {
     "with_import": ("Import, load and first frame", duration),
     "peak": ("Peak memory", size),
 }
+# A convolutional network, a transformer and a detector. Each takes a quarter of a minute.
+QUANTIZED = ["mobilenetv4_quantized", "deit_tiny_quantized", "yolov8n_quantized"]
 
 
 def lightest_forms(case, peer):
@@ -31,9 +33,9 @@ def lightest_forms(case, peer):
 
 def first_frame_costs(case, starts):
     """For each field, each runtime's median in the form that costs it least."""
-    entries = [("tidl", (case.model.path, case.frame), [])]
+    entries = [("tidl", (case.path, case.frame), [])]
     entries += [(peer.name, form, []) for peer in case.peers for form in lightest_forms(case, peer)]
-    measure("first_frame_on_tidl", case.model.path, case.frame)
+    measure("first_frame_on_tidl", case.path, case.frame)
     for _ in range(starts):
         for runtime, form, runs in entries:
             runs.append(measure(f"first_frame_on_{runtime.lower()}", *form))
@@ -45,11 +47,12 @@ def first_frame_costs(case, starts):
     return costs
 
 
-@pytest.mark.parametrize("key", ["resnet18", "resnet50", "mobilenet", *ZOO_MODELS])
+@pytest.mark.parametrize("key", ["resnet18", "resnet50", "mobilenet", *ZOO_MODELS, *QUANTIZED])
 def test_first_frame(results, starts, case_of, key):
     model, costs = case_of(key).model, first_frame_costs(case_of(key), starts)
     if model.group:
-        results.starts.append(Start(f"{model.title}, {model.group}", costs["load"], costs["peak"]))
+        title = f"{model.title}, {model.group}" if key in ZOO_MODELS else model.title
+        results.starts.append(Start(title, costs["load"], costs["peak"]))
         return
     for field, (name, text) in FIELDS.items():
         results.figures.append(against_best_peer(f"{name}, {model.title}", costs[field], text))

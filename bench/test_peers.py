@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from bench import machine
-from bench.models import MODELS, ZOO_MODELS
+from bench.models import MODELS, QUANTIZED_MODELS, ZOO_MODELS
 from bench.results import ONE_THREAD, TWO_STREAMS, TWO_THREADS, Race
 from bench.timing import frames_per_stream, race, sample
 
@@ -61,17 +61,17 @@ def one_frame_at_a_time(compete, sessions_of, case, mode, threads):
     compete(case, mode, rows, peers)
 
 
-@pytest.mark.parametrize("key", [*MODELS, *ZOO_MODELS])
+@pytest.mark.parametrize("key", [*MODELS, *ZOO_MODELS, *QUANTIZED_MODELS])
 def test_one_thread(compete, sessions_of, case_of, key):
     one_frame_at_a_time(compete, sessions_of, case_of(key), ONE_THREAD, threads=1)
 
 
-@pytest.mark.parametrize("key", [*PARALLEL, *ZOO_MODELS])
+@pytest.mark.parametrize("key", [*PARALLEL, *ZOO_MODELS, *QUANTIZED_MODELS])
 def test_two_threads(compete, sessions_of, case_of, key):
     one_frame_at_a_time(compete, sessions_of, case_of(key), TWO_THREADS, threads=2)
 
 
-@pytest.mark.parametrize("key", PARALLEL)
+@pytest.mark.parametrize("key", [*PARALLEL, *QUANTIZED_MODELS])
 def test_two_streams(compete, sessions_of, case_of, key):
     case = case_of(key)
     sessions = sessions_of(case, devices=2, threads=1)

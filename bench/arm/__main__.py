@@ -64,7 +64,7 @@ class CountedCase(Case):
     def offered(self) -> list[Form]:
         own = Form("its own file", self.model.path, self.frame, tuple(self.on_host(False)))
         if self.model is _YOLO:
-            # The writers lack its decoder's layers.
+            # The peers are counted on its own file alone.
             return [own]
         return [own, *rebuilt_forms(self.model, self.network, self.frame, FORMS).values()]
 
