@@ -13,6 +13,7 @@ import numpy as np
 from tidl._core.kernels.formula import CODES, Formula
 from tidl.backends.acc.general.recording import Recording, Value, code_name, record, widest
 from tidl.backends.plan.builder import Declined, PlanBuilder
+from tidl.backends.plan.copies import merged_axes
 from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.views import Order, View, model_order
 from tidl.graph import ops
@@ -221,18 +222,13 @@ def _emit(
 def _kernel(
     machine: Machine, recording: Recording, views: Sequence[View], fold: tuple[int, int, int]
 ) -> Formula:
-    axes: list[tuple[int, list[int]]] = []
-    for axis in views[-1].order:
-        side, strides = views[-1].shape[axis], [view.strides[axis] for view in views]
-        if axes and axes[-1][1] == [stride * side for stride in strides]:
-            side *= axes.pop()[0]
-        if side > 1:
-            axes.append((side, strides))
-    axes = axes or [(1, [0] * len(views))]
+    order, sides = views[-1].order, views[-1].shape
+    axes = merged_axes((sides[axis], *(view.strides[axis] for view in views)) for axis in order)
+    axes = axes or [(1, *[0] * len(views))]
     if axes[-1][0] < _SHORTEST_RUN:
         axes.append(axes.pop(max(range(len(axes)), key=lambda at: axes[at][0])))
-    shape = [side for side, _ in axes]
+    shape = [axis[0] for axis in axes]
     work = math.prod(shape) * (len(recording.instructions) + 2 * fold[1]) * _CYCLES_PER_INSTRUCTION
     parts = machine.parts(work, math.prod(shape))
-    by_operand = np.array([strides for _, strides in axes], np.int64).T.copy()
+    by_operand = np.array([axis[1:] for axis in axes], np.int64).T.copy()
     return Formula(*recording, shape, by_operand, fold, parts)
