@@ -151,7 +151,8 @@ QUANTIZED_MODELS = {
     for model in (
         *_to_quantize(NETWORKS, mobilenetv4="MobileNetV4", efficientnet_b0="EfficientNet-B0"),
         *_to_quantize(NETWORKS, convnext_atto="ConvNeXt-Atto", deit_tiny="DeiT-Tiny"),
-        *_to_quantize(NETWORKS, mobilevit_xs="MobileViT-XS", unet="U-Net"),
+        *_to_quantize(NETWORKS, fails_in_bytes=True, mobilevit_xs="MobileViT-XS"),
+        *_to_quantize(NETWORKS, unet="U-Net"),
         Model(
             "yolov8n_quantized", "YOLOv8n", _FILES / "yolov8n_float.onnx", PHOTO, group=DETECTORS
         ),

@@ -39,6 +39,8 @@ def loading(path: Path) -> tidl.Network:
 def quantizing(network: tidl.Network, frames: list[NDArray[np.float32]]) -> None:
     small = tidl.quantize(network, frames, ranges="minmax", keep_float=["head"])
     tidl.save(small, Path("int8.tidl"), labels=["cat", "dog"])
+    tidl.export(small, "int8.tflite")
+    assert_type(tidl.model_import(Path("import.txt"), numParamBits=8), tidl.Network)
     calibration: tidl.Calibration | None = small.calibration
     if calibration:
         assert_type(calibration.settings, tidl.QuantizerSettings)

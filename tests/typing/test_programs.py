@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import tidl
-from tests.docs.test_pages import ROOT, python_of
+from tests.docs.following import ROOT, program_of
 
 PROGRAM = Path(__file__).with_name("program.py")
 # As for an installed package, only tidl's signatures are read. The heavy libraries are in none.
@@ -27,7 +27,7 @@ def test_the_program_uses_every_public_name():
 
 
 def test_the_program_and_the_readmes_example_pass(tmp_path):
-    example = python_of((ROOT / "README.md").read_text("utf-8"))
+    example = program_of((ROOT / "README.md").read_text("utf-8"))
     assert "tidl.Predictor" in example
     (tmp_path / "readme.py").write_text(example, "utf-8")
     (tmp_path / "mypy.ini").write_text(SETTINGS)
