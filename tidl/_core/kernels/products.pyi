@@ -1,4 +1,4 @@
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 from numpy.typing import NDArray
 
@@ -8,6 +8,7 @@ from tidl._core.kernels.scores import Stage
 
 _Matrix: TypeAlias = tuple[int, ...]
 
+@final
 class Multiplier(VectorKernel):
     def __init__(
         self,

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, final
 
 from numpy.typing import NDArray
 
@@ -30,6 +30,7 @@ class ArgMax(Reduction):
         self, isa: InstructionSet, sizes: tuple[int, int, int], parts: int, /, *, index_bytes: int
     ) -> None: ...
 
+@final
 class Softmax(Reduction):
     def __init__(
         self,
