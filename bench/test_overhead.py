@@ -45,7 +45,7 @@ def test_round_trip(benchmark, results, seconds, tmp_path):
     request = openvino_request(compile_openvino(path, 1), FRAME)
     # Its asynchronous calls run on a second thread of its pool.
     session = onnxruntime_session(path, 2)
-    names, feed = [output.name for output in session.get_outputs()], {"input": FRAME}
+    names, feed = [output.name for output in session.get_outputs()], {network.input_names[0]: FRAME}
     pending = threading.Lock()
     pending.acquire()
 
