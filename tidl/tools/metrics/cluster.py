@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import secrets
 import threading
 import time
@@ -52,6 +53,9 @@ def work_on_cluster(
     opener: Opener, chunks: Sequence[Any], address: str
 ) -> Generator[tuple[int, list[Any]]]:
     """Yield each chunk's position and result, in the order they finish."""
+    # A client that failed to connect is closed by the collector. If that ran while the next one
+    # starts, it would wait for ever for the lock that dask holds meanwhile.
+    gc.collect()
     try:
         client = _dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
