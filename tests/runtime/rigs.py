@@ -141,7 +141,9 @@ def run_script(source, *arguments, **options):
     result = subprocess.run(
         command, capture_output=True, text=True, timeout=2 * PATIENCE, check=False, **options
     )
-    assert (result.returncode, result.stderr) == (0, ""), f"{result.returncode}: {result.stderr}"
+    # onnxruntime says this under wine, where it finds no display.
+    complaints = result.stderr.replace("Failed to create DXGI factory.\n", "")
+    assert (result.returncode, complaints) == (0, ""), f"{result.returncode}: {result.stderr}"
     return result.stdout
 
 
