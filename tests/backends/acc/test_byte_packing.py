@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tidl._core.kernels.byte_packing import pack_steps
+from tidl._core.kernels.byte_packing import add_weights, has_whole_step, mean_repeats, pack_steps
 
 
 @pytest.mark.parametrize("depth", [4, 8])
@@ -23,3 +23,44 @@ def test_repeats_add_up_to_the_weights(largest_pair, widens, depth):
     assert np.abs(parts.reshape(-1, 2).sum(1)).max() <= largest_pair
     if widens:
         assert parts.reshape(-1, 2, 2).sum(1).min() > -256
+
+
+@pytest.mark.parametrize("steps", [1, 32, 33, 70])
+@pytest.mark.parametrize(("largest_pair", "widens"), [(128, False), (256, False), (256, True)])
+def test_int8_weights_pack_as_their_int16_copies_do(largest_pair, widens, steps):
+    rng = np.random.default_rng(steps)
+    for depth in (4, 8, 16):
+        weights = rng.choice([-128, -128, -127, -1, 0, 1, 64, 127], (7, steps, depth))
+        weights[:, ::3] //= 4
+        narrow, wide = (
+            pack_steps(weights.astype(dtype), 8, largest_pair, widens, 1) for dtype in ("i1", "i2")
+        )
+        assert narrow == wide
+        assert len(narrow[1]) >= 4 * steps
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+@pytest.mark.parametrize("count", [1, 17, 70_001])
+def test_totals_by_sign_never_overflow(dtype, count):
+    limits, totals = np.iinfo(dtype), np.full((2, 3), -1)
+    weights = np.random.default_rng(count).integers(limits.min, limits.max, (3, count))
+    weights[1], weights[2] = limits.min, limits.max
+    add_weights(weights.astype(dtype), totals)
+    np.testing.assert_array_equal(totals, [weights.clip(0).sum(1), (-weights).clip(0).sum(1)])
+
+
+def test_the_largest_weight_or_pair_of_a_block_sets_its_repeats():
+    weights = np.zeros((3, 2, 4), np.int16)
+    weights[0, 0], weights[2, 1, 3] = (100, 100, 0, 0), -300
+    assert mean_repeats(weights, 2, True) == (2 + 1 + 1 + 3) / 4
+    assert mean_repeats(weights, 2, False) == (1 + 1 + 1 + 3) / 4
+    assert mean_repeats(weights, 8, True) == (2 + 3) / 2
+
+
+def test_a_step_is_whole_only_within_its_margin():
+    # Only the last result comes near a whole number.
+    gain, margin = 1024.0, 2.0**-20
+    far = (gain, 0.5, margin)
+    for gap, is_whole in ((margin, True), (-margin, True), (2 * margin, False)):
+        assert has_whole_step(np.array([far, (gain, 255 / gain + gap, margin)])) == is_whole
+    assert not has_whole_step(np.empty((0, 3)))

@@ -1,13 +1,74 @@
 """Lays out one block of outputs' integer weights for the microkernels, step by step.
 
-Weights are C-contiguous int16 (channels, steps, depth), and become (steps, `width`, depth).
+Weights are C-contiguous (channels, steps, depth), and become (steps, `width`, depth). Planning's
+other loops over every weight or step are here too, since NumPy would fill fresh pages for them.
 """
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE
-from libc.stdint cimport int8_t, int16_t, int32_t
+from cpython.bytearray cimport PyByteArray_Resize
+from libc.math cimport fabs
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint16_t
+from libc.stdlib cimport abs
 from libc.string cimport memcpy, memset
 
 from tidl._core.exec.buffer cimport Buffer, address_of
+
+ctypedef fused weight_t:
+    int8_t
+    int16_t
+
+cdef enum:
+    # Steps that are transposed together, in the first cache.
+    TILE_STEPS = 32
+
+
+cdef inline void add_by_sign(
+    const weight_t* row, Py_ssize_t count, int64_t* positive, int64_t* negative
+) noexcept nogil:
+    cdef Py_ssize_t start, at
+    cdef int32_t above, total
+    positive[0] = negative[0] = 0
+    # Sums of 32 bits vectorize well, and so many weights cannot overflow them.
+    for start in range(0, count, 32768):
+        above = total = 0
+        for at in range(start, min(start + 32768, count)):
+            above += max(<int16_t>row[at], <int16_t>0)
+            total += row[at]
+        positive[0] += above
+        negative[0] += above - total
+
+
+def add_weights(weights, totals):
+    """Fills int64 (2, outputs) with each output's positive weights' sum, and its negative ones'."""
+    cdef Py_ssize_t outputs = len(weights), count = weights[0].size, at
+    cdef bint is_wide = weights.dtype == "int16"
+    if not (is_wide or weights.dtype == "int8") or totals.nbytes != 16 * outputs:
+        raise ValueError(f"weights {weights.shape} must be int8 or int16, with two totals for each")
+    cdef const void* source = address_of(weights, PyBUF_SIMPLE)
+    cdef int64_t* sums = <int64_t*>address_of(totals, PyBUF_WRITABLE)
+    for at in range(outputs):
+        if is_wide:
+            add_by_sign(<const int16_t*>source + at * count, count, sums + at, sums + outputs + at)
+        else:
+            add_by_sign(<const int8_t*>source + at * count, count, sums + at, sums + outputs + at)
+
+
+def has_whole_step(channels):
+    """Whether any `result / gain - offset` is within a margin of a whole number.
+
+    Each channel is three float64: gain, offset and margin. Results run from 1 to 255.
+    """
+    cdef const double* channel = <double*>address_of(channels, PyBUF_SIMPLE)
+    cdef double step, rounder = 1.5 * 2.0**52
+    cdef int result
+    cdef Py_ssize_t _
+    for _ in range(channels.nbytes // 24):
+        for result in range(1, 256):
+            step = result / channel[0] - channel[1]
+            if fabs(step - (step + rounder - rounder)) <= channel[2]:
+                return True
+        channel += 3
+    return False
 
 
 cdef inline int16_t clip(int16_t value, int16_t low, int16_t high) noexcept nogil:
@@ -30,7 +91,21 @@ cdef inline bint take_bytes(
     return left != 0
 
 
-cdef inline bint spare_widening(int16_t* rest, int8_t* part, Py_ssize_t count) noexcept nogil:
+cdef inline bint take_from_bytes(
+    int16_t* rest, int16_t* part, Py_ssize_t pairs, int16_t largest_pair
+) noexcept nogil:
+    """`take_bytes` for int8 weights, a pair to each int16. The first of a pair always fits."""
+    cdef int16_t first, second, taken, left = 0
+    cdef Py_ssize_t at
+    for at in range(pairs):
+        first, second = <int16_t>(<uint16_t>rest[at] << 8) >> 8, rest[at] >> 8
+        taken = clip(first + second, -largest_pair, largest_pair) - first
+        part[at], rest[at] = taken * 256 | first & 255, (second - taken) * 256
+        left |= rest[at]
+    return left != 0
+
+
+cdef inline bint spare_widening(weight_t* rest, int8_t* part, Py_ssize_t count) noexcept nogil:
     """Of each four weights, the first and third meet, and so do the others."""
     cdef bint gave_back = False
     cdef Py_ssize_t at
@@ -40,18 +115,30 @@ cdef inline bint spare_widening(int16_t* rest, int8_t* part, Py_ssize_t count) n
     return gave_back
 
 
-cdef inline void gather_step(
-    const int16_t* source, Py_ssize_t stride, Py_ssize_t channels, Py_ssize_t depth, int16_t* step
+cdef inline void scatter(
+    const char* row, Py_ssize_t steps, Py_ssize_t size, char* target, Py_ssize_t stride
 ) noexcept nogil:
-    cdef Py_ssize_t channel
-    for channel in range(channels):
-        # The usual lengths are constants, and so need no call.
-        if depth == 2:
-            memcpy(step + 2 * channel, source + channel * stride, 4)
-        elif depth == 4:
-            memcpy(step + 4 * channel, source + channel * stride, 8)
+    """A channel's weights, `size` bytes to a step."""
+    cdef Py_ssize_t step
+    for step in range(steps):
+        # The usual sizes are constants, and so need no call.
+        if size == 4:
+            memcpy(target + step * stride, row + step * 4, 4)
+        elif size == 8:
+            memcpy(target + step * stride, row + step * 8, 8)
         else:
-            memcpy(step + depth * channel, source + channel * stride, 2 * depth)
+            memcpy(target + step * stride, row + step * size, size)
+
+
+cdef inline bint holds_any(
+    const char* first, Py_ssize_t channels, Py_ssize_t stride, Py_ssize_t size
+) noexcept nogil:
+    cdef Py_ssize_t channel, at
+    for channel in range(channels):
+        for at in range(size):
+            if first[channel * stride + at]:
+                return True
+    return False
 
 
 def pack_steps(weights, Py_ssize_t width, int16_t largest_pair, bint widens, double most_used):
@@ -59,45 +146,80 @@ def pack_steps(weights, Py_ssize_t width, int16_t largest_pair, bint widens, dou
 
     A step that bytes cannot hold is repeated for its rest, by the rules in
     `backends/acc/conv/byte_weights.py`: two neighbours add up to at most `largest_pair`. If that is
-    0, weights stay int16. Steps of zeros are left out, unless `most_used` of all are others.
+    0, weights are int16 and stay so; else they may be int8 too. Steps of zeros are left out,
+    unless `most_used` of all are others.
     """
-    cdef Py_ssize_t channels, steps, depth, step, at, made = 0, used = 0
+    cdef Py_ssize_t channels, steps, depth, step, channel, made = 0, room = 0, used = 0
     channels, steps, depth = weights.shape
-    if weights.itemsize != 2 or width % 2 or channels > width:
-        raise ValueError(f"weights {weights.shape} must be int16, and fit an even width, {width}")
+    cdef Py_ssize_t item = weights.itemsize, size = depth * item
+    if not (item == 2 or (item == 1 and largest_pair)) or width % 2 or channels > width:
+        raise ValueError(f"{weights.dtype} weights {weights.shape} do not fit a width of {width}")
     cdef Py_ssize_t count = width * depth, length = count * (1 if largest_pair else 2)
-    cdef const int16_t* source = <int16_t*>address_of(weights, PyBUF_SIMPLE)
-    cdef Buffer scratch = Buffer(2 * count + steps)
-    cdef int16_t* rest = <int16_t*>scratch.data
-    cdef int8_t* is_used = <int8_t*>(rest + count)
-    memset(scratch.data, 0, scratch.size)
+    cdef const char* source = <char*>address_of(weights, PyBUF_SIMPLE)
+    cdef Buffer scratch = Buffer(TILE_STEPS * count * item + steps)
+    cdef char* tile = <char*>scratch.data
+    cdef char* is_used = tile + TILE_STEPS * count * item
     for step in range(steps):
-        at = 0
-        while at < channels * depth and not is_used[step]:
-            is_used[step] = source[(at // depth * steps + step) * depth + at % depth] != 0
-            at += 1
+        is_used[step] = holds_any(source + step * size, channels, steps * size, size)
         used += is_used[step]
     is_used[0] |= used == 0
     cdef bytearray packed = bytearray(), origins = bytearray()
     cdef int8_t* part
+    cdef int16_t* rest
     cdef bint is_left
     for step in range(steps):
+        if step % TILE_STEPS == 0:
+            for channel in range(channels):
+                scatter(
+                    source + (channel * steps + step) * size, min(steps - step, TILE_STEPS), size,
+                    tile + channel * size, count * item,
+                )
+        rest = <int16_t*>(tile + step % TILE_STEPS * count * item)
         is_left = is_used[step] or used >= most_used * steps
-        gather_step(source + step * depth, steps * depth, channels, depth, rest)
         while is_left:
-            if 4 * made == len(origins):
-                packed += bytes(steps * length)
-                origins += bytes(4 * steps)
+            if made == room:
+                # Enough for the usual repeats. It is not cleared, so what is spare costs no pages.
+                room += 2 * steps
+                PyByteArray_Resize(packed, room * length)
+                PyByteArray_Resize(origins, room * 4)
             part = <int8_t*><char*>packed + made * length
             (<int32_t*><char*>origins)[made] = step
             made += 1
             if not largest_pair:
                 memcpy(part, rest, length)
                 break
-            is_left = take_bytes(rest, part, count // 2, largest_pair)
-            if widens:
-                is_left |= spare_widening(rest, part, count)
+            if item == 1:
+                is_left = take_from_bytes(rest, <int16_t*>part, count // 2, largest_pair)
+                is_left |= widens and spare_widening(<int8_t*>rest, part, count)
+            else:
+                is_left = take_bytes(rest, part, count // 2, largest_pair)
+                is_left |= widens and spare_widening(rest, part, count)
     return memoryview(packed)[:made * length], memoryview(origins)[:4 * made]
+
+
+def mean_repeats(weights, Py_ssize_t block, bint clips_pairs):
+    """About how many rows `pack_steps` makes of a step, in blocks of so many channels."""
+    cdef Py_ssize_t channels, steps, depth, first, channel, at, step, total = 0
+    channels, steps, depth = weights.shape
+    if weights.itemsize != 2 or depth % 2 or block < 1 or not weights.size:
+        raise ValueError(f"weights {weights.shape} must be int16, in pairs")
+    cdef const int16_t* source = <int16_t*>address_of(weights, PyBUF_SIMPLE)
+    cdef Py_ssize_t pairs = steps * depth // 2
+    cdef Buffer scratch = Buffer(4 * pairs)
+    cdef int* largest = <int*>scratch.data
+    cdef int a, b, most
+    for first in range(0, channels, block):
+        memset(largest, 0, 4 * pairs)
+        for channel in range(first, min(first + block, channels)):
+            for at in range(pairs):
+                a, b = source[2 * (channel * pairs + at)], source[2 * (channel * pairs + at) + 1]
+                largest[at] = max(largest[at], abs(a), abs(b), abs(a + b) if clips_pairs else 0)
+        for step in range(steps):
+            most = 1
+            for at in range(depth // 2):
+                most = max(most, largest[step * (depth // 2) + at])
+            total += (most + 127) // 128
+    return <double>total / ((channels + block - 1) // block * steps)
 
 
 def can_couple(steps, Py_ssize_t length, int largest):

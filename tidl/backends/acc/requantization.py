@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tidl._core.kernels.byte_packing import has_whole_step
 from tidl._core.kernels.isa import PackedRequantization
 from tidl.backends.plan.builder import Declined
 from tidl.backends.plan.views import unsigned_flip, unsigned_zero
@@ -124,9 +125,8 @@ def _in_floats(
     gains = whole * units
     if (gains[is_live] < 2.0**-14).any():
         return None
-    steps = np.arange(1, 256) / gains[is_live, None] - (nudges / whole)[is_live, None]
-    steps -= np.rint(steps)
-    if (np.abs(steps).min(1) <= 2.0**-24 * (1.1 + 2.0**-14 / gains[is_live])).any():
+    margins = 2.0**-24 * (1.1 + 2.0**-14 / gains)
+    if has_whole_step(np.stack((gains, nudges / whole, margins), axis=1)[is_live]):
         return None
     raised = (nudges + (256 << shifts) - (1 << (shifts - 16))) * is_live
     lifts, coarse = (raised + whole // 2) // whole, gains.astype(np.float32)

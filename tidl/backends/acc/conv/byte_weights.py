@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tidl._core.kernels.byte_packing import mean_repeats
 from tidl.backends.acc.geometry import ceil_div
 from tidl.graph.tensor import Array
 
@@ -20,18 +21,12 @@ def repeats_of_steps(weights: Array, block: int, depth: int, clips_pairs: bool) 
     """About how many times a byte microkernel runs each step, with so many outputs to a block."""
     if weights.dtype == np.int8 and not clips_pairs:
         return 1.0
-    outputs, _, rows, columns = weights.shape
+    rows, columns = weights.shape[2:]
     sample = weights[:_SAMPLED_OUTPUTS, : depth * ceil_div(_SAMPLED_STEPS, rows * columns)]
     sample = sample.transpose(0, 2, 3, 1).reshape(len(sample), -1)
-    block = min(block, outputs)
-    width = ceil_div(sample.shape[1], depth) * depth
-    steps = np.zeros((ceil_div(len(sample), block) * block, width), np.int32)
-    steps[: len(sample), : sample.shape[1]] = sample
-    sizes = np.abs(steps)
-    if clips_pairs:
-        sizes[:, ::2] = np.maximum(sizes[:, ::2], np.abs(steps[:, ::2] + steps[:, 1::2]))
-    largest = sizes.reshape(-1, block, width).max(1).reshape(-1, depth).max(1)
-    return float(np.maximum((largest + 127) // 128, 1).mean())
+    steps = np.zeros((len(sample), ceil_div(sample.shape[1], depth) * depth), np.int16)
+    steps[:, : sample.shape[1]] = sample
+    return mean_repeats(steps.reshape(len(steps), -1, depth), block, clips_pairs)
 
 
 def terms_of(weights: Array) -> Array:

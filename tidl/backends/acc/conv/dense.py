@@ -211,5 +211,9 @@ def _pack(
         places = places_of(*weights.shape[2:], spanned.start)
         return channels.start, weights.reshape(count, -1, depth), places
 
-    passes = starmap(block, _blocks(outputs, groups, width))
+    passes: Iterator[Pass] = starmap(block, _blocks(outputs, groups, width))
+    if groups == 1:
+        # All blocks have the same steps, so they are laid out at once.
+        _, steps, places = block(range(outputs), range(1))
+        passes = ((at, steps[at : at + width], places) for at in range(0, outputs, width))
     return pack_passes(machine, own, int16, passes, is_dense=True)

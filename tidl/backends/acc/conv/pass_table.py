@@ -51,9 +51,8 @@ def pack_passes(
     may_couple = is_dense and isa.clips_pairs and not int16
     for channel, weights, places in passes:
         vectors = ceil_div(len(weights), machine.lanes)
-        block, origins = pack_steps(
-            np.ascontiguousarray(weights, np.int16), vectors * machine.lanes, *rules, most_used
-        )
+        weights = np.ascontiguousarray(weights, np.int16 if int16 else None)
+        block, origins = pack_steps(weights, vectors * machine.lanes, *rules, most_used)
         places = places.take(np.frombuffer(origins, np.int32), axis=0)
         if not (isa.gathers and kept and np.array_equal(places, kept[-1])):
             kept.append(places)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tidl._core.kernels.byte_packing import add_weights
 from tidl._core.kernels.isa import PackedRequantization, VectorKernel
 from tidl.backends.acc.conv.byte_weights import terms_of
 from tidl.backends.acc.geometry import geometry
@@ -42,14 +43,14 @@ class Filter:
 
     @cached_property
     def totals(self) -> Array:
-        return np.asarray(self.weights.sum((1, 2, 3), np.int64))
+        return np.asarray(np.subtract(*self.signed_totals))
 
     @cached_property
     def signed_totals(self) -> tuple[Array, Array]:
         """Each output's positive weights added up, and the magnitude of its negative ones."""
-        unsigned = np.uint8 if self.weights.dtype == np.int8 else np.uint16
-        magnitudes = np.abs(self.weights).view(unsigned).sum((1, 2, 3), np.int64)
-        return (magnitudes + self.totals) // 2, (magnitudes - self.totals) // 2
+        totals = np.empty((2, len(self.weights)), np.int64)
+        add_weights(np.require(self.weights, requirements=("C", "A")), totals)
+        return totals[0], totals[1]
 
     @cached_property
     def bounds(self) -> Array:
