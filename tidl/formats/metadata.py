@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import json
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
@@ -34,6 +33,8 @@ def described(network: Network, describe: Callable[[], Network], name: str, cut:
 
 def literal(text: str) -> Any:
     """JSON, or a value as Python prints it. Nothing in it is run."""
+    import json  # Most models have no metadata, and should not wait for it.
+
     require(
         len(text) <= MAX_METADATA_BYTES,
         f"an entry has {len(text):,} characters; the limit is {MAX_METADATA_BYTES:,}",
@@ -60,6 +61,8 @@ def names_in_order(names: object) -> tuple[str, ...]:
 
 def own_entries(network: Network) -> dict[str, str]:
     """The metadata that `tidl.export` writes: one entry of JSON, if there is anything to say."""
+    import json
+
     recipes = {name: getattr(network, name) for name in _RECIPES}
     found: dict[str, Any] = {name: asdict(recipe) for name, recipe in recipes.items() if recipe}
     found |= {"labels": network.labels} if network.labels else {}

@@ -8,7 +8,7 @@ from enum import Enum
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tidl.graph.errors import require
+from tidl.graph.errors import TidlError, require
 from tidl.graph.shapes import along
 from tidl.graph.tensor import Array, Tensor
 
@@ -57,7 +57,8 @@ class Requantization:
         return gains if self.shifts is None else np.ldexp(gains, -self.shifts.astype(np.int32))
 
     def check(self, channels: int, output: Tensor) -> None:
-        require(output.is_byte, f"a requantization gives int8 or uint8, not {output.dtype}")
+        if not output.is_byte:
+            raise TidlError(f"a requantization gives int8 or uint8, not {output.dtype}")
         for values in (self.multipliers, self.shifts, self.slopes):
             require(
                 values is None or values.shape in ((1,), (channels,)),
@@ -79,10 +80,8 @@ class Requantization:
         for bound in (self.accumulator_minimum, self.accumulator_maximum):
             require(abs(bound or 0) < 2**62, "accumulator bounds must fit 62 bits")
         low, high = self.clamp or output.limits
-        require(
-            output.limits[0] <= low <= high <= output.limits[1],
-            f"the clamp {low}..{high} does not fit {output.dtype}",
-        )
+        if not output.limits[0] <= low <= high <= output.limits[1]:
+            raise TidlError(f"the clamp {low}..{high} does not fit {output.dtype}")
 
     def activate(self, accumulators: Array, axis: int) -> Array:
         """Apply the activation to int64 accumulators whose channels lie along `axis`."""

@@ -28,6 +28,7 @@ from tidl.graph.tensor import Array, Shape
 
 OLDEST_OPSET = 7
 
+_TYPE_NAMES: dict[int, str] = {x: name.lower() for name, x in TensorProto.DataType.items()}
 _LIST_FIELDS = {
     TensorProto.FLOAT: "float_data",
     TensorProto.DOUBLE: "double_data",
@@ -80,8 +81,7 @@ def _domain(name: str) -> str:
 
 
 def _type_name(number: int) -> str:
-    known = number in TensorProto.DataType.values()
-    return str(TensorProto.DataType.Name(number)).lower() if known else f"type {number}"
+    return _TYPE_NAMES.get(number, f"type {number}")
 
 
 def _declaration(proto: Any) -> Declaration:
@@ -111,6 +111,8 @@ def _checked_size(what: str, shape: Shape) -> int:
 class _Parser:
     def __init__(self, path: Path | None) -> None:
         self._path, self._blocks = path, Blocks()
+        self._files: dict[str, tuple[str, int]] = {}
+        """The path and the size of each file of external weights, by the model's name for it."""
         self._external_bytes = self._dense_bytes = 0
         self._node_count = 0
         self._node_names: set[str] = set()
@@ -241,6 +243,20 @@ class _Parser:
             f"{what} at an unreadable position",
         )
         offset, length = map(int, numbers)
+        if location not in self._files:
+            self._files[location] = self._find(what, location)
+        path, file_size = self._files[location]
+        require(length == size, f"{what} as {length} bytes, but its shape needs {size}")
+        require(offset + size <= file_size, f"{what}, which is cut short")
+        self._external_bytes += size
+        require(
+            self._external_bytes <= MAX_FILE_BYTES,
+            f"the external weights pass the limit of {MAX_FILE_BYTES:,} bytes",
+        )
+        with open(path, "rb") as file:
+            return self._blocks.read(file, offset, size)
+
+    def _find(self, what: str, location: str) -> tuple[str, int]:
         if self._path is None:
             raise TidlError(f"{what}; load a model with external weights by its path")
         # Download caches link a model and its weights to neighbouring files in one store.
@@ -252,12 +268,4 @@ class _Parser:
             f"{what}, which leads outside the model's folder; copy the file beside the model",
         )
         require(path.is_file(), f"{what}, which is missing; put that file in {folder}")
-        require(length == size, f"{what} as {length} bytes, but its shape needs {size}")
-        require(offset + size <= path.stat().st_size, f"{what}, which is cut short")
-        self._external_bytes += size
-        require(
-            self._external_bytes <= MAX_FILE_BYTES,
-            f"the external weights pass the limit of {MAX_FILE_BYTES:,} bytes",
-        )
-        with path.open("rb") as file:
-            return self._blocks.read(file, offset, size)
+        return str(path), path.stat().st_size

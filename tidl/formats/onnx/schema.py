@@ -6,8 +6,7 @@ ResNet does. Protobuf shares one definition of the messages with a later `import
 
 from __future__ import annotations
 
-import runpy
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,12 @@ def _messages() -> dict[str, Any]:
     package = find_spec("onnx")
     if package is None or package.origin is None:
         raise ModuleNotFoundError("No module named 'onnx'", name="onnx")
-    return runpy.run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))
+    path = Path(package.origin).with_name("onnx_ml_pb2.py")
+    spec = spec_from_file_location("onnx.onnx_ml_pb2", path)
+    assert spec and spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return vars(module)
 
 
 _MESSAGES = _messages()

@@ -123,7 +123,8 @@ class Site(Scope):
 
     def floats(self, position: int) -> Tensor:
         tensor = self.tensor(position)
-        require(tensor.dtype == FLOAT32, f"needs floats, but {tensor.name!r} is {tensor.dtype}")
+        if tensor.dtype != FLOAT32:
+            raise TidlError(f"needs floats, but {tensor.name!r} is {tensor.dtype}")
         return tensor
 
     def as_floats(self, position: int) -> Tensor:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tidl.graph.errors import require
+from tidl.graph.errors import TidlError, require
 from tidl.graph.fixed_point import round_half_away
 from tidl.graph.ops import Pointwise
 from tidl.graph.passes.integer_rules import twice_rounded
@@ -30,7 +30,8 @@ def fused_bounds(code: int) -> Bounds:
 
 
 def scale32(tensor: Tensor) -> np.float32:
-    require(tensor.scale is not None, f"tensor {tensor.name!r} is {tensor.dtype} with no scale")
+    if tensor.scale is None:
+        raise TidlError(f"tensor {tensor.name!r} is {tensor.dtype} with no scale")
     return np.float32(tensor.scale)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tidl.graph.errors import require
+from tidl.graph.errors import TidlError, require
 from tidl.graph.fixed_point import Requantization
 from tidl.graph.limits import MAX_TENSOR_ELEMENTS
 from tidl.graph.ops.base import Arrays, Operation, Shapes, Tensors, real_values, steps_from_zero
@@ -86,7 +86,8 @@ class Weighted(Operation):
                 f"integer weights need an input of scaled bytes, not {source.dtype}",
             )
             return
-        require(source.is_byte, f"integer weights need an int8 or uint8 input, not {source.dtype}")
+        if not source.is_byte:
+            raise TidlError(f"integer weights need an int8 or uint8 input, not {source.dtype}")
         require(
             self.bias.dtype.kind == "i" and float(np.abs(self.bias * 1.0).max()) < 2**60,
             "integer weights need an integer bias that fits 60 bits",
@@ -169,10 +170,8 @@ class Convolution(Weighted):
         )
         wanted = (channels, source[1] // self.groups, *self.window.kernel)
         require(self.weights.shape == wanted, f"needs weights {wanted}, not {self.weights.shape}")
-        require(
-            all(side >= 1 for side in size),
-            f"{self.window} leaves nothing of shape {inputs[0].shape}",
-        )
+        if not all(side >= 1 for side in size):
+            raise TidlError(f"{self.window} leaves nothing of shape {inputs[0].shape}")
         if self.transposed:
             height, width = self._canvas_size(source[2:], size)
             require(

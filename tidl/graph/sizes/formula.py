@@ -41,8 +41,10 @@ class Formula:
     array: Array | None = None
 
     def __post_init__(self) -> None:
-        # Now, while the operands' are known, so that no depth of formula recurses.
-        self.digest  # noqa: B018
+        # Now, while the operands' are known, so that no depth of formula recurses. A fixed network
+        # has only numbers, which need none, and so it never waits for hashlib.
+        if self.operands or self.op:
+            self.digest  # noqa: B018
 
     @cached_property
     def digest(self) -> bytes:
@@ -55,10 +57,14 @@ class Formula:
         return blake2b(b"".join(parts), digest_size=16).digest()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Formula) and self.digest == other.digest
+        return isinstance(other, Formula) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self.digest)
+        return hash(self._key)
+
+    @cached_property
+    def _key(self) -> int | bytes:
+        return self.number if self.is_number else self.digest
 
     def __repr__(self) -> str:
         return self._text(4)

@@ -20,7 +20,7 @@ from tidl.formats.onnx.operators.shaping import concatenate
 from tidl.formats.onnx.registry import ANY_NUMBER, MICROSOFT, Flag, Integers, operator
 from tidl.formats.onnx.site import Result, Site
 from tidl.formats.onnx.values import QuantizedConstant
-from tidl.graph.errors import require
+from tidl.graph.errors import TidlError, require
 from tidl.graph.ops import Pointwise, Select
 from tidl.graph.shapes import axis_of
 from tidl.graph.tensor import FLOAT32, FLOATS, UINT8, Array, Encoding, Shape, Tensor
@@ -80,7 +80,8 @@ def _per_axis(
     """The scales and zero points at two adjacent inputs, shaped to broadcast over `shape`."""
     scales = site.constant(position).astype(np.float32, copy=False)
     zero_points = site.constant(position + 1) if site.has(position + 1) else np.zeros(1, dtype)
-    require(zero_points.dtype.kind in "iu", f"its zero point is {zero_points.dtype}")
+    if zero_points.dtype.kind not in "iu":
+        raise TidlError(f"its zero point is {zero_points.dtype}")
     require(bool(np.isfinite(scales).all()), "has a scale that is not finite")
     sides = [1] * len(shape)
     if scales.size > 1 or zero_points.size > 1:
@@ -98,7 +99,8 @@ def _per_axis(
 
 def _constant(site: Site, position: int, axis: int) -> QuantizedConstant:
     integers = site.constant(position)
-    require(integers.dtype.kind in "iu", f"dequantizes {integers.dtype}, not integers")
+    if integers.dtype.kind not in "iu":
+        raise TidlError(f"dequantizes {integers.dtype}, not integers")
     parameters = _per_axis(site, position + 1, integers.shape, axis, integers.dtype)
     return QuantizedConstant(integers, *parameters)
 
@@ -111,12 +113,10 @@ def _encoding(site: Site, position: int, dtype: np.dtype[Any]) -> Encoding:
         scale.size == zero_point.size == 1,
         "has a scale per channel for a computed tensor; quantize activations per tensor",
     )
+    if zero_point.dtype.kind not in "iu" or zero_point.itemsize != 1:
+        raise TidlError(f"quantizes to {zero_point.dtype}; quantize activations to int8 or uint8")
     require(
-        zero_point.dtype.kind in "iu" and zero_point.itemsize == 1,
-        f"quantizes to {zero_point.dtype}; quantize activations to int8 or uint8",
-    )
-    require(
-        bool(np.isfinite(scale).all()),
+        math.isfinite(scale.item()),
         f"its scale is {scale.item()}, as an attention mask's infinities leave it; quantize the "
         "float model with tidl.quantize, or with op_types_to_quantize=['Conv', 'Gemm', 'MatMul']",
     )
@@ -135,7 +135,8 @@ def _scaled(site: Site, position: int) -> Tensor:
     """The input at `position`, with the scale and the zero point after it."""
     source = site.stored(position)
     dtype, scale, zero_point = _encoding(site, position + 1, source.dtype)
-    require(dtype == source.dtype, f"{source.name!r} is {source.dtype}, its zero point {dtype}")
+    if dtype != source.dtype:
+        raise TidlError(f"{source.name!r} is {source.dtype}, its zero point {dtype}")
     return site.relabel(source, scale, zero_point)
 
 

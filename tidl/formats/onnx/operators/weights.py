@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tidl.formats.onnx.values import Constant, QuantizedConstant
-from tidl.graph.errors import require
+from tidl.graph.errors import TidlError, require
 from tidl.graph.ops import Operation, Weighted, narrow_weights
 from tidl.graph.passes.scaled_weights import ScaledWeights
 from tidl.graph.tensor import Array
@@ -33,7 +33,8 @@ def weighted(
                 op = replace(op, bias_scales=np.broadcast_to(bias.scales.ravel(), len(integers)))
             return op
         weights = weights.real()
-    require(weights.dtype.kind == "f", f"its weights are {weights.dtype}, but have no scale")
+    if weights.dtype.kind != "f":
+        raise TidlError(f"its weights are {weights.dtype}, but have no scale")
     real = np.ascontiguousarray(arrange(weights), np.float32)
     real = real if gain == 1 else real * np.float32(gain)
     return build(weights=real, bias=_real_bias(bias, len(real)).astype(np.float32))
