@@ -237,22 +237,24 @@ def can_couple(steps, Py_ssize_t length, int largest):
     return True
 
 
+cdef inline void blend(
+    const int16_t* three, Py_ssize_t apart, int a, int b, int c, int16_t* target, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t at
+    for at in range(count):
+        target[at] = a * three[at] + b * three[apart + at] + c * three[2 * apart + at]
+
+
 cdef inline void spread(
     const int16_t* three, Py_ssize_t apart, int16_t* six, Py_ssize_t step, Py_ssize_t count
 ) noexcept nogil:
     """One axis of the weights' transform, which `backends/acc/conv/winograd.py` explains."""
-    cdef const int16_t* a = three
-    cdef const int16_t* b = a + apart
-    cdef const int16_t* c = b + apart
-    cdef Py_ssize_t row, at
-    cdef int16_t[6][3] gains = [
-        [6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]
-    ]
-    for row in range(6):
-        for at in range(count):
-            six[row * step + at] = (
-                gains[row][0] * a[at] + gains[row][1] * b[at] + gains[row][2] * c[at]
-            )
+    blend(three, apart, 6, 0, 0, six, count)
+    blend(three, apart, -4, -4, -4, six + step, count)
+    blend(three, apart, -4, 4, -4, six + 2 * step, count)
+    blend(three, apart, 1, 2, 4, six + 3 * step, count)
+    blend(three, apart, 1, -2, 4, six + 4 * step, count)
+    blend(three, apart, 0, 0, 6, six + 5 * step, count)
 
 
 def pack_winograd(weights, Py_ssize_t width, target):
