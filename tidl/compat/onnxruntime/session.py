@@ -213,7 +213,7 @@ class InferenceSession:
             if shape is None:
                 is_padded = name in self._masks
                 shape = tuple(None if is_padded or is_open(x) else x for x in tensor.shape)
-            self._outputs[name] = replace(stated, dtype=tensor.dtype, shape=shape)
+            self._outputs[name] = stated._replace(dtype=tensor.dtype, shape=shape)
 
 
 def _read(model: Model, name: str, masks: dict[str, str], shapes: InputShapes) -> Network:
@@ -248,8 +248,8 @@ def _with_overrides(model: Model, proto: Any, options: SessionOptions) -> Model:
                     by_name[side.dim_param] = size
                 if not isinstance(shape[axis], int):
                     shape[axis] = size or by_name.get(side.dim_param) or shape[axis]
-            declared[value.name] = replace(stated, shape=tuple(shape))
-    return replace(model, graph=replace(model.graph, declarations=declared))
+            declared[value.name] = stated._replace(shape=tuple(shape))
+    return model._replace(graph=replace(model.graph, declarations=declared))
 
 
 def _may_run_at_another_size(model: Model) -> bool:

@@ -40,7 +40,7 @@ def _inline(
         *body.nodes,
     ]
     inlined = [
-        replace(node, name=f"{outer.name}/{node.name}")
+        node._replace(name=f"{outer.name}/{node.name}")
         for node in nodes_needed(nodes, body.outputs)
     ]
     return inlined + [
@@ -71,7 +71,7 @@ def _renamed(
             if value is not None:
                 attributes[key] = value
         inputs, outputs = (tuple(names.get(n, n) for n in x) for x in (node.inputs, node.outputs))
-        return replace(node, inputs=inputs, outputs=outputs, attributes=attributes)
+        return node._replace(inputs=inputs, outputs=outputs, attributes=attributes)
 
     return replace(
         graph,

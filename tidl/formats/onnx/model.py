@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,8 +37,7 @@ class Unreadable:
     problem: str
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     name: str
     operator: str
     domain: str
@@ -60,8 +59,7 @@ class Node:
         return names
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Declaration(NamedTuple):
     """What the file states about a tensor. A side is a size, a symbol, or None."""
 
     type_name: str
@@ -79,8 +77,7 @@ class Graph:
     declarations: Mapping[str, Declaration]
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     """An operator that the model defines by other operators."""
 
     body: Graph
@@ -94,8 +91,7 @@ class Reference:
     attribute: str
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(NamedTuple):
     graph: Graph
     opset: int
     functions: Mapping[tuple[str, str, str], Function]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
@@ -24,10 +23,11 @@ ANY_NUMBER = 1 << 16
 _Function = TypeVar("_Function", bound=Callable[..., Result | Sequence[Result]])
 
 
-@dataclass(frozen=True)
 class Converter:
-    function: Callable[..., Result | Sequence[Result]]
-    most_inputs: int
+    def __init__(
+        self, function: Callable[..., Result | Sequence[Result]], most_inputs: int
+    ) -> None:
+        self.function, self.most_inputs = function, most_inputs
 
     @cached_property
     def _attributes(self) -> dict[str, inspect.Parameter]:
@@ -74,6 +74,8 @@ def operator(*names: str, inputs: int = 1, domain: str = "") -> Callable[[_Funct
 
 
 def _fits(value: object, wanted: Any) -> bool:
+    if wanted in (int, float, str, type(None)):
+        return isinstance(value, wanted)
     origin, members = get_origin(wanted), get_args(wanted)
     if origin in (Union, UnionType):
         return any(_fits(value, member) for member in members)
@@ -81,7 +83,7 @@ def _fits(value: object, wanted: Any) -> bool:
         return isinstance(value, int | str) and value in members
     if origin is tuple:
         return isinstance(value, tuple) and all(_fits(item, members[0]) for item in value)
-    return isinstance(value, wanted if wanted in (int, float, str, type(None)) else np.ndarray)
+    return isinstance(value, np.ndarray)
 
 
 def _describe(wanted: Any) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -64,6 +63,7 @@ def stated_shape(
 
 def _blob(node: Node) -> bytes:
     """The attributes as one JSON object. A tensor becomes nested lists."""
+    import json
 
     def listed(value: object) -> Any:
         if not isinstance(value, np.ndarray):

@@ -56,7 +56,6 @@ class QuantizedConstant:
         return QuantizedConstant(*(part.transpose(order) for part in parts))
 
 
-@dataclass(frozen=True)
 class Lost:
     """An output of a node that was refused."""
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,7 @@ from tidl.graph.tensor import Array, Tensor
 _LONGEST_FORMULA = 64
 
 
-@dataclass(frozen=True)
-class _Trace:
+class _Trace(NamedTuple):
     """A tensor's stored value for each stored value of the byte tensor `root`."""
 
     root: str

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import string
 from collections.abc import Sequence
 from typing import Literal
 
@@ -137,7 +136,7 @@ def _letters(equation: str, ranks: Sequence[int]) -> list[str]:
         wanted = "..." + "".join(sorted(x for x in sides if x.isalpha() and sides.count(x) == 1))
     counts = [rank - len(x) + 3 if "..." in x else 0 for x, rank in zip(terms, ranks, strict=True)]
     pairs = zip((*terms, wanted), (*counts, max(counts)), strict=True)
-    return [term.replace("...", string.digits[:count][::-1]) for term, count in pairs]
+    return [term.replace("...", "0123456789"[:count][::-1]) for term, count in pairs]
 
 
 def _contract(
