@@ -22,8 +22,6 @@ QUIET = {
 PHOTOS = ("astronaut.png", "dog_human.jpg", "group_signing.jpg", "jockey.jpg", "pilots.jpg")
 LINES = ("Platform 9 closes at 18:45", "Total: 1,204.50 EUR", "one changed import")
 PIXELS, SCORE = 0.1, 0.001
-# The TFLite file's softmax may differ by a step, and its boxes count in steps of 1/245 of a photo.
-PIXELS_IN_BYTES = 3
 
 
 def rapid_ocr(data):
@@ -90,7 +88,7 @@ def compare(data):
         print(
             f"{client}: {len(ours[0])} boxes, same text, {pixels:.1g} pixels, {score:.1g} in score"
         )
-        assert pixels <= (PIXELS_IN_BYTES if "TFLite" in client else PIXELS) and score <= SCORE
+        assert pixels <= PIXELS and score <= SCORE
 
 
 if __name__ == "__main__":

@@ -244,13 +244,25 @@ def test_extreme_positions(agree, dtype):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-def test_softmax_and_normalization_are_within_a_step(agree, dtype):
+@pytest.mark.parametrize(
+    ("count", "beta", "scale"),
+    [(1, 1, 0.1), (2, 1, 1e-7), (3, 0.7, 0.01), (16, 1, 0.34), (16, 9, 40), (400, 1, 0.13)],
+)
+def test_softmax_gives_the_reference_bytes(agree, dtype, count, beta, scale):
+    # So many values that float64 would round some the other way.
+    model = Model(dtype)
+    source = model.input(100_000 // count, count, scale=scale)
+    table = options("Softmax", beta=beta)
+    agree(model.finish(model.add("SOFTMAX", [source], model.probabilities(), table)))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_log_softmax_and_normalization_are_within_a_step(agree, dtype):
     model = Model(dtype)
     source, signed = model.input(2, 9, 11), dtype == np.int8
     logarithms = model.tensor(scale=1 / 16, zero_point=127 if signed else 255)
     directions = model.tensor(scale=1 / 128, zero_point=0 if signed else 128)
     model.finish(
-        model.add("SOFTMAX", [source], model.probabilities(), options("Softmax", beta=0.7)),
         model.add("LOG_SOFTMAX", [source], logarithms),
         model.add("L2_NORMALIZATION", [source], directions, options("L2Norm")),
     )

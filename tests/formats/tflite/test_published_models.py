@@ -34,12 +34,12 @@ def frame_for(tensor, photo):
     return (pixels.astype(np.int32) - offset).astype(tensor.dtype).reshape(tensor.shape)
 
 
-def assert_agrees(ours, theirs, steps, name):
+def assert_agrees(ours, theirs, name):
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), name
     if ours.dtype.kind == "f":
         assert np.abs(ours - theirs).max() <= 1e-5 * max(np.abs(theirs).max(), 1e-30), name
     else:
-        assert np.abs(ours.astype(np.int64) - theirs).max() <= steps, name
+        np.testing.assert_array_equal(ours, theirs, name)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -49,12 +49,10 @@ def test_every_layer_gives_the_reference_bytes(data, name, monkeypatch):
     frame = frame_for(network.inputs[0], data / "photos" / "jockey.jpg")
     reference.run([frame])
 
-    ours, steps = {}, 0
+    ours = {}
     for tensor, value in walk(network, [frame]):
-        layer = network.producers.get(tensor)
-        steps |= layer is not None and layer.kind == "softmax"
         if tensor in reference.numbers:
-            assert_agrees(value, reference.tensor(tensor), steps, tensor)
+            assert_agrees(value, reference.tensor(tensor), tensor)
             ours[tensor] = value
     assert len(ours) > 0.7 * len(network.layers)
 

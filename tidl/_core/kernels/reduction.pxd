@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int64_t, uint8_t
 
 from tidl._core.kernels.isa cimport VectorKernel
 from tidl._core.kernels.microkernels cimport Rows
@@ -16,13 +16,21 @@ cdef class Reduction(VectorKernel):
 
 @cython.final
 cdef class Softmax(Reduction):
+    # One of these two is NULL.
     cdef const double* exponentials
+    cdef const int64_t* fractions
+    # The fractions as a total takes them, with 19 bits after the point. The largest is last.
+    cdef int64_t terms[256]
     cdef double steps_per_unit
     cdef float step
     cdef int zero_point
     cdef bint rounds_down
 
     cdef uint8_t probability(self, int below, double total) noexcept nogil
+    cdef int64_t fixed_total(
+        self, const uint8_t* source, Py_ssize_t inner, uint8_t* largest
+    ) noexcept nogil
+    cdef void in_fixed_point(self, const uint8_t* source, uint8_t* target) noexcept nogil
     cdef void compute_column(self, const uint8_t* source, uint8_t* target) noexcept nogil
     cdef void estimate_columns(
         self, const uint8_t* source, uint8_t* target, Py_ssize_t columns, uint8_t* floats

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.math cimport fabs, floor, rint
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from tidl._core.kernels.isa cimport (
@@ -111,11 +111,18 @@ cdef class ArgMax(Reduction):
 
 
 @cython.final
+cdef inline int64_t times(int64_t first, int64_t second) noexcept nogil:
+    return (first * second + (1 << 30)) >> 31
+
+
 cdef class Softmax(Reduction):
     """Exactly the defined bytes, though most come from an estimate in float32.
 
     `step` is what one step of the input adds to the exponent, or 0 to estimate nothing. An estimate
     errs by a few parts in a million, so it stands where 20 parts either way give the same bytes.
+
+    Exponentials in int64 are those of `graph/ops/fixed_softmax.py`, whose rule is then followed.
+    It rounds each term of the total coarsely, so an estimate takes its total from the rule.
     """
 
     def __init__(
@@ -123,9 +130,14 @@ cdef class Softmax(Reduction):
         float step,
     ):
         super().__init__(*arguments)
-        self.exponentials = <double*>self.hold(exponentials)
         self.steps_per_unit, self.zero_point = steps_per_unit, zero_point
         self.rounds_down = rounds_down
+        if exponentials.dtype.kind == "i":
+            self.fractions = <int64_t*>self.hold(exponentials)
+            self.terms = ((exponentials[::-1] + 2048) >> 12).tolist()
+            step = step if self.inner == 1 else 0
+        else:
+            self.exponentials = <double*>self.hold(exponentials)
         if self.count <= (MOST_ESTIMATES if self.inner == 1 else MOST_ESTIMATED_ROWS):
             self.step, self.scratch_bytes = step, 6 * MOST_ESTIMATES
 
@@ -134,11 +146,47 @@ cdef class Softmax(Reduction):
         steps = floor(steps) if self.rounds_down else rint(steps)
         return <uint8_t>min(steps + self.zero_point, 255.0)
 
+    cdef inline int64_t fixed_total(
+        self, const uint8_t* source, Py_ssize_t inner, uint8_t* largest
+    ) noexcept nogil:
+        cdef Py_ssize_t row
+        cdef uint8_t most = 0
+        for row in range(self.count):
+            most = max(most, source[row * inner])
+        cdef const uint8_t* end = source + self.count * inner
+        cdef const int64_t* terms = &self.terms[255 - most]
+        cdef int64_t total = 0
+        largest[0] = most
+        while source != end:
+            total += terms[source[0]]
+            source += inner
+        return total
+
+    cdef void in_fixed_point(self, const uint8_t* source, uint8_t* target) noexcept nogil:
+        cdef Py_ssize_t row, inner = self.inner
+        cdef uint8_t largest
+        cdef int64_t total = self.fixed_total(source, inner, &largest), half, inverse, steps
+        cdef int _, bits = 1
+        while total >> bits:
+            bits += 1
+        half = <uint64_t>total << (64 - bits) >> 33
+        inverse = 1515870810 + times(half, -1010580540)
+        for _ in range(3):
+            inverse += 4 * times(inverse, (1 << 29) - times(half, inverse))
+        inverse = min(2 * inverse, <int64_t>INT32_MAX)
+        for row in range(self.count):
+            steps = times(inverse, self.fractions[largest - source[row * inner]])
+            steps = ((steps >> (bits + 2)) + 1) >> 1
+            target[row * inner] = min(steps + self.zero_point, <int64_t>255)
+
     cdef void compute_column(self, const uint8_t* source, uint8_t* target) noexcept nogil:
         cdef Py_ssize_t row, inner = self.inner
         cdef uint8_t results[256]
         cdef int largest = 0, below
         cdef double total = 0
+        if self.fractions:
+            self.in_fixed_point(source, target)
+            return
         for row in range(self.count):
             largest = max(largest, source[row * inner])
         for row in range(self.count):
@@ -155,6 +203,8 @@ cdef class Softmax(Reduction):
     cdef void along_rows(self, Rows rows, uint8_t* scratch) noexcept nogil:
         cdef float gains[MOST_ESTIMATED_ROWS]
         cdef uint8_t doubts[MOST_ESTIMATED_ROWS]
+        cdef uint8_t largest
+        cdef int64_t total
         cdef Py_ssize_t stride = rows.source_stride, row
         cdef Py_ssize_t most = min(MOST_ESTIMATES // stride & -4, <Py_ssize_t>MOST_ESTIMATED_ROWS)
         cdef Rows values = Rows(scratch, scratch, 4 * stride, 4 * stride, 0, 4 * self.count)
@@ -165,6 +215,9 @@ cdef class Softmax(Reduction):
                 self.isa.dequantize(rows.source, scratch, values.rows * stride, 1, 0)
                 self.isa.exponentiate_rows(&values, self.step, gains)
                 for row in range(values.rows):
+                    if self.fractions:
+                        total = self.fixed_total(rows.source + row * stride, 1, &largest)
+                        gains[row] = <float>total / (1 << 19)
                     gains[row] = <float>self.steps_per_unit / gains[row]
                 rounded.target, rounded.target_stride = rows.target, rows.target_stride
                 self.isa.round_estimates(&rounded, gains, self.zero_point, doubts)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tidl.graph.errors import require
 from tidl.graph.fixed_point import Requantization
+from tidl.graph.ops import fixed_softmax
 from tidl.graph.ops.base import (
     Arrays,
     Operation,
@@ -125,6 +126,8 @@ class Softmax(Operation):
     """Byte outputs are floored, not rounded to the nearest."""
     shape: Shape | None = None
     """If given, the result is reshaped to it."""
+    fixed_point: bool = False
+    """Between bytes it is computed as `fixed_softmax` has it, and not in float64."""
 
     def infer(self, inputs: Tensors) -> Shapes:
         require(
@@ -137,12 +140,26 @@ class Softmax(Operation):
         require(0 < self.beta < math.inf, f"beta is {self.beta}; it must be positive")
         return [reshaped(inputs[0].shape, self.shape)]
 
+    def check(self, inputs: Tensors, outputs: Tensors) -> None:
+        if self.fixed_point and self.is_tabulated(inputs[0], outputs[0]):
+            require(
+                self.suits_fixed_point(inputs[0], outputs[0]),
+                "in fixed point, a softmax rounds to the nearest 256th, from a step above 2**-26",
+            )
+
+    def suits_fixed_point(self, source: Tensor, output: Tensor) -> bool:
+        has_step = self.beta * (source.scale or 0) > fixed_softmax.SMALLEST_STEP
+        is_plain = source.is_byte and output.is_byte and not (self.logarithm or self.round_down)
+        return is_plain and has_step and output.scale == 1 / 256
+
     def is_tabulated(self, source: Tensor, output: Tensor) -> bool:
         return source.scale is not None and output.scale is not None and not self.logarithm
 
     def exponentials(self, source: Tensor) -> Array:
         """The unnormalised weight of a byte that lies 0..255 steps below the largest."""
         step = self.beta * (source.scale or 1.0)
+        if self.fixed_point:
+            return fixed_softmax.exponentials(step)
         return np.append(1.0, exp(np.arange(-1, -256, -1) * min(step, 1e3)))
 
     def split(self, source: Tensor) -> tuple[int, int, int]:
@@ -156,8 +173,11 @@ class Softmax(Operation):
         value = values[0].reshape(self.split(source))
         if self.is_tabulated(source, output):
             weights = self.exponentials(source)[value.max(1, keepdims=True) - value.astype(np.intp)]
-            # cumsum adds strictly in order, which a native loop can repeat bit for bit.
-            steps = weights / weights.cumsum(1)[:, -1:] * (1 / (output.scale or 1.0))
+            if self.fixed_point:
+                steps = fixed_softmax.shares(weights, 1)
+            else:
+                # cumsum adds strictly in order, which a native loop can repeat bit for bit.
+                steps = weights / weights.cumsum(1)[:, -1:] * (1 / (output.scale or 1.0))
             stored = (np.floor(steps) if self.round_down else np.rint(steps)) + output.zero_point
             return [np.clip(stored, *output.limits).astype(output.dtype).reshape(output.shape)]
         logits = real_values([value], inputs)[0] * self.beta

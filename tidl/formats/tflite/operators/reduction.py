@@ -47,7 +47,8 @@ def _argmax(node: Node) -> None:
 def _softmax(node: Node) -> None:
     source, logarithm = node.input(), node.kind == "LOG_SOFTMAX"
     beta = 1.0 if logarithm else node.option("Beta", 0.0)
-    node.finish(Softmax((axis_of(-1, len(source.shape)),), beta, logarithm), [source])
+    op = Softmax((axis_of(-1, len(source.shape)),), beta, logarithm)
+    node.finish(replace(op, fixed_point=op.suits_fixed_point(source, node.output())), [source])
 
 
 def _top_k(node: Node) -> None:
