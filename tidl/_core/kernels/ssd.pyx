@@ -1,9 +1,11 @@
 """A single-shot detector's output layer. It repeats graph/ops/ssd.py bit for bit."""
 
-from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from tidl._core.exec.kernel cimport Kernel, Scratch
+from tidl._core.kernels.ranking cimport Entry, offer, sort_greatest_first
+from tidl._core.kernels.suppression cimport overlaps
 
 
 cdef enum:
@@ -25,69 +27,26 @@ cdef struct Plane:
     int32_t first_prior
 
 
-cdef struct Candidate:
-    double score
-    int32_t plane
-    int32_t cell
-
-
 cdef struct Detection:
     double score
     double corners[4]
     int label
 
 
-cdef inline bint outranks(Candidate* a, Candidate* b) noexcept nogil:
-    if a.score != b.score:
-        return a.score > b.score
-    return a.plane < b.plane or (a.plane == b.plane and a.cell < b.cell)
+cdef inline Entry candidate_of(double score, int64_t plane, int64_t cell) noexcept nogil:
+    """Scores are positive, so their bits are in their order. The earlier prior wins a tie."""
+    cdef Entry entry = Entry(0, ~(plane << 32 | cell))
+    memcpy(&entry.key, &score, sizeof(score))
+    return entry
 
 
-cdef void sift_down(Candidate* heap, int count, int at) noexcept nogil:
-    # The root of a heap is its worst candidate.
-    cdef Candidate moved = heap[at]
-    cdef int child = 2 * at + 1
-    while child < count:
-        if child + 1 < count and outranks(&heap[child], &heap[child + 1]):
-            child += 1
-        if not outranks(&moved, &heap[child]):
-            break
-        heap[at] = heap[child]
-        at = child
-        child = 2 * at + 1
-    heap[at] = moved
-
-
-cdef void make_heap(Candidate* heap, int count) noexcept nogil:
-    cdef int at
-    for at in range(count // 2 - 1, -1, -1):
-        sift_down(heap, count, at)
-
-
-cdef void sort_best_first(Candidate* candidates, int count) noexcept nogil:
-    cdef int last
-    make_heap(candidates, count)
-    for last in range(count - 1, 0, -1):
-        candidates[0], candidates[last] = candidates[last], candidates[0]
-        sift_down(candidates, last, 0)
-
-
-cdef inline double area(double* box) noexcept nogil:
-    return (box[2] - box[0]) * (box[3] - box[1])
-
-
-cdef bint overlaps_any(double* box, Detection* kept, int count, double threshold) noexcept nogil:
-    cdef double width, height, shared
-    cdef double* other
+cdef inline bint overlaps_any(
+    double* box, Detection* kept, int count, double threshold
+) noexcept nogil:
     cdef int at
     for at in range(count):
-        other = kept[at].corners
-        width = min(box[2], other[2]) - max(box[0], other[0])
-        height = min(box[3], other[3]) - max(box[1], other[1])
-        if width > 0 and height > 0:
-            shared = width * height
-            if shared / (area(box) + area(other) - shared) > threshold:
-                return True
+        if overlaps(box, <double*>kept[at].corners, threshold):
+            return True
     return False
 
 
@@ -117,27 +76,27 @@ cdef class Ssd(Kernel):
         self.top_k, self.keep, self.eta = top_k, keep, eta
         self.score_threshold, self.overlap_threshold = score_threshold, overlap_threshold
         self.scratch_bytes = (
-            2 * keep * sizeof(Detection) + classes * (top_k * sizeof(Candidate) + sizeof(int))
+            2 * keep * sizeof(Detection) + classes * (top_k * sizeof(Entry) + sizeof(int))
         )
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Detection* best = <Detection*>scratch.data
         cdef Detection* kept = best + self.keep
-        cdef Candidate* candidates = <Candidate*>(kept + self.keep)
+        cdef Entry* candidates = <Entry*>(kept + self.keep)
         cdef int* counts = <int*>(candidates + self.classes * self.top_k)
         cdef int plane, label, found = 0
         memset(counts, 0, self.classes * sizeof(int))
         for plane in range(self.plane_count):
             self.screen(operands[1], plane, candidates, counts)
         for label in range(self.classes):
-            sort_best_first(candidates, counts[label])
+            sort_greatest_first(candidates, counts[label])
             found = self.suppress(operands[0], label, candidates, counts[label], kept, best, found)
             candidates += self.top_k
         self.write(best, found, <float*>operands[2])
         return 0
 
     cdef void screen(
-        self, uint8_t* scores, int plane, Candidate* candidates, int* counts
+        self, uint8_t* scores, int plane, Entry* candidates, int* counts
     ) noexcept nogil:
         # Scores only the cells where some class comes within reach of the background.
         cdef uint8_t highest[RUN]
@@ -170,11 +129,10 @@ cdef class Ssd(Kernel):
             start += length
 
     cdef void score(
-        self, uint8_t* scores, int plane, int cell, Candidate* candidates, int* counts
+        self, uint8_t* scores, int plane, int cell, Entry* candidates, int* counts
     ) noexcept nogil:
         cdef int cells = self.planes[plane].cells, largest = 0, label
-        cdef double total = 0
-        cdef Candidate candidate = Candidate(0, plane, cell)
+        cdef double total = 0, score
         scores += cell
         for label in range(self.classes):
             largest = max(largest, <int>scores[label * cells])
@@ -182,29 +140,21 @@ cdef class Ssd(Kernel):
             total += self.exponentials[largest - scores[label * cells]]
         for label in range(self.classes):
             if label != self.background and largest - scores[label * cells] <= self.reach:
-                candidate.score = self.exponentials[largest - scores[label * cells]] / total
-                if candidate.score > self.score_threshold:
-                    self.offer(&candidate, candidates + label * self.top_k, counts + label)
+                score = self.exponentials[largest - scores[label * cells]] / total
+                if score > self.score_threshold:
+                    counts[label] = offer(
+                        candidate_of(score, plane, cell), candidates + label * self.top_k,
+                        counts[label], self.top_k,
+                    )
 
-    cdef void offer(self, Candidate* candidate, Candidate* held, int* count) noexcept nogil:
-        # Keeps a class's best `top_k`. They form a heap once there are that many.
-        if count[0] < self.top_k:
-            held[count[0]] = candidate[0]
-            count[0] += 1
-            if count[0] == self.top_k:
-                make_heap(held, self.top_k)
-        elif outranks(candidate, held):
-            held[0] = candidate[0]
-            sift_down(held, self.top_k, 0)
-
-    cdef void decode(self, uint8_t* offsets, Candidate* candidate, double* corners) noexcept nogil:
-        cdef Plane* plane = &self.planes[candidate.plane]
+    cdef void decode(self, uint8_t* offsets, Entry candidate, double* corners) noexcept nogil:
+        cdef Plane* plane = &self.planes[~candidate.tie >> 32]
         cdef double* tables = self.tables + <Py_ssize_t>plane.head * 4 * TABLE_ENTRIES
         cdef double shift, factor, centre, half
-        cdef int axis, position
-        offsets += 4 * plane.first_prior + candidate.cell
+        cdef int axis, position, cell = ~candidate.tie & INT32_MAX
+        offsets += 4 * plane.first_prior + cell
         for axis in range(2):
-            position = candidate.cell // plane.columns if axis else candidate.cell % plane.columns
+            position = cell // plane.columns if axis else cell % plane.columns
             shift = tables[axis * TABLE_ENTRIES + offsets[axis * plane.cells]]
             factor = tables[(axis + 2) * TABLE_ENTRIES + offsets[(axis + 2) * plane.cells]]
             centre = (position + plane.offset) * plane.steps[axis] + shift * plane.size[axis]
@@ -213,21 +163,22 @@ cdef class Ssd(Kernel):
             corners[axis + 2] = (centre + half) / plane.image[axis]
 
     cdef int suppress(
-        self, uint8_t* offsets, int label, Candidate* ranked, int count, Detection* kept,
+        self, uint8_t* offsets, int label, Entry* ranked, int count, Detection* kept,
         Detection* best, int found
     ) noexcept nogil:
         # Merges one class's survivors into the `found` best so far, and gives their new number.
-        cdef double threshold = self.overlap_threshold
+        cdef double threshold = self.overlap_threshold, score
         cdef Detection* detection = kept
         cdef int at, place
         for at in range(count):
+            memcpy(&score, &ranked[at].key, sizeof(score))
             # This also ends the loop before `kept` is overfull.
-            if found == self.keep and ranked[at].score <= best[found - 1].score:
+            if found == self.keep and score <= best[found - 1].score:
                 break
-            self.decode(offsets, &ranked[at], detection.corners)
+            self.decode(offsets, ranked[at], detection.corners)
             if overlaps_any(detection.corners, kept, detection - kept, threshold):
                 continue
-            detection.score, detection.label = ranked[at].score, label
+            detection.score, detection.label = score, label
             found = min(found + 1, self.keep)
             place = found - 1
             while place > 0 and best[place - 1].score < detection.score:

@@ -16,17 +16,6 @@ cdef struct Box:
     float top, left, bottom, right
 
 
-cdef inline float area(Box box) noexcept nogil:
-    return (box.bottom - box.top) * (box.right - box.left)
-
-
-cdef inline bint overlaps(Box a, Box b, float threshold) noexcept nogil:
-    cdef float height = min(a.bottom, b.bottom) - max(a.top, b.top)
-    cdef float width = min(a.right, b.right) - max(a.left, b.left)
-    cdef float shared = height * width
-    return height > 0 and width > 0 and shared / (area(a) + area(b) - shared) > threshold
-
-
 cdef inline int64_t key_of(float score) noexcept nogil:
     return key_of_float(score) if score == score else INT32_MIN
 
@@ -52,12 +41,13 @@ cdef class Suppression(Kernel):
         """Gives the number of survivors. Their `tie` is the box."""
         cdef Entry* survivors = candidates + self.count
         cdef int64_t kept = 0, at
+        cdef float* box
         make_heap(candidates, found)
         while found and kept < self.limit:
             survivors[kept] = take_least(candidates, found)
-            found -= 1
+            box, found = <float*>&boxes[survivors[kept].tie], found - 1
             for at in range(kept):
-                if overlaps(boxes[survivors[kept].tie], boxes[survivors[at].tie], self.overlap):
+                if overlaps(box, <float*>&boxes[survivors[at].tie], self.overlap):
                     break
             else:
                 kept += 1
