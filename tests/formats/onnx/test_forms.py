@@ -216,6 +216,21 @@ def test_every_value_of_sixteen_bits_is_read(dtype):
         np.testing.assert_equal(session.run(values), (values.astype(np.float32), values))
 
 
+@pytest.mark.parametrize("short", [np.int16, np.uint16])
+def test_a_cast_like_a_computed_tensor_takes_the_models_type(short):
+    m, values = Model(), np.int32([-70_000, -1, 40_000, 70_000])
+    x, given = m.input([4], np.int32), m.input([4], short, "given")
+    cast = m.Cast(x, to=helper.np_dtype_to_tensor_dtype(np.dtype(short)))
+    picks = m.Cast(m.Greater(x, np.int32(0)), to=6)
+    shorts = [given, cast, m.Add(given, cast), m.Gather(np.zeros(2, short), picks)]
+    shorts.append(m.CastLike(x, m.Gather(given, picks)))
+    wide = [x, m.Abs(m.Cast(cast, to=6))]
+    results = [m.Cast(m.CastLike(x, like), to=7) for like in (*shorts, *wide)]
+    with tidl.Session(tidl.load(typed(m, *results).SerializeToString())) as session:
+        outputs = session.run((values, np.ones(4, short)))
+    np.testing.assert_array_equal(outputs, [values.astype(short)] * len(shorts) + [values] * 2)
+
+
 def test_float16_rounds_to_even_at_every_step():
     steps = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
     ties = steps + np.diff(steps, append=65536).astype(np.float32) / 2

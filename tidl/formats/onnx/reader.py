@@ -30,7 +30,7 @@ from tidl.formats.onnx.values import Lost, QuantizedConstant, Skipped, Value
 from tidl.graph.errors import TidlError, require
 from tidl.graph.limits import MAX_NESTING, MAX_NODES
 from tidl.graph.network import Network
-from tidl.graph.tensor import EDGE_TYPES, Encoding, Tensor
+from tidl.graph.tensor import EDGE_TYPES, INT32, Encoding, Tensor
 
 _MOST_PROBLEMS = 200
 
@@ -107,6 +107,8 @@ class _Translation:
         stated, trace = graph.declarations[name], self._builder.trace
         try:
             tensor = input_tensor(name, stated, self._input_shapes, self._symbols, usual, trace)
+            if carrier(tensor.dtype) == INT32:
+                self._reading.types[name] = tensor.dtype
             if tensor.dtype in EDGE_TYPES:
                 self._builder.edges[name] = tensor.encoding
                 tensor = replace(tensor, dtype=carrier(tensor.dtype))

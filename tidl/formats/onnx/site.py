@@ -15,7 +15,7 @@ from tidl.graph.errors import TidlError, require
 from tidl.graph.network import Layer, unused_name
 from tidl.graph.ops import Pointwise, Reshape, Transpose
 from tidl.graph.passes.copies import is_conversion, rewired
-from tidl.graph.tensor import FLOAT32, FLOATS, Array, Encoding, Tensor
+from tidl.graph.tensor import FLOAT32, FLOATS, INT32, Array, Encoding, Tensor
 
 Result = Tensor | Array | QuantizedConstant
 
@@ -35,6 +35,8 @@ class Reading:
     """The bytes of each dequantized constant that follows the size."""
     wholes: dict[str, Tensor] = field(default_factory=dict)
     """The floats of each tensor of integers that was computed in floats."""
+    types: dict[str, np.dtype[Any]] = field(default_factory=dict)
+    """The model's own type for values that are carried in int32: that, int16 or uint16."""
 
 
 class Site(Scope):
@@ -68,6 +70,25 @@ class Site(Scope):
         if isinstance(value, Lost):
             raise Skipped
         return value
+
+    def stated_type(self, position: int) -> np.dtype[Any]:
+        """An input's type. For 16-bit integers it is not the one that carries them."""
+        value = self.value(position)
+        dtype = FLOAT32 if isinstance(value, QuantizedConstant) else value.dtype
+        return self._reading.types.get(self.node.inputs[position], dtype)
+
+    def state_type(self, dtype: np.dtype[Any]) -> None:
+        """For a node whose result need not have an input's type."""
+        if carrier(dtype) == INT32:
+            self._reading.types[self.node.outputs[0]] = dtype
+
+    def _inherit_type(self, name: str) -> None:
+        """From the first input that is carried in int32, since indices come after the data."""
+        values, types = self._reading.values, self._reading.types
+        for source in self.node.inputs:
+            value = values.get(source)
+            if isinstance(value, Tensor | np.ndarray) and carrier(value.dtype) == INT32:
+                types.setdefault(name, types.get(source, value.dtype))
 
     def frozen(self, position: int) -> Constant:
         """Taking one that follows the size holds the network to sizes where it stays the same."""
@@ -173,6 +194,8 @@ class Site(Scope):
                 names[result.name] = name
                 builder.tensors[name] = result = replace(result, name=name)
             values[name] = result
+            if not isinstance(result, QuantizedConstant) and result.dtype == INT32:
+                self._inherit_type(name)
         for name in filter(None, self.node.outputs[len(results) :]):
             values[name] = Unreadable(
                 f"is an output of {self.node.operator} that tidl does not compute; "

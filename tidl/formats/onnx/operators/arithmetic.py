@@ -179,12 +179,12 @@ def _cast(site: Site, *, to: int, saturate: Flag = 1, round_mode: str = "up") ->
 
 @operator("CastLike", inputs=2)
 def _cast_like(site: Site, *, saturate: Flag = 1, round_mode: str = "up") -> Result:
-    like = site.value(1)
-    return _converted(site, FLOAT32 if isinstance(like, QuantizedConstant) else like.dtype)
+    return _converted(site, site.stated_type(1))
 
 
 def _converted(site: Site, dtype: np.dtype[Any]) -> Result:
     value = site.value(0)
+    site.state_type(dtype)
     if isinstance(value, QuantizedConstant) and dtype == FLOAT32:
         return value
     is_rare = carrier(dtype) not in TENSOR_TYPES

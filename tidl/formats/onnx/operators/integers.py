@@ -25,6 +25,7 @@ def quantize_in_floats(site: Site, dtype: np.dtype[Any], axis: int, block: int) 
     require(dtype.kind in "iu" and dtype.itemsize <= 2, f"quantizes to {dtype}; use 8 or 16 bits")
     real = site.as_floats(0)
     scale, zero_point = _parameters(site, real.shape, axis, block)
+    site.state_type(dtype)
     return site.as_integers(_steps(site, real, scale, zero_point, dtype), dtype)
 
 
