@@ -243,6 +243,30 @@ def test_an_unreadable_file_is_named_and_the_rest_run(tmp_path, pair):
     ]
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="a link stands for a system that ignores case")
+@pytest.mark.parametrize("names", [("A", "a"), ("\xe9", "e\u0301")])
+@pytest.mark.parametrize("are_one", [False, True])
+@pytest.mark.parametrize(
+    ("flag", "end"), [("--pictures", "annotated.png"), ("--save-outputs", "outputs.npz")]
+)
+def test_no_input_replaces_anothers_file(tmp_path, pair, names, are_one, flag, end):
+    (first, second), out = names, tmp_path / "out"
+    photos = [tmp_path / str(at) / f"{name}.png" for at, name in enumerate(names)]
+    for path in photos:
+        path.parent.mkdir()
+        write_photo(path, photo())
+    out.mkdir()
+    (out / f"{second}.{end}").touch()
+    if (out / f"{first}.{end}").exists():
+        are_one = True
+    elif are_one:
+        (out / f"{second}.{end}").unlink()
+        (out / f"{second}.{end}").symlink_to(f"{first}.{end}")
+    assert invoke("run", pair.config, *photos, flag, out).status == 0
+    assert (out / f"{second}_2.{end}").exists() == are_one
+    assert all((out / f"{name}.{end}").stat().st_size for name in names)
+
+
 @pytest.mark.parametrize(
     ("name", "cause"),
     [("gone.jpg", "there is no file"), ("empty", "holds no input"), ("a.heic", "suffix")],

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from tidl.vision.drawing import annotated
 from tidl.vision.images import write_image
 from tidl.vision.preprocessing import image_input
 from tidl.vision.results import Prediction
-from tidl.vision.sources import FOLDER_SUFFIXES, OUTPUTS_MARK, PICTURE_MARK
+from tidl.vision.sources import FOLDER_SUFFIXES, OUTPUTS_MARK, PICTURE_MARK, Frame
 from tidl.vision.ti_preprocessing import TI_RECIPES
 from tidl.vision.video import write_video
 
@@ -39,6 +41,7 @@ class RunFiles(ExitStack):
         self._pictures, self._raw_outputs = pictures, raw_outputs
         self._stem, self._source = "", Path()
         self._stems: set[str] = set()
+        self._first_files: defaultdict[str, list[Path]] = defaultdict(list)
         self._append_to_video: Callable[[Array], None] | None = None
         for folder in filter(None, (pictures, raw_outputs)):
             require(
@@ -55,24 +58,43 @@ class RunFiles(ExitStack):
         if frame.index in (None, 0) or source != self._source:
             self.close()
             self._append_to_video, self._source = None, source
-            self._stem = unused_name(source.stem.replace(":", ""), self._stems)
-        name = self._stem if frame.index is None else f"{self._stem}.{frame.index:06}"
-        if self._raw_outputs is not None:
-            self._write_outputs(self._raw_outputs / f"{name}{OUTPUTS_MARK}.npz", result.outputs)
-        if self._pictures is None:
+            self._choose_stem(frame)
+        outputs_path, path = self._paths(frame)
+        if outputs_path is not None:
+            self._write_outputs(outputs_path, result.outputs)
+        if path is None:
             return
         image = self._image_in(frame.arrays[0]) if frame.image is None else frame.image
         if image is None:
             return
         picture = annotated(image, result, _LEAST_LONGER_SIDE)
         if frame.rate is None:
-            suffix = ".jpg" if source.suffix.lower() in (".jpg", ".jpeg") else ".png"
-            write_image(self._pictures / f"{name}{PICTURE_MARK}{suffix}", picture)
+            write_image(path, picture)
             return
         if self._append_to_video is None:
-            path = self._pictures / f"{self._stem}{PICTURE_MARK}.mp4"
             self._append_to_video = self.enter_context(write_video(path, frame.rate, picture))
         self._append_to_video(picture)
+
+    def _choose_stem(self, frame: Frame) -> None:
+        """Names that differ in case or in the form of an accent are one file on some systems."""
+        while True:
+            self._stem = unused_name(self._source.stem.replace(":", ""), self._stems)
+            paths = [(x, normalize("NFD", str(x)).casefold()) for x in self._paths(frame) if x]
+            alike = [(x, other) for x, key in paths for other in self._first_files[key]]
+            if not any(x.exists() and other.exists() and x.samefile(other) for x, other in alike):
+                break
+        for path, key in paths:
+            self._first_files[key].append(path)
+
+    def _paths(self, frame: Frame) -> tuple[Path | None, Path | None]:
+        """Of a frame's outputs, and of its picture or video."""
+        name = self._stem if frame.index is None else f"{self._stem}.{frame.index:06}"
+        suffix = ".jpg" if self._source.suffix.lower() in (".jpg", ".jpeg") else ".png"
+        stem, suffix = (name, suffix) if frame.rate is None else (self._stem, ".mp4")
+        return (
+            self._raw_outputs and self._raw_outputs / f"{name}{OUTPUTS_MARK}.npz",
+            self._pictures and self._pictures / f"{stem}{PICTURE_MARK}{suffix}",
+        )
 
     def _write_outputs(self, path: Path, outputs: Sequence[Array]) -> None:
         # np.savez would take an output named "file" for its own argument.
