@@ -16,7 +16,7 @@ import tidl
 from tests.cli.invocation import records
 from tests.sample_files import write_onnx, write_photo
 from tidl import Predictor, TidlError, TidlWarning
-from tidl.vision import video
+from tidl.vision import read_ahead, video
 
 PATIENCE = 30
 # Blue, green, red, blue and so on.
@@ -204,3 +204,29 @@ def test_a_waiting_future_is_cancelled_and_an_error_reaches_its_own(path):
         with pytest.raises(ValueError, match="from the function"):
             first.result()
     assert set(decoded) == {0}
+
+
+def test_a_reader_that_is_gone_is_an_error_and_not_a_wait(monkeypatch):
+    """As in the child of a fork, which has none of its parent's threads."""
+    monkeypatch.setattr(read_ahead, "_SECONDS_TO_END", 0.01)
+    monkeypatch.setattr(threading.Thread, "start", lambda _: None)
+    with pytest.raises(TidlError, match="forked"):
+        next(iter(read_ahead.ReadAhead((x for x in ()), newest=True)))
+
+
+def test_a_stream_may_be_closed_on_its_sources_thread(model):
+    """As the collector may do."""
+    has_result, has_closed = threading.Event(), threading.Event()
+
+    def photos():
+        yield FRAMES[0]
+        assert has_result.wait(PATIENCE)
+        results.close()
+        has_closed.set()
+
+    results = model.stream(photos(), newest=True)
+    next(results)
+    (reader,) = [x for x in threading.enumerate() if x.name == "tidl-source"]
+    has_result.set()
+    reader.join(PATIENCE)
+    assert has_closed.is_set()

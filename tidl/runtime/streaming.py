@@ -21,6 +21,7 @@ from tidl.runtime.plans import require_open
 
 IN_MEMORY = (list, tuple, deque, np.ndarray, itertools.repeat)
 """Sources that never block, so any care for that would only slow them."""
+FORKED = "the process forked while this stream was being read; start it again"
 
 # How long a thread sleeps between looks at Ctrl-C, and at what became of the other.
 _NAP_SECONDS = 0.02
@@ -138,7 +139,7 @@ class _Reader(threading.Thread):
             if flight is None and self.problem is not None:
                 raise self.problem
             return flight
-        raise TidlError("the process forked while this stream was being read; start it again")
+        raise TidlError(FORKED)
 
     def stop(self) -> None:
         self._is_wanted = False

@@ -1,4 +1,8 @@
-"""Reads a source's frames on a thread of its own, so that decoding overlaps the rest."""
+"""Reads a source's frames on a thread of its own, so that decoding overlaps the rest.
+
+A session's stream has a reader too, which preprocesses. That one takes a frame only when a device
+has room, so it can neither decode ahead nor see that a frame has grown old.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,10 @@ from collections.abc import Generator
 from contextlib import closing
 from contextvars import copy_context
 from dataclasses import replace
-from threading import Condition, Thread
+from threading import Condition, Thread, current_thread
 
+from tidl.graph.errors import require
+from tidl.runtime.streaming import FORKED
 from tidl.vision.sources import Frame
 
 _DEPTH = 2
@@ -33,7 +39,8 @@ class ReadAhead:
     def __iter__(self) -> Generator[Frame]:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._has_ended)
+                while not self._changed.wait_for(self._has_news, _SECONDS_TO_END):
+                    require(self._thread.is_alive(), FORKED)
                 if not self._waiting:
                     break
                 frame = self._waiting.popleft()
@@ -44,7 +51,12 @@ class ReadAhead:
 
     def close(self) -> None:
         self._end()
-        self._thread.join(_SECONDS_TO_END)
+        # The collector may end a stream on any thread.
+        if self._thread is not current_thread():
+            self._thread.join(_SECONDS_TO_END)
+
+    def _has_news(self) -> bool:
+        return bool(self._waiting) or self._has_ended
 
     def _end(self) -> None:
         with self._changed:
