@@ -1,10 +1,12 @@
 """A real scheduler and worker processes, started by dask's own commands, on loopback only."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
 import time
+import weakref
 from collections import Counter
 from pathlib import Path
 
@@ -77,6 +79,29 @@ def test_an_address_that_is_not_one_is_an_error(tmp_path):
     colour_folders(tmp_path)
     with pytest.raises(tidl.TidlError, match="cannot reach a dask scheduler at nonsense://"):
         tidl.evaluate(colour_network(), tmp_path, scheduler="nonsense://127.0.0.1")
+
+
+def test_a_failed_client_is_gone_before_the_next_starts(tmp_path, monkeypatch):
+    """If the collector closed it while the next one started, dask would deadlock."""
+    clients, alive = [], []
+
+    class Unreachable:
+        def __init__(self, *_, **__):
+            alive.append(sum(client() is not None for client in clients))
+            clients.append(weakref.ref(self))
+            self.cycle = self
+            raise OSError("no answer")
+
+    colour_folders(tmp_path)
+    monkeypatch.setattr("distributed.Client", Unreachable)
+    gc.disable()
+    try:
+        for _ in range(2):
+            with pytest.raises(tidl.TidlError, match="no answer"):
+                tidl.evaluate(colour_network(), tmp_path, scheduler="tcp://127.0.0.1:1")
+    finally:
+        gc.enable()
+    assert alive == [0, 0]
 
 
 def test_the_command_names_unreadable_images_as_it_does_locally(tmp_path, cluster, capsys):
