@@ -20,14 +20,10 @@ from tidl.cli.arguments import (
 from tidl.cli.flags import flag
 from tidl.cli.terminal import report
 from tidl.graph.errors import require
-from tidl.graph.text import printable
 from tidl.quantization.progress import progress_bar
-from tidl.vision.predictor import Predictor
-from tidl.vision.results import Prediction, summarised
+from tidl.vision.predictor import Predictor, stream_frames
 from tidl.vision.run_files import RunFiles
 from tidl.vision.sources import Sources
-
-_SHOWN_VALUES = 8
 
 
 def command(
@@ -73,9 +69,9 @@ def command(
             progress_bar("Running", sources.count()) as advance,
         ):
             frames = sources.frames(skip, until=interrupted.is_set)
-            with closing(predictor._stream(frames, newest)) as results:
+            with closing(stream_frames(predictor, frames, newest)) as results:
                 for result in results:
-                    print(result.to_json() if as_json else _as_text(result), flush=True)
+                    print(result.to_json() if as_json else result.to_text(), flush=True)
                     files.write(result)
                     advance(1)
     if interrupted.is_set() or unreadable:
@@ -96,27 +92,3 @@ def _interruption() -> Iterator[Event]:
         yield interrupted
     finally:
         signal.signal(signal.SIGINT, previous)
-
-
-def _as_text(result: Prediction) -> str:
-    lines = [
-        f"{result._score_text(at):>8}  {result.classes[at]:>4}  {label or ''}".rstrip()
-        for at, label in enumerate(result.labels)
-    ]
-    if result.boxes is not None:
-        width = max(map(len, lines), default=0)
-        lines = [
-            f"{line:<{width}}  ({', '.join(f'{edge:.0f}' for edge in box)})"
-            for line, box in zip(lines, result.boxes, strict=True)
-        ] or ["  nothing found"]
-    elif result.kind == "outputs":
-        for tensor, stored in zip(result._tensors, result.outputs, strict=True):
-            values = tensor.dequantize(stored)
-            if values.size <= _SHOWN_VALUES:
-                figures = [f"{value:.4g}" for value in values.ravel().tolist()]
-            else:
-                figures = [f"{key} {value:.4g}" for key, value in summarised(values).items()]
-            lines += [f"  {tensor.name}: {tensor.dtype} {list(tensor.shape)}  {', '.join(figures)}"]
-    title = f"{result.source}" + ("" if result._frame.index is None else f" [{result.index}]")
-    title += f" ({result.dropped} dropped so far)" if result.dropped else ""
-    return printable("\n".join([title, *lines]))

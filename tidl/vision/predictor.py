@@ -187,6 +187,13 @@ class Predictor:
                 yield self._decoder.decode(outputs, in_flight.popleft(), self._network)
 
 
+def stream_frames(
+    predictor: Predictor, frames: Generator[Frame], newest: bool
+) -> Generator[Prediction, None, None]:
+    """`Predictor.stream` on what `Sources` reads, which may be arrays as well as photos."""
+    return predictor._stream(frames, newest)
+
+
 def _frame(photo: Photo, order: str, index: int | None = None) -> Frame:
     image = read_photo(photo, order)
     if isinstance(photo, np.ndarray) and np.may_share_memory(image, photo):

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from tidl.graph.errors import TidlError, require
 from tidl.graph.tensor import Array, Tensor
+from tidl.graph.text import printable
 from tidl.runtime.outputs import Outputs
 from tidl.vision.drawing import annotated
 from tidl.vision.images import opencv, write_image
@@ -24,6 +25,7 @@ from tidl.vision.preprocessing import View
 from tidl.vision.sources import Frame
 
 Kind = Literal["classes", "boxes", "segments", "outputs"]
+_SHOWN_VALUES = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,7 +123,7 @@ class Prediction:
         if self.kind == "outputs":
             entries = [
                 {"name": tensor.name, "dtype": str(tensor.dtype), "shape": list(stored.shape)}
-                | {key: _plain(x) for key, x in summarised(tensor.dequantize(stored)).items()}
+                | {key: _plain(x) for key, x in _summarised(tensor.dequantize(stored)).items()}
                 for tensor, stored in zip(self._tensors, self.outputs, strict=True)
             ]
         else:
@@ -131,6 +133,31 @@ class Prediction:
     def to_json(self) -> str:
         """One line, as `tidl run --json` prints it."""
         return json.dumps(self.to_dict())
+
+    def to_text(self) -> str:
+        """A title and a line for each finding, as `tidl run` prints them."""
+        lines = [
+            f"{self._score_text(at):>8}  {self.classes[at]:>4}  {label or ''}".rstrip()
+            for at, label in enumerate(self.labels)
+        ]
+        if self.boxes is not None:
+            width = max(map(len, lines), default=0)
+            lines = [
+                f"{line:<{width}}  ({', '.join(f'{edge:.0f}' for edge in box)})"
+                for line, box in zip(lines, self.boxes, strict=True)
+            ] or ["  nothing found"]
+        elif self.kind == "outputs":
+            for tensor, stored in zip(self._tensors, self.outputs, strict=True):
+                values = tensor.dequantize(stored)
+                if values.size <= _SHOWN_VALUES:
+                    figures = [f"{value:.4g}" for value in values.ravel().tolist()]
+                else:
+                    figures = [f"{key} {value:.4g}" for key, value in _summarised(values).items()]
+                head = f"{tensor.name}: {tensor.dtype} {list(tensor.shape)}"
+                lines.append(f"  {head}  {', '.join(figures)}")
+        title = (self.source or "photo") + ("" if self._frame.index is None else f" [{self.index}]")
+        title += f" ({self.dropped} dropped so far)" if self.dropped else ""
+        return printable("\n".join([title, *lines]))
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -180,7 +207,7 @@ class Prediction:
         return left, top, patch > 0
 
 
-def summarised(values: Array) -> dict[str, float]:
+def _summarised(values: Array) -> dict[str, float]:
     with np.errstate(invalid="ignore"):
         mean = values.mean(dtype=np.float64)
     return {"minimum": float(values.min()), "mean": float(mean), "maximum": float(values.max())}
