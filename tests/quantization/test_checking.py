@@ -124,6 +124,28 @@ def test_a_portable_network_stays_in_bytes_and_warns():
     assert network.calibration.float_layers == ()
 
 
+@pytest.mark.parametrize("spikes_matter", [False, True])
+def test_a_portable_network_loses_its_early_spikes_only_if_that_helps(spikes_matter):
+    graph = Graph()
+    x = graph.conv(graph.relu(graph.conv(graph.image(1, 32), 4, 1)), 4, 1)
+    x = x if spikes_matter else graph.apply("tanh", x)
+    for _ in range(8):
+        x = graph.conv(x, 4, 1)
+    for index in range(10):
+        graph.op(f"conv{index + 1}").bias[:] = 0
+    reference = graph.build(x)
+    frames = [frame for (frame,) in noise(reference, 32)]
+    for frame in frames:
+        frame[0, 0, 0, :2] = -300, 300
+    plain = unchecked(reference, frames, portable=True, keep_float="conv1")
+    with pytest.warns(tidl.TidlWarning, match="misses its goal"):
+        checked = tidl.quantize(
+            reference, frames, portable=True, keep_float="conv1", min_agreement=0.999
+        )
+    before, after = (snr(reference, x, [(x,) for x in frames]) for x in (plain, checked))
+    assert after == before if spikes_matter else after > before + 10
+
+
 def test_too_few_frames_warn_and_still_ruin_nothing():
     reference = built("outputs")
     with pytest.warns(tidl.TidlWarning, match="too few frames.*give at least 4"):

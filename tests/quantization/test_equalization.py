@@ -75,6 +75,22 @@ def test_a_faint_gate_leaves_its_channel_as_many_steps_as_the_others():
     assert snr(reference, network) > 28
 
 
+@pytest.mark.parametrize("slope", [1 / 6, 0.2])
+def test_a_faint_hard_gate_is_raised_before_it_is_rounded(slope):
+    graph = Graph()
+    features = graph.relu(graph.conv(graph.image()))
+    gate = graph.apply("hard_sigmoid", graph.conv(graph.mean(features, False), 8, 1), slope, 0.5)
+    output = graph.conv(graph.combine("multiply", features, gate), 8, 1)
+    # Between 4 and 8 steps of a gate that goes to 1.
+    graph.op("conv2").weights[:] *= 0.01
+    graph.op("conv2").bias[:] = (np.linspace(4, 8, 8) / 255 - 0.5) / slope
+    graph.op("conv3").bias[:] = 0
+    reference = graph.build(output)
+    network = unchecked(reference, noise(reference, 16), portable=True)
+    assert sum(layer.kind == "convolution" for layer in network.layers) == 3
+    assert snr(reference, network) > 28
+
+
 def test_outputs_keep_their_values():
     graph = Graph()
     middle = graph.relu(graph.conv(graph.image()))
@@ -82,16 +98,21 @@ def test_outputs_keep_their_values():
     assert record_of(unchecked(network, noise(network, 4), portable=True), middle).gains is None
 
 
+@pytest.mark.parametrize("portable", [False, True])
 @pytest.mark.parametrize("channels_last", [False, True])
-def test_channels_far_from_zero_get_zero_points_of_their_own(channels_last):
+def test_channels_far_from_zero_get_zero_points_of_their_own(channels_last, portable):
     graph = Graph(channels_last=channels_last)
     output = graph.conv(graph.conv(graph.image(), 16), 8, 1)
     graph.op("conv1").bias[:] = [8, -8] * 8
     graph.op("conv2").bias[:] = -graph.op("conv2").weights.reshape(8, 16) @ graph.op("conv1").bias
     reference = graph.build(output)
-    own, shared = (unchecked(reference, noise(reference, 16), portable=x) for x in (False, True))
+    own, shared = (
+        unchecked(reference, noise(reference, 16), portable=portable, equalize=x)
+        for x in (True, False)
+    )
     assert (np.sign(record_of(own, "conv1.out").offsets) == [-1, 1] * 8).all()
-    assert snr(reference, own) > snr(reference, shared) + 3
+    # A portable network also rounds its output, which hides some of the gain.
+    assert snr(reference, own) > snr(reference, shared) + (1.5 if portable else 3)
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -108,3 +129,19 @@ def test_gains_pass_a_gated_activation_in_a_portable_network(function, channels_
     )
     assert split.calibration.float_layers == ()
     assert snr(reference, split) > snr(reference, plain) + 8
+
+
+def test_channels_that_rest_in_a_hard_swishs_trough_keep_their_steps():
+    graph = Graph()
+    x = graph.conv(graph.image())
+    for _ in range(3):
+        x = graph.conv(x)
+    output = graph.conv(graph.apply("hard_swish", graph.conv(x, 16)), 16, 1, groups=16)
+    graph.op("conv5").weights[1:] *= 0.02
+    graph.op("conv5").weights[0] *= 3
+    graph.op("conv5").bias[1:] = np.linspace(-2, -1, 15)
+    graph.op("conv6").weights[:] = 1
+    graph.op("conv6").weights[0] = 0.001
+    graph.op("conv6").bias[:] = 0
+    reference = graph.build(output)
+    assert snr(reference, unchecked(reference, noise(reference, 16), portable=True)) > 38

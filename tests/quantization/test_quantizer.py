@@ -109,7 +109,6 @@ def test_common_networks_multiply_in_bytes_and_stay_accurate(kind, channels_last
     if portable:
         floats = {name for name, tensor in network.tensors.items() if not tensor.is_byte}
         assert floats == {*reference.input_names, *reference.output_names}
-        assert all(x.offsets is None or not x.offsets.any() for x in network.calibration.tensors)
     assert snr(reference, network) > 29
     with tidl.Session(network) as session:
         assert {place.backend for place in session.placement} == {"CpuAcc"}

@@ -76,21 +76,16 @@ class Tracer:
         self._tied_tensors = _Partition[str]()
         self._pinned = set(network.output_names)
         self._unshifted: set[str] = set()
-        # Between layers on bytes, zero points by channel gain a portable network nothing.
-        self._shifted = set(network.tensors) if precision.rescaling is None else set()
         self._count = 0
         for layer in network.layers:
-            if precision.reads_floats(layer):
-                (self._shifted if precision.may_rescale(layer) else self._pinned).update(
-                    layer.inputs
-                )
-            else:
+            if not precision.reads_floats(layer):
                 self._read(layer)
+            elif not precision.may_rescale(layer):
+                self._pinned.update(layer.inputs)
             if not precision.gives_floats(layer):
                 if isinstance(layer.op, Weighted) and layer.outputs[0] not in preset:
                     self._start(layer.outputs[0], layer.op.channel_axis, len(layer.op.weights))
             elif precision.may_rescale(layer):
-                self._shifted.update(layer.outputs)
                 for name in filter(seen.__contains__, layer.outputs):
                     is_rounded = not all(map(precision.reads_floats, network.consumers[name]))
                     axis, channels = seen[name].axis, len(seen[name].minima)
@@ -101,7 +96,6 @@ class Tracer:
     def groups(self) -> Iterator[Group]:
         pinned = {self._tied_tensors.find(name) for name in self._pinned}
         unshifted = {self._tied_tensors.find(name) for name in self._unshifted}
-        shifted = {self._tied_tensors.find(name) for name in self._shifted} - unshifted
         roots = np.array([self._tied_channels.find(at) for at in range(self._count)])
         groups: dict[str, dict[str, Array]] = {}
         for name, ids in self._ids.items():
@@ -110,7 +104,7 @@ class Tracer:
             if root not in pinned and all(self._seen[name].finite for name in group):
                 used = np.unique(np.concatenate(list(group.values())))
                 numbered = {name: np.searchsorted(used, ids) for name, ids in group.items()}
-                yield Group(numbered, root in shifted)
+                yield Group(numbered, root not in unshifted)
 
     def _lies_along(self, name: str, axis: int, channels: int) -> bool:
         shape = self._network.tensors[name].shape

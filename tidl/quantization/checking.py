@@ -28,10 +28,15 @@ _MOST_TRIALS = 128
 _DOUBT = 4
 
 
+class _Mend(NamedTuple):
+    moved: tuple[str, ...] = ()
+    clips_spikes: bool = False
+
+
 class _Attempt(NamedTuple):
     network: Network
     agreement: float
-    moved: tuple[str, ...]
+    mend: _Mend
 
 
 class Check:
@@ -59,10 +64,9 @@ class Check:
     def best(self, settings: QuantizerSettings) -> Network:
         goal = settings.min_agreement
         goal = goal if self.has_enough_frames else 1 - _DOUBT * (1 - goal)
-        tried = [self._attempt(settings, (), goal)]
+        tried = [self._attempt(settings, _Mend(), goal)]
         if tried[0].agreement < goal:
-            # Full-integer formats have no place for a float layer in the middle.
-            steps = [] if settings.portable else self._steps(settings, tried[0].network)
+            steps = self._steps(settings, tried[0].network)
 
             def holds(index: int) -> bool:
                 tried.append(self._attempt(settings, steps[index], goal))
@@ -70,9 +74,9 @@ class Check:
 
             if not any_step_holds(len(steps), holds):
                 nearest = max(tried, key=lambda attempt: attempt.agreement)
-                tried, goal = [self._attempt(settings, nearest.moved, -np.inf)], -np.inf
+                tried, goal = [self._attempt(settings, nearest.mend, -np.inf)], -np.inf
         holding = (attempt for attempt in tried if attempt.agreement >= goal)
-        network, agreement, moved = min(holding, key=lambda attempt: len(attempt.moved))
+        network, agreement, mend = min(holding, key=lambda attempt: len(attempt.mend.moved))
         assert network.calibration is not None
         record = replace(
             network.calibration,
@@ -80,25 +84,27 @@ class Check:
             agreement=round(agreement, 4),
             measure=self.task.name,
             checked_frames=len(self._frames) * self.has_enough_frames,
-            moved_layers=moved,
+            moved_layers=mend.moved,
         )
         return replace(network, calibration=record)
 
-    def _attempt(
-        self, settings: QuantizerSettings, moved: tuple[str, ...], goal: float
-    ) -> _Attempt:
+    def _attempt(self, settings: QuantizerSettings, mend: _Mend, goal: float) -> _Attempt:
         """One that misses the goal may be the twin."""
+        moved = mend.moved
         settings, agreement = replace(settings, keep_float=settings.keep_float + moved), np.inf
         title = f"Checking with {counted(len(moved), 'layer')} moved" if moved else "Checking"
         for observations in self._calibrations:
-            network = build(self._network, observations, settings, self._udl)
+            network = build(self._network, observations, settings, self._udl, mend.clips_spikes)
             outputs = outputs_of(network, tracked(title, self._frames), self._udl)
             agreement = min(agreement, self.task.judge(enumerate(outputs)).agreement)
             if agreement < goal:
                 break
-        return _Attempt(network, agreement, moved)
+        return _Attempt(network, agreement, mend)
 
-    def _steps(self, settings: QuantizerSettings, network: Network) -> Sequence[tuple[str, ...]]:
+    def _steps(self, settings: QuantizerSettings, network: Network) -> Sequence[_Mend]:
+        if settings.portable:
+            # Full-integer formats have no place for a float layer in the middle.
+            return [_Mend(clips_spikes=True)] if settings.ranges == "mse" else []
         reference = self._network
         found = roundings(reference, network, match_tensors(reference, network))
         size = max(-(-len(found) // _MOST_TRIALS), 1)
@@ -109,4 +115,4 @@ class Check:
         noises = [(trial, x.noise) for x, trial in zip(verdicts, trials, strict=True)]
         assert network.calibration is not None
         in_float = set(network.calibration.float_layers)
-        return list(steps_to_float(reference, settings, in_float, noises))
+        return list(map(_Mend, steps_to_float(reference, settings, in_float, noises)))

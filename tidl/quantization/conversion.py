@@ -11,7 +11,7 @@ from tidl.graph.passes.constants import ConstantFolder
 from tidl.graph.passes.copies import is_conversion
 from tidl.graph.passes.tables import pointwise_sources
 from tidl.graph.tensor import FLOAT32, Tensor
-from tidl.quantization.equalization import Widenings, equalize
+from tidl.quantization.equalization import Gates, equalize
 from tidl.quantization.grids import Grids
 from tidl.quantization.precision import Precision
 from tidl.quantization.statistics import Rescaling, Seen
@@ -30,14 +30,13 @@ class Conversion:
         seen: Seen,
         precision: Precision,
         settings: QuantizerSettings,
-        widenings: Widenings,
+        gates: Gates,
     ) -> None:
         self._source, self._seen = network, seen
         self._precision, self._settings = precision, settings
         self.rescalings = (
-            equalize(network, seen, precision, settings, widenings) if settings.equalize else {}
+            equalize(network, seen, precision, settings, gates) if settings.equalize else {}
         )
-        gates = [gate for gate, _ in widenings.values()]
         self._grids = Grids(network, seen, self.rescalings, precision, settings, gates)
         self._inner = precision.inner_tensors
         self._taken = {*network.tensors, *(layer.name for layer in network.layers)}

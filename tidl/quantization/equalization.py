@@ -6,7 +6,8 @@ means a coarser one for the weights that read it, and the gains balance the two 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +23,26 @@ from tidl.quantization.structure import activation_bounds
 from tidl.quantization.weights import grouped
 
 Rescalings = Mapping[str, Rescaling]
-Widenings = Mapping[str, tuple[str, Array]]
-"""For a product: its gate, and the factors that the gate is to add to its gains."""
+
+
+class Widening(NamedTuple):
+    factors: Array
+    """What a product's gate is to add to the product's gains."""
+    tensors: Mapping[str, tuple[Rescaling, Grid]]
+    """Those that change for the gate to do so."""
+
+
+class Gates(NamedTuple):
+    products: Mapping[str, str]
+    """Each `x * gate(x)`, by its x."""
+    widenings: Mapping[str, Widening]
+    """By product."""
+
+    @property
+    def grids(self) -> dict[str, Grid]:
+        widened = (x.tensors.items() for x in self.widenings.values())
+        return {name: grid for tensors in widened for name, (_, grid) in tensors}
+
 
 SHIFTED_GRID = Grid(1.0, 128)
 """That of every tensor whose channels have zero points of their own."""
@@ -36,6 +55,9 @@ _WAKING_SHARE = 0.5
 _EASING = 2.5
 # Early peaks vary little, and a portable network needs every step there: it eases between these.
 _EASED_DEPTHS = (0.1, 0.5)
+# A gated product stays far nearer to zero than a negative x does, and many channels rest there.
+# They get the steps that they need if only this share of x's negative side counts.
+_GATED_NEGATIVES = 0.25
 # No channel's weights are worth more of its range than this.
 _LARGEST_SACRIFICE = 8.0
 # Shares of the bytes that are tried for the values below zero.
@@ -47,29 +69,30 @@ def equalize(
     seen: Seen,
     precision: Precision,
     settings: QuantizerSettings,
-    widenings: Widenings,
+    gates: Gates,
 ) -> Rescalings:
     found = {}
-    gates = {gate for gate, _ in widenings.values()}
-    factors = {name: _coarse(x) for name, (_, x) in widenings.items()}
-    for group in Tracer(network, seen, precision, gates).groups():
+    factors = {name: x.factors for name, x in gates.widenings.items()}
+    for group in Tracer(network, seen, precision, gates.grids.keys()).groups():
         # Zero points by channel settle the range too, which the other methods do in their own way.
         shifts = group.may_shift and settings.ranges == "mse"
-        gains, reaches = _balance(network, group, seen, precision, shifts, factors)
+        gains, reaches = _balance(
+            network, group, seen, precision, shifts, factors, gates.products.keys()
+        )
         if shifts := shifts and bool(reaches.any()):
             gains *= _SHIFTED_SPAN / (gains * reaches.sum(1)).max()
-        gains = _coarse(gains)
+        gains = coarse(gains)
         # Whole steps keep zero exact. Much of a tensor may be zero, and its errors would add up.
         offsets = np.rint(gains * (reaches[:, 1] - reaches[:, 0]) / 2 * shifts).astype(np.float32)
         found.update({name: Rescaling(gains[x], offsets[x]) for name, x in group.ids.items()})
     for product in found.keys() & factors:
-        factor = factors[product]
+        factor, tensors = gates.widenings[product]
         found[product] = found[product]._replace(gains=found[product].gains * factor)
-        found[widenings[product][0]] = Rescaling(factor, 0 * factor)
+        found.update({name: by for name, (by, _) in tensors.items()})
     return found
 
 
-def _coarse(gains: Array) -> Array:
+def coarse(gains: Array) -> Array:
     """In float16 steps, the order in which frames were added up makes no difference."""
     fractions, exponents = np.frexp(gains)
     return np.asarray(np.ldexp(fractions.astype(np.float16), exponents, dtype=np.float32))
@@ -82,12 +105,15 @@ def _balance(
     precision: Precision,
     shifts: bool,
     factors: Mapping[str, Array],
+    gated: Set[str],
 ) -> tuple[Array, Array]:
     """Each channel's gain, and how far it may go above zero and below it."""
     count = 1 + max(int(ids.max()) for ids in group.ids.values())
     reaches, influences, mixes = np.zeros((count, 2)), np.zeros(count), False
     own = {x: _reach(network, x, seen) * np.reshape(factors.get(x, 1), (-1, 1)) for x in group.ids}
     for name, ids in group.ids.items():
+        if name in gated:
+            own[name] *= (1, _GATED_NEGATIVES)
         np.maximum.at(reaches, ids, own[name])
     spans = reaches.sum(1)
     for name, ids in group.ids.items():
@@ -109,7 +135,8 @@ def _balance(
     gains = np.where(sizes > 0, gains / np.median(gains[sizes > 0]), 1)
     easing = _EASING
     if precision.rescaling is not None:
-        depth = max(seen[name].depth for name in group.ids)
+        # Gated channels do not fall silent, so their differences are seldom chance.
+        depth = max(seen[name].depth for name in group.ids) * gated.isdisjoint(group.ids)
         easing = float(np.interp(depth, _EASED_DEPTHS, (1, _EASING)))
     gains /= np.sqrt(gains).clip(1 / easing, easing)
     return gains.clip(1 / _LARGEST_GAIN, _LARGEST_GAIN), reaches
@@ -118,7 +145,8 @@ def _balance(
 def _reach(network: Network, name: str, seen: Seen) -> Array:
     reader, tensor = network.only_consumer(name), seen[name]
     if reader and activation_bounds(reader):
-        return np.outer(_WAKING_SHARE * (tensor.maxima * 1.0 - tensor.minima), (1, 0))
+        waking = np.outer(_WAKING_SHARE * (tensor.maxima * 1.0 - tensor.minima), (1, 0))
+        return np.asarray(np.minimum(waking, seen[reader.outputs[0]].furthest))
     return tensor.reach
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from tidl.graph.network import Layer, Network
 from tidl.graph.ops import ArgMax, Concat, Elementwise, Pointwise, Resize, Softmax
 from tidl.graph.passes.conversions import never_blends
 from tidl.graph.passes.integer_rules import FULL_GAIN
-from tidl.quantization.equalization import SHIFTED_GRID, Rescalings
+from tidl.quantization.equalization import SHIFTED_GRID, Gates, Rescalings
 from tidl.quantization.precision import Precision
 from tidl.quantization.ranges import Grid, Range, least_error_range
 from tidl.quantization.statistics import Seen
@@ -53,12 +52,12 @@ class Grids:
         rescalings: Rescalings,
         precision: Precision,
         settings: QuantizerSettings,
-        gates: Iterable[str],
+        gates: Gates,
     ) -> None:
         self._network, self._seen, self._rescalings = network, seen, rescalings
         self._precision, self._settings = precision, settings
         self._tail, self._logits = tail_layers(network), score_logits(network)
-        self._chosen = dict.fromkeys(gates, Grid.covering(0.0, 1.0))
+        self._chosen, self._gated = gates.grids, {*gates.products, *gates.products.values()}
         self._owners = {name: name for name in network.tensors}
         self._survivors = dict(self._owners)
         """The last tensor in a line of layers that only select values: the rest need no range."""
@@ -170,7 +169,8 @@ class Grids:
         low, high = float(ends.min()), float(ends.max())
         if method == "mse" and not exact:
             # Where few channels have gains, one's headroom would cost all the others their steps.
-            low, high = least_error_range(seen.distribution(by, unseen=not self._settings.portable))
+            unseen = not self._settings.portable or name in self._gated
+            low, high = least_error_range(seen.distribution(by, unseen=unseen))
         elif method == "percentile" and not exact and self._settings.percentile < 100:
             kept = seen.distribution(by).without_tails(1 - self._settings.percentile / 100)
             # Where nearly all of a tensor is zero, the rest is no outlier.

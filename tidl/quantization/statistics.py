@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tidl.backends.udl.interface import UDLBundle
 from tidl.graph.network import Network
@@ -34,6 +35,8 @@ _SAMPLING_STEPS = (1, 3, 5, 11, 23, 47, 97, 197, 397, 797, 1597)
 # Standard deviations above the mean peak that are allowed for, at the input and at the output.
 # Early features fire on every frame. Late ones wait for their object, and then carry the answer.
 _DEVIATIONS = (1.0, 6.0)
+# A channel whose peaks pass so many times its median leaves half of its values a few steps.
+_PEAK_OVER_MEDIAN = 32
 
 
 def _codes(values: Array) -> Array:
@@ -104,7 +107,8 @@ class Distribution:
 class Statistics:
     """Extremes and a histogram for each channel, so that channels can be rescaled afterwards."""
 
-    _furthest = math.inf, math.inf
+    furthest: Array = np.full((1, 2), np.inf)
+    """How far above zero, and below it, values are worth holding: for all channels, or each."""
 
     def __init__(
         self, channels: int, axis: int | None, *, depth: float = 0, histogram: bool = True
@@ -139,14 +143,29 @@ class Statistics:
             np.maximum(squares - np.square(mean), 0) * self._frames / max(self._frames - 1, 1)
         )
         likely = mean + self._deviations * np.sqrt(variance)
-        return np.asarray(likely.clip(_by_sign(self.minima, self.maxima), self._furthest))
+        return np.asarray(likely.clip(_by_sign(self.minima, self.maxima), self.furthest))
 
-    def within(self, low: float, high: float) -> Statistics:
-        """Of the tensor once clipped to a range that holds zero, for choosing its grid."""
+    def within(self, furthest: ArrayLike) -> Statistics:
+        """Of the tensor once clipped so far above zero and below it, for choosing its grid."""
         twin = copy.copy(self)
+        twin.furthest = np.minimum(self.furthest, furthest)
+        high, low = (twin.furthest * (1, -1)).T.astype(np.float32)
         twin.minima, twin.maxima = self.minima.clip(low, high), self.maxima.clip(low, high)
-        twin._furthest = high, -low
         return twin
+
+    def without_spikes(self, share: float) -> Statistics:
+        """Each channel loses up to this share of its values, where they are far past its median."""
+        if self._counts is None:
+            return self
+        codes = np.maximum(self._tops[:, None] + 1 - np.arange(_BINS, dtype=np.int32), 0)
+        edges = (codes << _DROPPED_BITS).view(np.float32)
+        beyond = self._counts.cumsum(2, np.float64)
+        lost = (beyond <= share * beyond[:, :, -1:].sum(1, keepdims=True)).sum(2)
+        lit = beyond.sum(1)[:, :-1]
+        medians = np.take_along_axis(edges, (2 * lit < lit[:, -1:]).sum(1, keepdims=True), 1)
+        ends = np.take_along_axis(edges, lost.clip(0, _BINS - 1), 1)
+        ends = np.maximum(ends, _PEAK_OVER_MEDIAN * medians.astype(np.float64))
+        return self.within(np.where(ends < _by_sign(self.minima, self.maxima), ends, np.inf))
 
     @property
     def mean(self) -> Array:
