@@ -13,7 +13,7 @@ from tidl.formats.writing.encodings import with_bytes
 from tidl.formats.writing.layouts import with_layout
 from tidl.formats.writing.plain import restated, without_extra
 from tidl.formats.writing.rules import stored_bounds
-from tidl.formats.writing.writer import alike_resize, resize_to
+from tidl.formats.writing.writer import COMPARISONS, LOGIC, alike_resize, resize_to
 from tidl.graph import ops
 from tidl.graph.errors import require
 from tidl.graph.network import Network
@@ -49,7 +49,6 @@ _BINARY = {
     "power": "Pow",
     "subtract": "Sub",
 }
-_COMPARISONS = ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")
 _REDUCTIONS = {"maximum": "Max", "mean": "Mean", "minimum": "Min", "product": "Prod", "sum": "Sum"}
 _CONVENTIONS = (
     *("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric"),
@@ -292,13 +291,13 @@ class OnnxWriter(NodeWriter):
         self.keep(self.cast(self.name(inputs[0]), outputs[0].dtype), outputs[0])
 
     def write_elementwise(self, op: ops.Elementwise, inputs: Tensors, outputs: Tensors) -> None:
-        dtype = _BOOL if op.function in ("and", "or", "xor") else _working_type(*inputs)
+        dtype = _BOOL if op.function in LOGIC else _working_type(*inputs)
         value, *others = (self.real(tensor, dtype) for tensor in inputs)
         for other in others:
             is_whole = inputs[0].shape == outputs[0].shape
             value = self._binary(op.function, value, other, dtype, is_whole)
-        if op.function in _COMPARISONS or not (outputs[0].scale and dtype == FLOAT32):
-            self.store(value, outputs[0], _BOOL if op.function in _COMPARISONS else dtype)
+        if op.function in COMPARISONS or not (outputs[0].scale and dtype == FLOAT32):
+            self.store(value, outputs[0], _BOOL if op.function in COMPARISONS else dtype)
         else:
             self._store_activated(op, value, outputs[0])
 

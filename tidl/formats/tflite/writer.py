@@ -18,7 +18,14 @@ from tidl.formats.tflite.operators.images import CONVENTIONS
 from tidl.formats.tflite.packing import Packer, type_number
 from tidl.formats.tflite.preparing import fixed_grid
 from tidl.formats.writing import plain, rules
-from tidl.formats.writing.writer import Writer, alike_resize, depthwise, resize_to
+from tidl.formats.writing.writer import (
+    COMPARISONS,
+    LOGIC,
+    Writer,
+    alike_resize,
+    depthwise,
+    resize_to,
+)
 from tidl.graph import ops
 from tidl.graph.errors import require
 from tidl.graph.network import Network
@@ -42,8 +49,6 @@ _BINARY = {function: name for name, function in BINARY.items()}
 _UNARY_ON_BYTES = ("RELU", "RELU6", "HARD_SWISH", "LEAKY_RELU", "GELU", "ABS")
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul"}
 _WITHOUT_INT64 = ("divide", "floor_divide", "squared_difference")
-_LOGIC = ("and", "or", "xor")
-_COMPARISONS = ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")
 _REDUCTIONS = {
     "mean": "MEAN",
     "sum": "SUM",
@@ -438,7 +443,7 @@ class TfliteWriter(Writer):
 
     def _unquantized(self, op: ops.Elementwise, inputs: Tensors, output: Tensor) -> None:
         function = op.function
-        encoding = BOOLEANS if function in _LOGIC else _working_encoding(*inputs)
+        encoding = BOOLEANS if function in LOGIC else _working_encoding(*inputs)
         encoding = FLOATS if function in ("prelu", "remainder", "power") else encoding
         if encoding == INDICES and function in _WITHOUT_INT64:
             encoding = Encoding(INT32)
@@ -450,7 +455,7 @@ class TfliteWriter(Writer):
             self.finish(self.where_negative(a, self.combine("multiply", a, b), a), output)
         else:
             name = "NOT_EQUAL" if function == "xor" else _BINARY[function]
-            result = BOOLEANS if function in _COMPARISONS else encoding
+            result = BOOLEANS if function in COMPARISONS else encoding
             self._giving(
                 result, name, [a, b], output, {**_ARITHMETIC, "divide": "Div"}.get(function, "")
             )
@@ -608,7 +613,7 @@ def _line_through(table: Array) -> tuple[float, float] | None:
 def _holding(function: str, inputs: Tensors, output: Tensor) -> Encoding:
     """For a partial result: an encoding that holds whatever the function can give."""
     if not _is_int8(*inputs, output):
-        return BOOLEANS if function in _LOGIC else _working_encoding(*inputs)
+        return BOOLEANS if function in LOGIC else _working_encoding(*inputs)
     if function not in _ARITHMETIC:
         return output.encoding if function in ("maximum", "minimum") else FLOATS
     first, second = (tensor.dequantize(tensor.limits) for tensor in inputs)

@@ -22,6 +22,8 @@ from tidl.graph.ops.window import from_planar, image_axes, image_shape
 from tidl.graph.shapes import along
 from tidl.graph.tensor import BOOLEANS, FLOAT32, FLOATS, INT8, INT32, Array, Encoding, Shape, Tensor
 
+COMPARISONS = ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")
+LOGIC = ("and", "or", "xor")
 _NAMES_PER_PROBLEM = 8
 # Two rules for a resize are the same if they place its samples within this share of a pixel.
 _SAME_PLACE = 2e-3
