@@ -165,7 +165,8 @@ def measure_export(name: str) -> tuple[list[str], list[str]]:
     with tidl.Session(network) as session:
         own = _answers(task, session.stream(frames()))
     answers = [
-        _answers(task, quantizers.run_onnxruntime(onnx, frames())),
+        # With its defaults, which are quicker: a portable network's sums have to fit them.
+        _answers(task, quantizers.run_onnxruntime(onnx, frames(), may_saturate=True)),
         _in_openvino(lambda: _answers(task, _run_openvino(onnx, frames()))),
         _answers(task, quantizers.run_litert(tflite, frames())),
     ]

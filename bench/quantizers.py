@@ -30,11 +30,13 @@ def box_decoding(model: onnx.ModelProto) -> list[str]:
     return names
 
 
-def run_onnxruntime(path: Path, frames: Iterable[Array]) -> Iterator[Sequence[Array]]:
+def run_onnxruntime(
+    path: Path, frames: Iterable[Array], may_saturate: bool = False
+) -> Iterator[Sequence[Array]]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     # Without VNNI its integer kernels would otherwise saturate, which would flatter tidl.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", "0" if may_saturate else "1")
     session = onnxruntime.InferenceSession(path, options)
     return (session.run(None, {session.get_inputs()[0].name: frame}) for frame in frames)
 
