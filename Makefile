@@ -68,7 +68,8 @@ bench-arm: build $(VENV)/bench.stamp
 bench-growth: build
 	$(BIN)/python -m bench.growth
 
-bench-sizes: build $(VENV)/bench.stamp
+bench-sizes: build
+	$(BIN)/pip install --quiet --no-deps --group ocr
 	$(BIN)/python -m bench.sizes
 
 accuracy: build $(VENV)/bench.stamp
