@@ -74,15 +74,16 @@ def _start_tables(starts: Sequence[Start]) -> list[str]:
         ("Load and first frame", duration, [start.seconds for start in starts]),
         ("Peak memory", size, [start.peak_bytes for start in starts]),
     ):
+        runtimes = max(costs, key=len)
         rows = (
-            [start.model, *map(text, cost.values()), f"{cost['OpenVINO'] / cost['tidl']:.2f}"]
+            [
+                start.model,
+                *(text(cost[name]) if name in cost else "fails" for name in runtimes),
+                f"{cost['OpenVINO'] / cost['tidl']:.2f}" if "OpenVINO" in cost else "",
+            ]
             for start, cost in zip(starts, costs, strict=True)
-            if "OpenVINO" in cost
         )
-        parts += [
-            f"### {title}",
-            table(["Model", *max(costs, key=len), "OpenVINO's over ours"], rows),
-        ]
+        parts += [f"### {title}", table(["Model", *runtimes, "OpenVINO's over ours"], rows)]
     return parts
 
 
