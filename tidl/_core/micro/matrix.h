@@ -1,9 +1,14 @@
 /* The matrix engine, dense and depthwise: output channels in lanes, a few pixels at a time. */
 
-enum { INT16 = 1, DEPTHWISE = 2 };
+enum { INT16 = 1, DEPTHWISE = 2, COUPLED = 4 };
 
 /* Products to a lane, in the densest multiply-add that is exact for any weights. */
 enum { DENSEST_DEPTH = CLIPS_PAIRS ? 2 : 4 };
+
+/* Couples need five of the registers, and AVX2 has 16. */
+INLINE int tile_pixels(int vectors, int kind) {
+    return kind == COUPLED && BLOCK_VECTORS == 2 && vectors == 2 ? 5 : BLOCK_PIXELS(vectors);
+}
 
 INLINE void requantize_stored_by(const ChannelBlock *block, Ints (*sums)[4], const int32_t *offsets,
                                  int pixels, int method) {
@@ -53,9 +58,10 @@ INLINE void store_held(const ChannelBlock *block, Ints (*steps)[4], const int32_
     Saturation to = saturation_of(block->requant);
     UNROLL for (int first = 0; first < pixels; first += together) {
         Ints four[4];
-        UNROLL for (int at = 0; at < 4; at++) four[at] = steps[first + at / width][at % vectors];
+        UNROLL for (int at = 0; at < 4; at++)
+            four[at] = steps[least(first + at / width, pixels - 1)][at % vectors];
         Ints bytes = gather_quads(narrow_if(four, &to, plain));
-        UNROLL for (int at = 0; at < together; at++)
+        UNROLL for (int at = 0; at < least(together, pixels - first); at++)
             store_some(output + offsets[first + at], bytes, at * width * LANES, channels);
     }
 }
@@ -77,24 +83,16 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
     const uint8_t *packed = block->weights, *ahead = *upcoming;
     const int32_t *step = block->step_offsets, *end = step + block->steps;
 #if CLIPS_PAIRS
-    /* Three multiplies for two steps, where they would take four. */
-    for (int left = kind || !block->couples ? 0 : block->steps / 2; left > 0; left--, step += 2) {
+    if (kind == COUPLED) do {
         const ptrdiff_t offset = step[0], next = step[1];
         __builtin_prefetch(ahead, 0, 2);
         ahead += 2 * upcoming_step;
-        UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
-            const Ints seen = broadcast(rows[pixel] + offset), then = broadcast(rows[pixel] + next);
-#if defined(__clang__)
-            /* Or it loads the weights once for all pixels, and spills the sums to hold them. */
-            __asm__("" : "+r"(packed));
-#endif
-            UNROLL for (int v = 0; v < vectors; v++)
-                sums[pixel][v] = dot_couple(sums[pixel][v], seen, load(packed + v * VECTOR_BYTES),
-                                            then, load(packed + (vectors + v) * VECTOR_BYTES));
-        }
+        UNROLL for (int pixel = 0; pixel < pixels; pixel++)
+            dot_couples(sums[pixel], vectors, broadcast(rows[pixel] + offset),
+                        broadcast(rows[pixel] + next), packed);
         packed += 2 * vectors * VECTOR_BYTES;
-    }
-    if (kind || step != end)
+    } while ((step += 2) != end);
+    else
 #endif
     do {
         const ptrdiff_t offset = *step;
@@ -116,10 +114,16 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
         }
     } while (++step != end);
     *upcoming = ahead;
+#if CLIPS_PAIRS
+    /* Or GCC keeps a second copy of each sum for what follows, and spills it in the loop. */
+    UNROLL for (int at = 0; at < pixels * vectors; at++)
+        __asm__("" : "+v"(sums[at / vectors][at % vectors]));
+#endif
 
     const int32_t *offsets = block->output_offsets + first;
+    const int most = tile_pixels(vectors, kind);
     const int is_common =
-        pixels == BLOCK_PIXELS(vectors) && (DENSEST_DEPTH == 2 || !(kind & INT16));
+        pixels >= (most == 5 ? 4 : most) && (DENSEST_DEPTH == 2 || !(kind & INT16));
     if (kind == INT16 && !requant) {
         uint8_t *output = block->output;
         UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
@@ -139,7 +143,7 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
         if (channels < whole) store_held(block, sums, offsets, pixels, vectors, channels, 0);
         else if (is_plain(requant)) store_held(block, sums, offsets, pixels, vectors, whole, 1);
         else store_held(block, sums, offsets, pixels, vectors, whole, 0);
-    } else if (is_common && kind == 0 && requant->method == REQUANT_EPILOGUE) {
+    } else if (is_common && !(kind & ~COUPLED) && requant->method == REQUANT_EPILOGUE) {
         real_sums(block, sums, offsets, pixels, vectors, room_in(waiting, pixels, vectors));
     } else {
         Ints stored[MOST_PIXELS][4];
@@ -151,7 +155,7 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
 }
 
 INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
-    const int most = BLOCK_PIXELS(vectors), pixels = block->pixels;
+    const int most = tile_pixels(vectors, kind), pixels = block->pixels;
     /* The tiles share out the fetching of the next block, a cache line or two a step. */
     const uint8_t *upcoming = block->weights;
     ptrdiff_t pace = 0, first = 0;
@@ -162,13 +166,15 @@ INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
     }
     Waiting waiting;
     waiting.first = waiting.count = 0;
-    for (; first + most <= pixels; first += most) {
+    /* Tiles of four take up what fives would leave over. */
+    const int fours = most == 5 && pixels >= 12 ? (5 - pixels % 5) % 5 : 0;
+    for (; first + most <= pixels - 4 * fours; first += most) {
         channel_tile(block, first, most, vectors, kind, &upcoming, pace, &waiting);
         finish_waiting(block, &waiting, WAITING_PIXELS);
     }
-    if (most > 4 && first + 4 <= pixels) {
+    for (; most > 4 && first + 4 <= pixels; first += 4) {
         channel_tile(block, first, 4, vectors, kind, &upcoming, pace, &waiting);
-        first += 4;
+        finish_waiting(block, &waiting, WAITING_PIXELS);
     }
     if (first + 2 <= pixels) {
         channel_tile(block, first, 2, vectors, kind, &upcoming, pace, &waiting);
@@ -201,7 +207,11 @@ MICROKERNEL void depthwise_int16(const ChannelBlock *block) {
 }
 
 #ifndef NEON
-MICROKERNEL void dense_bytes(const ChannelBlock *block) { channel_block(block, 0); }
+MICROKERNEL void dense_bytes(const ChannelBlock *block) {
+    assert(!block->couples || block->steps % 2 == 0);
+    if (CLIPS_PAIRS && block->couples) channel_block(block, COUPLED);
+    else channel_block(block, 0);
+}
 MICROKERNEL void dense_int16(const ChannelBlock *block) { channel_block(block, INT16); }
 
 MICROKERNEL int64_t saturate_multipliers(int rounds) {

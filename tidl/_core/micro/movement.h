@@ -98,6 +98,15 @@ INLINE void repack(const Rows *own, int planes, int joins, uint8_t flip) {
     }
 }
 
+INLINE int repacks(const Rows *own, int planes, int flip) {
+    if (own->rows == planes && own->target_stride == planes && own->length >= 16)
+        repack(own, planes, 1, flip);
+    else if (own->length == planes && own->source_stride == planes && own->rows >= 16)
+        repack(own, planes, 0, flip);
+    else return 0;
+    return 1;
+}
+
 MICROKERNEL void transpose(const Rows *rows, int flip) {
     const Rows own = *rows;
     assert(has_room(rows, own.length, own.rows) && is_byte(flip));
@@ -105,16 +114,7 @@ MICROKERNEL void transpose(const Rows *rows, int flip) {
         join_two(&own, splat8(flip));
         return;
     }
-    UNROLL for (int planes = 2; planes <= 4; planes++) {
-        if (own.rows == planes && own.target_stride == planes && own.length >= 16) {
-            repack(&own, planes, 1, flip);
-            return;
-        }
-        if (own.length == planes && own.source_stride == planes && own.rows >= 16) {
-            repack(&own, planes, 0, flip);
-            return;
-        }
-    }
+    if (repacks(&own, 2, flip) || repacks(&own, 3, flip) || repacks(&own, 4, flip)) return;
     for (ptrdiff_t column = 0; column < own.length; column += VECTOR_BYTES) {
         const ptrdiff_t columns = least(own.length - column, VECTOR_BYTES);
         for (ptrdiff_t start = 0; start < own.rows; start += 16) {

@@ -84,7 +84,7 @@ MICROKERNEL void finish_floats(const ChannelBlock *block, Floats *sums, const in
 }
 
 /* Tiles leave their sums here, to be finished many at a time: on Zen 3, SiLU and rounding took 12
- * cycles a vector after each tile, and 7 in long runs. A multiple of every tile's pixels. */
+ * cycles a vector after each tile, and 7 in long runs. */
 enum { WAITING_PIXELS = 48 };
 typedef struct {
     Floats sums[(WAITING_PIXELS + MOST_PIXELS) * BLOCK_VECTORS];

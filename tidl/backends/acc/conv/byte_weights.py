@@ -23,9 +23,10 @@ def repeats_of_steps(weights: Array, block: int, depth: int, clips_pairs: bool) 
         return 1.0
     rows, columns = weights.shape[2:]
     sample = weights[:_SAMPLED_OUTPUTS, : depth * ceil_div(_SAMPLED_STEPS, rows * columns)]
-    sample = sample.transpose(0, 2, 3, 1).reshape(len(sample), -1)
-    steps = np.zeros((len(sample), ceil_div(sample.shape[1], depth) * depth), np.int16)
-    steps[:, : sample.shape[1]] = sample
+    # Each row of a window starts a step.
+    sample = sample.transpose(0, 2, 3, 1).reshape(len(sample), rows, -1)
+    steps = np.zeros((len(sample), rows, ceil_div(sample.shape[2], depth) * depth), np.int16)
+    steps[..., : sample.shape[2]] = sample
     return mean_repeats(steps.reshape(len(steps), -1, depth), block, clips_pairs)
 
 

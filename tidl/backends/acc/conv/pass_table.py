@@ -54,11 +54,14 @@ def pack_passes(
         weights = np.ascontiguousarray(weights, np.int16 if int16 else None)
         block, origins = pack_steps(weights, vectors * machine.lanes, *rules, most_used)
         places = places.take(np.frombuffer(origins, np.int32), axis=0)
+        length = len(block) // len(places)
+        couples = may_couple and can_couple(block, length, LARGEST_PAIR)
+        if couples and len(places) % 2:
+            block, places = memoryview(bytes(block) + bytes(length)), np.vstack([places, places[0]])
         if not (isa.gathers and kept and np.array_equal(places, kept[-1])):
             kept.append(places)
             step_count += len(places)
         steps = len(places)
-        couples = may_couple and can_couple(block, len(block) // steps, LARGEST_PAIR)
         table.append([size, step_count - steps, steps, vectors, channel, len(weights), couples])
         blocks.append(block)
         size += len(block)
