@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self, cast
 
 from tidl.backends.options import BACKENDS, Backends, Options, resolve_settings
 from tidl.backends.plan.placement import Placement
-from tidl.backends.settings import MAX_THREADS
+from tidl.backends.settings import CPU_ACC, MAX_THREADS
 from tidl.backends.udl.interface import UDLBundle
 from tidl.backends.udl.tables import tabulate_layers
 from tidl.graph.errors import out_of_memory, require
@@ -153,6 +153,13 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def planner_like(session: Session) -> Callable[[Network], Session]:
+    """Makes sessions with the same arithmetic and no threads, which so need no closing."""
+    own = session._settings
+    chosen = {"InstructionSet": own.instruction_set, "FastMathEnabled": own.fast_math}
+    return lambda network: Session(network, 1, 1, {CPU_ACC: chosen}, backends=own.backends)
 
 
 def _count(name: str, given: int | None, most: int) -> int | None:

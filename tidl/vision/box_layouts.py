@@ -49,6 +49,8 @@ class Layout(NamedTuple):
     classes: int | None = None
     overlaps: bool = False
     """Whether several of its boxes may stand for one object."""
+    takes_any_columns: bool = False
+    """Whether the first tensor has anchors in columns, and `read` needs only those that pass."""
 
 
 def best(found: Found, recipe: Postprocessing, overlaps: bool) -> Array:

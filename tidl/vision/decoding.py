@@ -25,6 +25,7 @@ from tidl.vision.labels import MAX_CLASSES, Labels
 from tidl.vision.preprocessing import ImageInput, Region, View, image_input, seen_region
 from tidl.vision.results import Kind, Prediction
 from tidl.vision.sources import Frame
+from tidl.vision.sparse_head import SparseHead
 from tidl.vision.spelling import setting
 
 
@@ -66,6 +67,14 @@ class Decoder:
             if self.kind != "outputs" and not (labels.numbered and len(model.labels) < count):
                 warnings.warn(problem, TidlWarning, stacklevel=2)
 
+    def sparse_head(self) -> SparseHead | None:
+        if (layout := self._layout) and layout.takes_any_columns and layout.classes:
+            with suppress(TidlError):
+                return SparseHead(
+                    self.network, layout.names[0], layout.classes, self._recipe.threshold
+                )
+        return None
+
     def warn_if_undecided(self) -> None:
         model, image = self.model, self._input
         if self.kind != "outputs" or self._recipe.task is not None or image is None:
@@ -89,15 +98,25 @@ class Decoder:
 
     # A model may give infinities and NaNs. They are values here, as they are in a session.
     @np.errstate(all="ignore")
-    def decode(self, outputs: Outputs, frame: Frame, model: Network) -> Prediction:
-        """`model` has the recipe that the frame's photo went through."""
+    def decode(
+        self,
+        outputs: Outputs,
+        frame: Frame,
+        model: Network,
+        whole: Callable[[], Outputs] | None = None,
+    ) -> Prediction:
+        """`model` has the recipe that the frame's photo went through.
+
+        `whole` gives the model's outputs, if these are only the part that passes.
+        """
 
         def real(name: str) -> Array:
             return self.network.tensors[name].dequantize(outputs[name])
 
         own = outputs_named(model.output_names)(outputs[: len(model.output_names)])
         view = self._view(frame.image, model)
-        made = partial(Prediction, self.kind, own, frame, view, model.outputs, self._labels.colours)
+        colours = self._labels.colours
+        made = partial(Prediction, self.kind, whole or own, frame, view, model.outputs, colours)
         fields: dict[str, Any]
         if self._layout is not None:
             found = self._layout.read(*map(real, self._layout.names))

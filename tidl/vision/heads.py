@@ -123,7 +123,7 @@ def _yolo(network: Network, image: ImageInput, recipe: Postprocessing) -> Layout
     )
 
     def read(table: Array, prototypes: Array | None = None) -> Found:
-        rows = table.reshape(down, across) if in_rows else table.reshape(down, across).T
+        rows = table.reshape(down, across) if in_rows else table.reshape(down, -1).T
         boxes = rows[:, :4]
         if recipe.head == "yolox" and grid is not None and boxes.max() < _LARGEST_LOGARITHM:
             boxes = from_cells(grid, boxes)
@@ -150,7 +150,7 @@ def _yolo(network: Network, image: ImageInput, recipe: Postprocessing) -> Layout
         )
 
     names = [tensor.name for tensor in (*tables, *prototypes)]
-    return Layout(names, read, None if is_chosen else end - first, overlaps=not is_chosen)
+    return Layout(names, read, None if is_chosen else end - first, not is_chosen, not in_rows)
 
 
 def _detr(network: Network, image: ImageInput, recipe: Postprocessing) -> Layout:

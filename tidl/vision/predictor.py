@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,12 +22,13 @@ from tidl.graph.network import Network
 from tidl.graph.recipe import Postprocessing, Preprocessing
 from tidl.graph.tensor import Array
 from tidl.runtime.futures import Future
-from tidl.runtime.session import Session
+from tidl.runtime.outputs import Outputs
+from tidl.runtime.session import Session, planner_like
 from tidl.vision.box_layouts import UserFunction
 from tidl.vision.decoding import Decoder
 from tidl.vision.images import Photo, read_photo
 from tidl.vision.labels import Labels, read_labels
-from tidl.vision.preprocessing import prepared
+from tidl.vision.preprocessing import past_quantizing, prepared
 from tidl.vision.read_ahead import ReadAhead
 from tidl.vision.recipes import with_postprocessing, with_recipe
 from tidl.vision.results import Kind, Prediction
@@ -82,7 +84,11 @@ class Predictor:
         self._decoder = Decoder(with_postprocessing(network, **after), _labels(labels), function)
         self._decoder.warn_if_undecided()
         self._network = self._decoder.model
-        self._session = Session(self._decoder.network, devices, threads, options, udl, backends)
+        self._head = self._decoder.sparse_head()
+        running, self._stored = past_quantizing(
+            self._head.trunk if self._head else self._decoder.network
+        )
+        self._session = Session(running, devices, threads, options, udl, backends)
 
     @property
     def network(self) -> Network:
@@ -136,7 +142,7 @@ class Predictor:
                 future.cancel()
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(self._decoder.decode(running.result(), frame, self._network))
+                    future.set_result(self._decoded(running.result(), frame))
                 except BaseException as error:
                     future.set_exception(error)
 
@@ -156,14 +162,21 @@ class Predictor:
 
     def _inputs(self, frame: Frame) -> tuple[Array, ...]:
         if frame.image is None:
-            return frame.arrays
+            return tuple(map(self._stored.quantize, frame.arrays)) if self._stored else frame.arrays
         # Only now, since a model that is given arrays needs no recipe.
         if self._network.preprocessing is None:
             self._network = with_recipe(self._network)
-        return (prepared(frame.image, self._network),)
+        return (prepared(frame.image, self._network, stored=self._stored),)
 
     def _run(self, frame: Frame) -> Prediction:
-        return self._decoder.decode(self._session.run(self._inputs(frame)), frame, self._network)
+        return self._decoded(self._session.run(self._inputs(frame)), frame)
+
+    def _decoded(self, outputs: Outputs, frame: Frame) -> Prediction:
+        if self._head is None:
+            return self._decoder.decode(outputs, frame, self._network)
+        plan = planner_like(self._session)
+        passing, whole = self._head.passing(outputs, plan), partial(self._head.whole, outputs, plan)
+        return self._decoder.decode(passing, frame, self._network, whole)
 
     def _stream(
         self, frames: Generator[Frame], newest: bool, same_thread: bool = False
@@ -184,7 +197,7 @@ class Predictor:
             # Named, so that it outlives the loop: its reader may wait for the source to close.
             results = self._session.stream(feeds(), same_thread=same_thread)
             for outputs in results:
-                yield self._decoder.decode(outputs, in_flight.popleft(), self._network)
+                yield self._decoded(outputs, in_flight.popleft())
 
 
 def stream_frames(

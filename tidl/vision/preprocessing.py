@@ -78,8 +78,13 @@ def preprocess(
 
 
 @allocating_images()
-def prepared(image: Array, network: Network, recipe: Preprocessing | None = None) -> Array:
-    """The input for a BGR image."""
+def prepared(
+    image: Array,
+    network: Network,
+    recipe: Preprocessing | None = None,
+    stored: Tensor | None = None,
+) -> Array:
+    """The input for a BGR image, or what quantizing it to `stored` gives."""
     cv2, target, recipe = opencv(), image_input(network), recipe or network.preprocessing
     assert recipe is not None
     check_recipe(recipe, target)
@@ -87,8 +92,10 @@ def prepared(image: Array, network: Network, recipe: Preprocessing | None = None
         pixels = ti_pixels(image, TI_RECIPES[recipe.ti_type], target.width, target.height)
         values = pixels[..., : target.channels]
         values = values.transpose(2, 0, 1) if target.channels_first else values
-        return np.array(values, target.tensor.dtype, order="C").reshape(target.tensor.shape)
+        values = np.array(values, target.tensor.dtype, order="C").reshape(target.tensor.shape)
+        return stored.quantize(values) if stored else values
     pixels, table = _fitted(image, recipe, target), _stored_values(recipe, target)
+    table = stored.quantize(table) if stored else table
     if recipe.channel_order == "GRAY" or target.channels == 1:
         pixels = cv2.merge([cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)] * target.channels)
     is_reversed = recipe.channel_order == "RGB" and target.channels == 3
@@ -96,10 +103,13 @@ def prepared(image: Array, network: Network, recipe: Preprocessing | None = None
         # Bytes are transposed several times as fast as floats.
         values = np.empty((target.channels, target.height, target.width), table.dtype)
         for at, plane in enumerate(cv2.split(pixels)[:: -1 if is_reversed else 1]):
-            cv2.LUT(plane, table[..., at].copy(), values[at])
+            if table.itemsize == 1 and np.array_equal(table[:, 0, at], np.arange(256)):
+                values[at] = plane
+            else:
+                cv2.LUT(plane, table[..., at].copy(), values[at])
     else:
         values = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if is_reversed else pixels, table)
-    return np.asarray(values, target.tensor.dtype).reshape(target.tensor.shape)
+    return np.asarray(values, (stored or target.tensor).dtype).reshape(target.tensor.shape)
 
 
 def image_input(network: Network) -> ImageInput:
@@ -164,6 +174,21 @@ def warn_if_ruinous(recipe: Preprocessing, network: Network) -> None:
     else:
         return
     warnings.warn(problem, TidlWarning, stacklevel=3)
+
+
+def past_quantizing(network: Network) -> tuple[Network, Tensor | None]:
+    """A network that takes the bytes which this one makes of its float input, and their tensor.
+
+    A photo's pixels then never pass through floats.
+    """
+    is_plain = len(network.inputs) == 1 and not network.open_axes
+    stored = _first_bytes(network) if is_plain and network.inputs[0].dtype == FLOAT32 else None
+    if not (stored and stored.scale) or not network.output_set.isdisjoint(
+        (stored.name, *network.input_names)
+    ):
+        return network, None
+    layers = [layer for layer in network.layers if stored.name not in layer.outputs]
+    return network.rebuilt(layers, input_names=[stored.name]), stored
 
 
 def _first_bytes(network: Network) -> Tensor | None:

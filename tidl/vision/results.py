@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -37,8 +37,7 @@ class Prediction:
 
     kind: Kind
     """"classes", "boxes", "segments", or "outputs" if they are not decoded."""
-    outputs: Outputs
-    """The model's own, as it stores them."""
+    _outputs: Outputs | Callable[[], Outputs]
     _frame: Frame
     _view: View
     _tensors: Sequence[Tensor]
@@ -58,6 +57,11 @@ class Prediction:
     """A class for each pixel of the output."""
     _mask_parts: tuple[Array, Array] | None = None
     """Each instance's coefficients, and the prototypes that they weigh."""
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        """The model's own, as it stores them. Boxes that were skipped are computed now."""
+        return self._outputs() if callable(self._outputs) else self._outputs
 
     @property
     def photo(self) -> Array:
@@ -158,6 +162,9 @@ class Prediction:
         title = (self.source or "photo") + ("" if self._frame.index is None else f" [{self.index}]")
         title += f" ({self.dropped} dropped so far)" if self.dropped else ""
         return printable("\n".join([title, *lines]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_outputs": self.outputs}
 
     def __len__(self) -> int:
         return len(self.classes)

@@ -19,10 +19,13 @@ def pruned(
     constants: Mapping[str, Array] | None = None,
 ) -> Network:
     """`Network.rebuilt` without the unused layers, which then need no checking."""
-    needed = set(network.output_names)
-    kept = []
+    return network.rebuilt(needed_layers(layers, network.output_names), tensors, constants)
+
+
+def needed_layers(layers: Iterable[Layer], outputs: Iterable[str]) -> list[Layer]:
+    needed, kept = set(outputs), []
     for layer in reversed(list(layers)):
         if not needed.isdisjoint(layer.outputs):
             needed.update(layer.inputs)
             kept.append(layer)
-    return network.rebuilt(reversed(kept), tensors, constants)
+    return kept[::-1]
