@@ -175,7 +175,9 @@ def channel_block(rng, isa, kernel, pixels, channels, steps, largest=2047):
             weights[..., 2::4], weights[..., 3::4] = (
                 weights[..., at::4].clip(-127) for at in (2, 3)
             )
-    couples = kernel == "dense_bytes" and isa.clips_pairs and steps % 2 == 0 and pick(rng, (0, 1, 1))
+    couples = (
+        kernel == "dense_bytes" and isa.clips_pairs and steps % 2 == 0 and pick(rng, (0, 1, 1))
+    )
     if couples:
         quads = weights.reshape(steps // 2, 2, vectors * lanes * 2, 2)
         for sign in (1, -1):

@@ -53,7 +53,9 @@ def random_graph(rng):
         elif kind == "concat":
             inputs.append(pick(rng, tensors))
             op = ops.Concat(1)
-            output = replace(output, shape=(1, source.shape[1] + inputs[1].shape[1], 6, 6))
+            # With its own scale, a piece may lie in the output while others read it.
+            shape = (1, source.shape[1] + inputs[1].shape[1], 6, 6)
+            output = replace(pick(rng, (output, *inputs)), name=output.name, shape=shape)
         elif kind == "swap":
             op, output = ops.Transpose((0, 1, 3, 2)), replace(source, name=output.name)
         else:
@@ -68,6 +70,29 @@ def random_graph(rng):
 def test_branching_graphs_share_the_arena_safely(seed):
     rng = np.random.default_rng(seed)
     assert_exact(random_graph(rng), rng, pick(rng, instruction_sets()))
+
+
+@pytest.mark.parametrize("rescales", [False, True])
+def test_flattened_maps_are_written_into_their_concatenation(rescales):
+    rng, steps, flats = np.random.default_rng(0), [], []
+    x = byte_tensor(rng, "x", (1, 8, 6, 6))
+    for side, stride in ((6, 1), (3, 2)):
+        grid = Tensor(f"grid{side}", (1, 16, side, side), np.uint8, 0.5, 9)
+        op = ops.Convolution(
+            weights=rng.integers(-60, 60, (16, 8, 1, 1), np.int8),
+            bias=np.zeros(16, np.int32),
+            requantization=random_requantization(rng, 16, 20_000, grid),
+            window=ops.Window((1, 1), (stride, stride)),
+        )
+        flats.append(replace(grid, name=f"flat{side}", shape=(1, 16, side * side)))
+        steps += [(op, [x], [grid]), (ops.Reshape(flats[-1].shape), [grid], flats[-1:])]
+    joined = Tensor("y", (1, 16, 45), np.uint8, 0.5 + rescales, 9)
+    network = network_of(*steps, (ops.Concat(2), flats, [joined]))
+    assert_exact(network, rng, pick(rng, instruction_sets()))
+    # The copy to the caller's array, and a table for each piece.
+    assert (
+        Program(network, Settings()).step_layers.count(network.layers[-1].name) == 1 + 2 * rescales
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -39,7 +39,7 @@ def lower_resize(builder: PlanBuilder, op: Resize, inputs: Tensors, outputs: Ten
     is_nearest = _is_nearest(rows) and _is_nearest(columns)
     if not (is_nearest or source.is_byte or source.dtype == FLOAT32):
         raise Declined(f"it blends only bytes and float32, not {source.dtype}")
-    may_repeat = is_nearest and not (planar or source.is_byte)
+    may_repeat = is_nearest and not planar and (not source.is_byte or channels >= 16)
     if may_repeat and surely_equal(_strays(rows, height) + _strays(columns, width), 0):
         return _lower_repeating(builder, source, output, order)
     image = builder.read(source, order)

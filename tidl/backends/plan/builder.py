@@ -17,7 +17,7 @@ from tidl.backends.plan.machine import Machine
 from tidl.backends.plan.steps import KernelMaker, Step
 from tidl.backends.plan.views import ARENA, MARGIN, Order, View, model_order, unsigned_flip
 from tidl.graph.network import Layer, Network, unused_name
-from tidl.graph.ops import Concat, Split
+from tidl.graph.ops import Concat, Reshape, Split
 from tidl.graph.ops.base import Tensors
 from tidl.graph.sizes.tape import per_size, same_shape, surely_equal
 from tidl.graph.tensor import Array, Tensor
@@ -150,12 +150,17 @@ class PlanBuilder:
 
     def _piece_of_concat(self, tensor: Tensor, order: Order) -> View | None:
         pieces, reader = [tensor], self.only_reader(tensor)
-        # A concatenation may rescale bytes where they lie, but others can go on reading floats.
-        if self._fuses and not tensor.is_byte and tensor.name in self.network.tensors:
+        if reader and isinstance(reader.op, Reshape):
+            (flat,) = self.network.outputs_of(reader)
+            view = self.temporary(tensor, order).reshaped(flat.shape)
+            room = view and self._piece_of_concat(flat, view.order)
+            return room and room.reshaped(tensor.shape)
+        if self._fuses and tensor.name in self.network.tensors:
             if reader and isinstance(reader.op, Split):
                 pieces = self.network.outputs_of(reader)
+            # A concatenation rescales bytes where they lie, so then no other may read them.
             joins = (x for x in self.network.consumers[pieces[0].name] if isinstance(x.op, Concat))
-            reader = next(joins, None)
+            reader = next((x for x in joins if x is reader or self._leaves_alone(x, pieces)), None)
         if not (reader and isinstance(reader.op, Concat)):
             return None
         starts, axis = self._piece_starts(reader, reader.op.axis), reader.op.axis
@@ -168,6 +173,11 @@ class PlanBuilder:
             return None
         (whole,) = self.network.outputs_of(reader)
         return self.joined(whole, order).sliced(axis, start, tensor.shape[axis])
+
+    def _leaves_alone(self, concat: Layer, pieces: Tensors) -> bool:
+        (whole,) = self.network.outputs_of(concat)
+        has_tables = isinstance(concat.op, Concat) and concat.op.tables
+        return not has_tables and all(x.encoding == whole.encoding for x in pieces)
 
     def _piece_starts(self, concat: Layer, axis: int) -> dict[str, int]:
         """Where each input lies in the output, for those that can be written there."""
