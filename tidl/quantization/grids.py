@@ -24,8 +24,9 @@ from tidl.quantization.structure import (
     tail_layers,
 )
 
-# A tensor with other readers takes a concatenation's grid if that is at most this much coarser.
-_SHARING_COST = 1.5
+# A tensor with other readers takes a concatenation's grid if that is at most this much coarser, and
+# cuts at most this share off its range.
+_SHARING_COST, _SHARING_CLIP = 2.0, 0.1
 # Outside these inputs a function is flat, to far less than a step, so bytes there are wasted.
 _USEFUL_INPUTS = {
     "sigmoid": (-12.0, 12.0),
@@ -107,20 +108,19 @@ class Grids:
         )
 
     def _share_with_pieces(self, concat: Layer) -> None:
-        joined = self[concat.outputs[0]]
-        for piece in concat.inputs:
-            owner = self._owners[piece]
-            if owner in self._chosen:
-                continue
-            own = self._choose(owner)
-            low, high = own.range
-            cheap = (
-                joined.scale <= _SHARING_COST * own.scale
-                and joined.range[0] - joined.scale <= low
-                and high <= joined.range[1] + joined.scale
-            )
-            alone = self._network.only_consumer(self._survivors[owner]) is concat
-            self._chosen[owner] = joined if alone or cheap else own
+        whole = self._owners[concat.outputs[0]]
+        owners = [self._owners[piece] for piece in concat.inputs]
+        # A piece may have its grid from a later concatenation.
+        given = (self._chosen[owner] for owner in owners if owner in self._chosen)
+        if whole not in self._chosen:
+            own = self._choose(whole)
+            self._chosen[whole] = next((x for x in given if _serves(x, own)), own)
+        joined = self._chosen[whole]
+        for owner in owners:
+            if owner not in self._chosen:
+                own = self._choose(owner)
+                alone = self._network.only_consumer(self._survivors[owner]) is concat
+                self._chosen[owner] = joined if alone or _serves(joined, own) else own
 
     def _align_terms(self, layer: Layer) -> None:
         """Moves one term's scale a hair, so that a sum's whole gains are in the scales' ratio.
@@ -208,3 +208,9 @@ class Grids:
             f"tensor {name!r} holds infinity or NaN, so it has no range; check the frames, "
             f"or pass keep_float={[layer.name for layer in layers]}",
         )
+
+
+def _serves(shared: Grid, own: Grid) -> bool:
+    (low, high), slack = own.range, _SHARING_CLIP * (own.range[1] - own.range[0])
+    covers = shared.range[0] - slack <= low and high <= shared.range[1] + slack
+    return covers and shared.scale <= _SHARING_COST * own.scale
