@@ -4,7 +4,7 @@ Operands: the input image, a residual for floats, then the output image. A part 
 and one of `chunks` runs of channel blocks. Weights are [block][36 positions][step][channel][depth].
 """
 
-from libc.stdint cimport int32_t, uint8_t, uint32_t
+from libc.stdint cimport int32_t, uint8_t
 
 from tidl._core.kernels.isa cimport (
     Geometry, InstructionSet, Span, VectorKernel, aim, panel_bytes, share_of
@@ -19,6 +19,7 @@ cdef class WinogradConvolution(VectorKernel):
     cdef const uint8_t* blank_pixel
     cdef const int32_t* corners
     cdef ChannelBlock products
+    cdef int32_t within[16]
     cdef int tile_count, unit, batches, chunks, blocks, outputs, block_bytes
     cdef Py_ssize_t tile_bytes, position_bytes, sums_bytes, channel_bytes
 
@@ -53,6 +54,11 @@ cdef class WinogradConvolution(VectorKernel):
         self.products.input_offsets = self.multiples(batch, self.tile_bytes)
         self.products.output_offsets = self.multiples(batch, self.sums_bytes)
         self.products.prefetches, self.products.in_order = True, self.in_order
+        cdef Py_ssize_t at, down = shape.dilation_height * shape.output_width
+        for at in range(16):
+            self.within[at] = (
+                at // 4 * down + at % 4 * shape.dilation_width
+            ) * shape.output_pixel_stride
 
     cdef void transform_inputs(
         self, const uint8_t* image, Span tiles, uint8_t* target
@@ -91,29 +97,27 @@ cdef class WinogradConvolution(VectorKernel):
             block.input = panels + (position + 1) * self.position_bytes
             self.isa.gather(&block, panels + position * self.position_bytes, False)
 
-    cdef void transform_outputs(self, ChannelBlock block, Span tiles) noexcept nogil:
+    cdef void transform_outputs(
+        self, ChannelBlock* block, Span tiles, uint8_t** operands
+    ) noexcept nogil:
         cdef Geometry* shape = &self.shape
-        cdef int32_t offsets[16]
-        cdef int32_t within[16]
+        cdef int32_t inside[16]
         cdef Py_ssize_t tile, y, x, at, width = shape.output_width, height = shape.output_height
         cdef Py_ssize_t down = shape.dilation_height, across = shape.dilation_width
-        cdef int32_t corner
-        for at in range(16):
-            within[at] = (at // 4 * down * width + at % 4 * across) * shape.output_pixel_stride
-        block.output_offsets = offsets
         for tile in range(tiles.first, tiles.end):
             y, x = self.corners[2 * tile], self.corners[2 * tile + 1]
-            corner = (y * width + x) * shape.output_pixel_stride
-            for at in range(16):
-                offsets[at] = <uint32_t>corner + <uint32_t>within[at]
+            aim(self, block, operands, y * width + x, shape.output_pixel_stride)
+            block.output_offsets = self.within
             if y + 3 * down >= height or x + 3 * across >= width:
                 for at in range(16):
+                    inside[at] = self.within[at]
                     if y + at // 4 * down >= height or x + at % 4 * across >= width:
-                        offsets[at] = -1
+                        inside[at] = -1
+                block.output_offsets = inside
             if not self.requant:
-                self.isa.winograd_output_floats(&block)
+                self.isa.winograd_output_floats(block)
             else:
-                self.isa.winograd_output(&block)
+                self.isa.winograd_output(block)
             block.input += self.sums_bytes
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
@@ -147,6 +151,5 @@ cdef class WinogradConvolution(VectorKernel):
                     self.isa.dense_int16(&block)
                 block.weights += block.vectors * lanes * self.channel_bytes
             block.input = sums
-            aim(self, &block, operands, 0, 0)
-            self.transform_outputs(block, tiles)
+            self.transform_outputs(&block, tiles, operands)
         return 0
