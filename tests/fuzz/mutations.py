@@ -234,16 +234,20 @@ def onnx(rng, original, folder):
     return (written(folder / "case.onnx", model.SerializeToString()),)
 
 
-def _slots(value):
-    """Every (container, key) in a JSON tree."""
-    if isinstance(value, dict | list):
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from _slots(value[key])
+_PLAIN_KEYS = {*CHOICES, *OPTIONAL_NUMBERS, "function"}
+
+
+def _slots(value, found):
+    """Adds every (container, key) in a JSON tree. Generators took a third of a case's time."""
+    for key, item in value.items() if type(value) is dict else enumerate(value):
+        found.append((value, key))
+        if type(item) in (dict, list):
+            _slots(item, found)
+    return found
 
 
 def _is_plain(parent, key):
-    return key in (*CHOICES, *OPTIONAL_NUMBERS, "function") or isinstance(parent[key], int | float)
+    return type(parent[key]) in (int, bool, float) or key in _PLAIN_KEYS
 
 
 def _changed_array(rng, array):
@@ -262,7 +266,7 @@ def _changed_array(rng, array):
 
 
 def _change_description(rng, description, arrays):
-    slots = list(_slots(description))
+    slots = _slots(description, [])
     choice = rng.random()
     if choice < 0.25 and arrays:
         name = rng.choice(sorted(arrays))
@@ -271,7 +275,7 @@ def _change_description(rng, description, arrays):
     operations = [value[key] for value, key in slots if key == "op"]
     if choice < 0.6:
         # Only this format can give a kernel every combination of an operation's fields.
-        chosen = [slot for slot in _slots(operations) if _is_plain(*slot)]
+        chosen = [slot for slot in _slots(operations, []) if _is_plain(*slot)]
     else:
         chosen = [slot for slot in slots if _is_plain(*slot) or choice > 0.85]
     slots, everything = chosen or slots, slots

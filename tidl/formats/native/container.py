@@ -82,8 +82,10 @@ def _parsed(text: str | bytes) -> Any:
 
 def _checksum(entries: Mapping[str, Array]) -> str:
     digest = hashlib.sha256()
+    # NumPy takes microseconds to name a type.
+    types = {dtype: str(dtype) for dtype in {array.dtype for array in entries.values()}}
     for name, array in sorted(entries.items()):
-        digest.update(f"{name} {array.dtype} {list(array.shape)}\n".encode())
+        digest.update(f"{name} {types[array.dtype]} {list(array.shape)}\n".encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
