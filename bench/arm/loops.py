@@ -12,7 +12,6 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import product
 from pathlib import Path
 
 from bench import report
@@ -28,26 +27,14 @@ SHARED = ("dense_int16", "dense_floats", "depthwise_floats")
 OWN = ("dense_bytes", "depthwise_sliding", "sparse")
 # Plain NEON's widening additions are part of its multiply-add.
 MULTIPLY = re.compile(r"(smull|smlal|sadalp|saddw|sdot|usdot|smmla|usmmla|fmla)2?\s")
+FMLA_BY_LANE = re.compile(r"fmla\s+v\d+\.4s.*]")
 SPILL = re.compile(r"\s[qd]\d+, .*\[sp")
 INSERT = re.compile(r"mov\s+v\d+\.d\[1\], x")
 # A jump back past a return is no loop, and these cores are measured without SVE.
 NO_NEON_LOOP = re.compile(r"\b(ret|z\d+)\b")
 ITERATIONS = 100
-# For a dense loop on an in-order core: a tile's multiply, how many a step has, and LiteRT's.
-FMLA = "fmla v{}.4s, v4.4s, v0.s[0]", 48, r"fmla\s+v\d+\.4s.*]"
-COMPARED = {
-    ("cortex-a53", "dense_floats"): FMLA,
-    ("cortex-a55", "dense_floats"): FMLA,
-    ("cortex-a510", "dense_bytes"): ("usmmla v{}.4s, v0.16b, v4.16b", 24, "smmla"),
-}
-# Registers that a load brings, and the load. Beside 24 sums and the pixels there is no room to
-# load four ahead, so those go where the multiplies read them.
-LOADS = (
-    (1, "ldr q6, [x{}, #32]"),
-    (2, "ldp q6, q7, [x{}, #32]"),
-    (2, "ld1 {{v6.16b-v7.16b}}, [x{}]"),
-    (4, "ld1 {{v4.16b-v7.16b}}, [x{}]"),
-)
+# Their float loops fall short, so LiteRT's and a smaller tile's are given beside them.
+COMPARED = ("cortex-a53", "cortex-a55")
 
 
 def loops(path: Path, function: str = "") -> list[list[str]]:
@@ -87,41 +74,40 @@ def hottest(found: Sequence[list[str]], in_order: bool) -> list[str]:
     return max(own, key=lambda loop: (len(multiplies(loop)), -len(loop)))
 
 
-def bare_loops(multiply: str, count: int) -> Iterator[list[str]]:
-    """Four steps of a tile: the multiplies, 44 registers' loads, and the pointers that they need.
+def square_tile_loops(steps: int = 24) -> Iterator[list[str]]:
+    """Floats of 8 pixels by 8 channels, which leave room to load four registers at a time.
 
-    Each kind of load comes singly, and in groups of up to four registers, after any multiply or
-    only after pairs.
+    Each load needs a pointer of its own. These step between the loads, or together at the end.
     """
-    for registers, load in LOADS:
-        loads = [load.format(pointer) for pointer in range(44 // registers)]
-        steps = [f"add x{pointer}, x{pointer}, #512" for pointer in range(len(loads))]
-        if "#" in load:
-            loads, steps = [load.format(0)] * len(loads), steps[:1]
-        for together, run in product(range(1, 4 // registers + 1), (1, 2)):
-            loop = [multiply.format(8 + at % 24) for at in range(4 * count)]
-            for first in reversed(range(0, len(loads), together)):
-                at = first * 4 * count // len(loads) // run * run
-                loop[at:at] = loads[first : first + together]
-            yield [*loop, "subs x28, x28, #1", *steps, "b.ne ."]
+    advances = [f"add x{step}, x{step}, #{32 * steps}" for step in range(steps)]
+    body = []
+    for step in range(steps):
+        ahead, weights = 8 * (step % 2) + 4 * (1 - step // 2 % 2), 2 * (step % 4)
+        body += [advances[step - 1], f"ld1 {{v{ahead}.4s-v{ahead + 3}.4s}}, [x{step}]"]
+        body += [
+            f"fmla v{16 + at}.4s, v{weights + at // 8}.4s, v{8 + weights + at // 4 % 2}.s[{at % 4}]"
+            for at in range(16)
+        ]
+    count = "subs x28, x28, #1"
+    yield [count, *body, "b.ne ."]
+    yield [*(each for each in body if each not in advances), count, *advances, "b.ne ."]
 
 
 def compared(tool: str, core: str, function: str, peer: Sequence[list[str]]) -> list[str]:
-    """The best bare loop, LiteRT's best loop for in-order cores, and its best of any kind."""
-    if (core, function) not in COMPARED:
+    """The square tile's best loop, LiteRT's best for in-order cores, and its best of any kind."""
+    if core not in COMPARED or function != "dense_floats":
         return [""] * 3
-    multiply, count, theirs = COMPARED[core, function]
     alike = [
         loop
         for loop in peer
-        if len(own := multiplies(loop)) >= 16 and all(re.match(theirs, each) for each in own)
+        if len(own := multiplies(loop)) >= 16 and all(map(FMLA_BY_LANE.match, own))
         if not NO_NEON_LOOP.search(" ".join(loop))
     ]
     # They load 64 bits at a time, half of them through general registers.
     tuned = [loop for loop in alike if any(map(INSERT.match, loop))]
     return [
-        f"{max(share(tool, core, loop) for loop in set(map(tuple, each))):.0%}" if each else ""
-        for each in (list(bare_loops(multiply, count)), tuned, alike)
+        f"{max(share(tool, core, loop) for loop in set(map(tuple, each))):.0%}"
+        for each in (square_tile_loops(), tuned, alike)
     ]
 
 
@@ -138,7 +124,7 @@ def main(tool: str = "llvm-mca") -> None:
             others = compared(tool, cores[0], function, peer)
             rows.append([name, function, str(spills), *shares, *others])
     header = ["Set", "Loop", "Most spills", "In order", "Out of order"]
-    print(report.table([*header, "Bare loop", "LiteRT's in-order", "LiteRT's best"], rows))
+    print(report.table([*header, "8 by 8", "LiteRT's in-order", "LiteRT's best"], rows))
 
 
 if __name__ == "__main__":

@@ -13,15 +13,6 @@
 #define LDR(to, from, offset) "ldr q" #to ", [x" #from ", #" #offset "]\n"
 #define LD1(first, last, from) "ld1 {v" #first ".16b-v" #last ".16b}, [x" #from "]\n"
 
-/* x0 to x7 walk the weights, `apart` bytes apart. As clobbers they would cost the other loops. */
-#define BORROW_EIGHT(first, apart)                                                                 \
-    "stp x0, x1, [sp, #-64]!\n stp x2, x3, [sp, #16]\n"                                            \
-    "stp x4, x5, [sp, #32]\n stp x6, x7, [sp, #48]\n"                                              \
-    ".irp n, 0, 1, 2, 3, 4, 5, 6, 7\n add x\\n, x9, #" #first " + " #apart " * \\n\n .endr\n"
-#define RETURN_EIGHT(first)                                                                        \
-    "sub x9, x0, #" #first "\n ldp x6, x7, [sp, #48]\n ldp x4, x5, [sp, #32]\n"                    \
-    "ldp x2, x3, [sp, #16]\n ldp x0, x1, [sp], #64\n"
-
 /* Each break in a run of fmla costs cycles of its own, so loads come together. */
 #define FRONT(k) VECTOR_0(FMLA, 4, k) VECTOR_1(FMLA, 5, k)
 #define BACK(k) VECTOR_2(FMLA, 6, k) VECTOR_3(FMLA, 7, k)
@@ -70,6 +61,15 @@
           FOUR_HALVES(14, 10, 128, ADVANCE(32, 14), ADVANCE(32, 10), ADVANCE(128, 9)),             \
           "sub x10, x10, #32\n")
 #elif BYTE_RUN == 4
+/* x0 to x7 walk the weights. As clobbers they would cost the other loops. */
+#define BORROW_EIGHT                                                                               \
+    "stp x0, x1, [sp, #-64]!\n stp x2, x3, [sp, #16]\n"                                            \
+    "stp x4, x5, [sp, #32]\n stp x6, x7, [sp, #48]\n"                                              \
+    ".irp n, 0, 1, 2, 3, 4, 5, 6, 7\n add x\\n, x9, #8 + 16 * \\n\n .endr\n"
+#define RETURN_EIGHT                                                                               \
+    "sub x9, x0, #136\n ldp x6, x7, [sp, #48]\n ldp x4, x5, [sp, #32]\n"                           \
+    "ldp x2, x3, [sp, #16]\n ldp x0, x1, [sp], #64\n"
+
 /* Cortex-A55 loads 64 bits a cycle, so a half fits beside each sdot. Every register has a pointer
  * to its high half, and x13 leads back to the low one. x10, x12 and x14 walk the panel. */
 #define LOW(to, from) "ldr d" #to ", [x" #from ", x13]\n"
@@ -87,27 +87,30 @@
     TWO_PIXELS(1, 18, 22, 19, 23, 6, 7, k, , HIGH(4, p), HIGH(5, q), x)                            \
     TWO_PIXELS(2, 26, 30, 27, 31, 6, 7, k, y, ADVANCE(128, p, q), , z)
 #define BYTES_IN_ORDER                                                                             \
-    TURNS(1, LD1(0, 1, 10) LDR(4, 9, 0) LDR(5, 9, 32) BORROW_EIGHT(8, 16) ADVANCE(128, 0, 2)       \
+    TURNS(1, LD1(0, 1, 10) LDR(4, 9, 0) LDR(5, 9, 32) BORROW_EIGHT ADVANCE(128, 0, 2)              \
           "mov x13, #-8\n" POINT(14, 10, 40) POINT(12, 10, 72) ADVANCE(56, 10),                    \
           FRONT_DOTS(0, 4, 6, LOW(2, 14), HIGH(2, 14), ADVANCE(48, 14) COUNT(1))                   \
           BACK_DOTS(0, 1, 3, , , , ) FRONT_DOTS(1, 5, 7, , , )                                     \
           BACK_DOTS(1, 0, 2, LOW(0, 10), LOW(1, 12), HIGH(0, 10),                                  \
                     HIGH(1, 12) ADVANCE(48, 10, 12)),                                              \
-          RETURN_EIGHT(136) "sub x10, x10, #56\n")
+          RETURN_EIGHT "sub x10, x10, #56\n")
 #else
-/* Two steps a turn. x10 is a step ahead. */
-#define SQUARES(first, second, a, b, c, d, e, f, x)                                                \
-    MMLA(0, a, 0, first) MMLA(0, b, 0, second) MMLA(0, c, 1, first) MMLA(0, d, 1, second) x        \
-    MMLA(0, e, 2, first) MMLA(0, f, 2, second)
-#define SQUARES_AHEAD(p, q, r, s, x)                                                               \
-    LD1(6, 7, p) SQUARES(4, 5, 8, 9, 16, 17, 24, 25, )                                             \
-    LD1(4, 5, q) SQUARES(6, 7, 10, 11, 18, 19, 26, 27, )                                           \
-    LD1(6, 7, r) SQUARES(4, 5, 12, 13, 20, 21, 28, 29, )                                           \
-    LD1(4, 5, s) SQUARES(6, 7, 14, 15, 22, 23, 30, 31, x)
+/* In LLVM's Cortex-A510 results come in order, so an add or an ldr waits for the multiplies before
+ * it. ld1 and umaddl take long enough not to, and fill the slot beside each pair of multiplies.
+ *
+ * x12 and x9 walk the weights by turns, and x10 the panel. w13 is 8 and w14 is 6. */
+#define ADVANCE_EIGHTS(pointer, count) "umaddl x" #pointer ", w13, w" #count ", x" #pointer "\n"
+#define SQUARES(first, second, a, b, c, d, e, f, pointer, x)                                       \
+    MMLA(0, a, 0, first) MMLA(0, b, 0, second) ADVANCE_EIGHTS(pointer, 13)                         \
+    MMLA(0, c, 1, first) MMLA(0, d, 1, second) x MMLA(0, e, 2, first) MMLA(0, f, 2, second)
+#define SQUARES_AHEAD                                                                              \
+    SQUARES(4, 5, 8, 9, 16, 17, 24, 25, 12, ADVANCE_EIGHTS(10, 14))                                \
+    LD1(4, 5, 9) SQUARES(6, 7, 10, 11, 18, 19, 26, 27, 9, )                                        \
+    LD1(6, 7, 12) SQUARES(4, 5, 12, 13, 20, 21, 28, 29, 12, )                                      \
+    LD1(4, 5, 9) SQUARES(6, 7, 14, 15, 22, 23, 30, 31, 9, LD1(0, 1, 10))                           \
+    LD1(6, 7, 12) LDR(2, 10, 32)
 #define BYTES_IN_ORDER                                                                             \
-    TURNS(2, LOAD_PANEL LD1(4, 5, 9) BORROW_EIGHT(32, 32),                                         \
-          SQUARES_AHEAD(0, 1, 2, 3, LD1(0, 1, 10)) LDR(2, 10, 32) SQUARES_AHEAD(4, 5, 6, 7, )      \
-          "ldp q0, q1, [x10, #48]\n" LDR(2, 10, 80) COUNT(2)                                       \
-          ADVANCE(256, 0, 1, 2, 3, 4, 5, 6, 7) ADVANCE(96, 10),                                    \
-          RETURN_EIGHT(32) "sub x10, x10, #48\n")
+    TURNS(2, LD1(0, 2, 10) LD1(4, 7, 9) POINT(12, 9, 32) ADVANCE(64, 9)                            \
+          "mov w13, #8\n mov w14, #6\n",                                                           \
+          SQUARES_AHEAD COUNT(2) SQUARES_AHEAD, "sub x9, x9, #64\n")
 #endif
