@@ -34,8 +34,9 @@ ROWS = (
     ZOO_MODELS["mobilenetv4_float32"],
 )
 PEERS = (LITERT, replace(ONNXRUNTIME, may_saturate=False))
-# The peers' counts change only with their wheels, their files and their settings.
+# The peers' counts change only with their wheels, their files, their settings and this code.
 SAVED = FOLDER / "peers.json"
+DRIVERS = ("peers.py", "arm/counter.c", "arm/emulator.py", "arm/guest.py")
 
 
 class Row(NamedTuple):
@@ -78,9 +79,10 @@ class CountedCase(Case):
     def count_peers(self, cpu: Cpu, count: Count) -> dict[str, int]:
         """Each peer's best form, with each of its settings in turn that helps."""
         saved: dict[str, int] = json.loads(SAVED.read_text()) if SAVED.exists() else {}
+        code = b"".join((ROOT / "bench" / name).read_bytes() for name in DRIVERS)
 
         def counted(peer: Peer, form: Form, setting: Setting) -> int:
-            digest = hashlib.sha256(form.path.read_bytes()).hexdigest()[:16]
+            digest = hashlib.sha256(form.path.read_bytes() + code).hexdigest()[:16]
             key = f"{cpu.model} {peer.name} {version(peer)} {form.path.name} {digest} {setting}"
             if key not in saved:
                 instructions, outputs = count(peer.name, str(form.path), form.frame, setting)
