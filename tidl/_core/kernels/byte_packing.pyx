@@ -164,6 +164,8 @@ def pack_steps(weights, Py_ssize_t width, int16_t largest_pair, bint widens, dou
         used += is_used[step]
     is_used[0] |= used == 0
     cdef bytearray packed = bytearray(), origins = bytearray()
+    cdef int8_t* parts = NULL
+    cdef int32_t* places = NULL
     cdef int8_t* part
     cdef int16_t* rest
     cdef bint is_left
@@ -182,8 +184,8 @@ def pack_steps(weights, Py_ssize_t width, int16_t largest_pair, bint widens, dou
                 room += 2 * steps
                 PyByteArray_Resize(packed, room * length)
                 PyByteArray_Resize(origins, room * 4)
-            part = <int8_t*><char*>packed + made * length
-            (<int32_t*><char*>origins)[made] = step
+                parts, places = <int8_t*><char*>packed, <int32_t*><char*>origins
+            part, places[made] = parts + made * length, step
             made += 1
             if not largest_pair:
                 memcpy(part, rest, length)

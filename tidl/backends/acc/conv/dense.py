@@ -182,6 +182,17 @@ def _divide(
     return rows, chunks
 
 
+def _inputs_last(weights: Array) -> Array:
+    turned = weights.transpose(0, 2, 3, 1)
+    if turned.flags.c_contiguous or turned[0, ..., 0].size > turned.shape[-1]:
+        return turned
+    # NumPy copies tap by tap three times as fast as it copies the whole.
+    copy = np.empty(turned.shape, weights.dtype)
+    for row, column in np.ndindex(turned.shape[1:3]):
+        copy[:, row, column] = turned[:, row, column]
+    return copy
+
+
 def _pack(
     machine: Machine, own: Filter, groups: int, width: int, int16: bool, tap_bytes: int
 ) -> PassTable:
@@ -197,7 +208,7 @@ def _pack(
 
     def block(channels: range, spanned: range) -> Pass:
         count = len(channels)
-        weights = own.weights[channels.start : channels.stop].transpose(0, 2, 3, 1)
+        weights = _inputs_last(own.weights[channels.start : channels.stop])
         if len(spanned) > 1:
             spread = np.zeros((count, rows, columns, len(spanned), inputs), weights.dtype)
             group = np.array(channels) // (outputs // groups) - spanned.start
