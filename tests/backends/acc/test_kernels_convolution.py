@@ -82,6 +82,30 @@ def test_where_pairs_clip_more_filters_slide(monkeypatch, isa, method):
     assert_exact_by(method, isa, 30, partial(random_layer, kind=method, largest=8191))
 
 
+def test_faint_pixels_among_bright_ones_are_exact(monkeypatch, isa):
+    """Four weights of 64 fill 16 bits at inputs of 127, and a single 255 among them overflows."""
+    force(monkeypatch, "dense")
+    for seed in seeds(20):
+        rng = np.random.default_rng(seed)
+        shrink_caches(monkeypatch, rng)
+        kernel, dilations = (tuple(rng.integers(1, 3, 2).tolist()) for _ in range(2))
+        window = ops.Window(kernel, (pick(rng, (1, 2)),) * 2, dilations, (pick(rng, (0, 1)),) * 4)
+        source = Tensor("x", (1, pick(rng, (16, 20)), 9, 11), np.uint8, 0.1, 0)
+        output = Tensor("y", (1, 40, *window.output_size(9, 11)), np.uint8, 0.1, 128)
+        weights = np.full((40, source.shape[1], *kernel), 64, np.int8)
+        weights[1::2] *= -1
+        # The first block needs no care, whatever the input.
+        weights[: pick(rng, (0, 16))] //= 2
+        op = ops.Convolution(
+            weights=weights,
+            bias=np.zeros(40, np.int32),
+            requantization=Requantization.float32(np.array([1 / 100 / weights[0].size])),
+            window=window,
+        )
+        frame = np.where(rng.random(source.shape) < pick(rng, (0, 0.005, 0.2)), 255, 127)
+        assert_exact(network_of((op, [source], [output])), rng, isa, [frame.astype(np.uint8)])
+
+
 @pytest.mark.parametrize("method", ["dense", "sparse"])
 def test_transposed_convolution_is_exact(monkeypatch, isa, method):
     force(monkeypatch, method)

@@ -20,6 +20,11 @@ cdef struct Pass:
     int64_t weights, step_offsets, steps, vectors, channel, channels, couples
 
 
+cdef enum:
+    # A pass's `couples` may also be this: true for the pixels whose windows hold no byte past 127.
+    IF_FAINT = 2
+
+
 cdef struct Pixels:
     # The two lists are positions in `offsets`.
     Py_ssize_t input_offsets, output_offsets, count, last_band_count
@@ -106,6 +111,7 @@ cdef class DenseConvolution(BandedConvolution):
     """A `padded_width` of 0 says that no window leaves the image, so nothing need be copied."""
 
     cdef Py_ssize_t packed_bytes, panels_start, group_pixels
+    cdef bint sorts
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -117,6 +123,8 @@ cdef class DenseConvolution(BandedConvolution):
         self.panels_start, self.group_pixels = self.scratch_bytes, self.pixels[0].count
         if self.isa.gather:
             self.reserve_panels()
+        self.sorts = any([self.passes[at].couples == IF_FAINT for at in range(self.pass_count)])
+        self.scratch_bytes += self.sorts * 2 * self.pixels[0].count * sizeof(int32_t)
 
     cdef void reserve_panels(self) noexcept:
         cdef Py_ssize_t index, length = 0, pixels = self.group_pixels, groups
@@ -175,6 +183,49 @@ cdef class DenseConvolution(BandedConvolution):
             )
         return scratch.data
 
+    cdef Py_ssize_t sort_pixels(self, const ChannelBlock* block, int32_t* offsets) noexcept nogil:
+        """Lists the input offsets, then the outputs', with faint pixels first. Counts those."""
+        cdef Geometry* shape = &self.shape
+        cdef Py_ssize_t row_bytes = (self.padded_width or shape.width) * shape.pixel_stride
+        cdef Py_ssize_t across = (shape.kernel_width - 1) * shape.dilation_width
+        cdef Py_ssize_t length = across * shape.pixel_stride + shape.channels
+        cdef Py_ssize_t faint = 0, end = block.pixels, pixel, _, at
+        cdef const uint8_t* source
+        cdef uint8_t bits
+        for pixel in range(block.pixels):
+            bits, source = 0, block.input + block.input_offsets[pixel]
+            for _ in range(shape.kernel_height):
+                for at in range(length):
+                    bits |= source[at]
+                source += shape.dilation_height * row_bytes
+            at = faint if bits < 128 else end - 1
+            faint, end = faint + (bits < 128), end - (bits >= 128)
+            offsets[at] = block.input_offsets[pixel]
+            offsets[block.pixels + at] = block.output_offsets[pixel]
+        return faint
+
+    cdef void run_sorted(
+        self, const uint8_t* source, Span passes, int band, uint8_t** operands, int32_t* offsets
+    ) noexcept nogil:
+        cdef ChannelBlock block
+        cdef Py_ssize_t index, pixels, faint = 0, coupled
+        block.input, block.prefetches = source, True
+        for index in range(passes.first, passes.end):
+            self.describe(&block, index, band, operands)
+            pixels = block.pixels
+            if index == passes.first:
+                faint = self.sort_pixels(&block, offsets)
+            coupled = faint if block.couples == IF_FAINT else pixels
+            block.input_offsets, block.output_offsets = offsets, offsets + pixels
+            if coupled:
+                block.pixels, block.couples = coupled, True
+                self.isa.dense_bytes(&block)
+            if coupled < pixels:
+                block.input_offsets += coupled
+                block.output_offsets += coupled
+                block.pixels, block.couples = pixels - coupled, False
+                self.isa.dense_bytes(&block)
+
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef int band = part // self.chunks
         cdef Span passes = share_of(self.pass_count, part % self.chunks, self.chunks)
@@ -183,6 +234,9 @@ cdef class DenseConvolution(BandedConvolution):
         cdef uint8_t* panels = scratch.data + self.panels_start
         cdef const int32_t* gathered
         cdef Py_ssize_t index, first = 0, pixels = 1
+        if self.sorts:
+            self.run_sorted(source, passes, band, operands, <int32_t*>panels)
+            return 0
         block.prefetches, block.in_order = True, self.in_order
         while first < pixels:
             gathered = NULL

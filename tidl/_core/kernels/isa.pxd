@@ -10,8 +10,8 @@ cdef struct Geometry:
     # A window over one image. Strides are in bytes, and `pixel_stride` is 1 for planes.
     Py_ssize_t channels, height, width, pixel_stride
     Py_ssize_t output_height, output_width, output_pixel_stride
-    Py_ssize_t kernel_height, stride_height, stride_width, dilation_height, dilation_width
-    Py_ssize_t top, left
+    Py_ssize_t kernel_height, kernel_width, stride_height, stride_width
+    Py_ssize_t dilation_height, dilation_width, top, left
     int fill
 
 

@@ -14,6 +14,7 @@ class Geometry(TypedDict):
     output_width: int
     output_pixel_stride: int
     kernel_height: int
+    kernel_width: int
     stride_height: int
     stride_width: int
     dilation_height: int

@@ -146,8 +146,8 @@ typedef struct {
     int pixels, steps, vectors, channel, channels;
     int prefetches; /* whether the next block's weights, which follow these, are still far away */
     /* With `clips_pairs`, whether `dense_bytes` may add steps 0 and 1, 2 and 3 and so on in 16 bits:
-     * of each four weights that then meet, those of one sign add up to at most 128. The steps must
-     * then be even in number. */
+     * of each four weights that then meet, those of one sign add up to at most 128, or else no
+     * input is past 127. The steps must then be even in number. */
     int couples;
     int in_order;   /* whether dense microkernels suit their loops to an in-order core */
 } ChannelBlock;

@@ -27,6 +27,7 @@ def geometry(
         "output_width": output_size[1],
         "output_pixel_stride": pixel_strides[1],
         "kernel_height": window.kernel[0],
+        "kernel_width": window.kernel[1],
         "stride_height": window.strides[0],
         "stride_width": window.strides[1],
         "dilation_height": window.dilations[0],

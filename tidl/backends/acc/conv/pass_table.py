@@ -15,6 +15,8 @@ from tidl.backends.acc.geometry import ceil_div
 from tidl.backends.plan.machine import Machine
 from tidl.graph.tensor import Array
 
+_IF_FAINT = 2  # Of _core/kernels/convolution.pyx.
+
 Pass = tuple[int, Array, Array]
 """A first channel, weights as (channels, steps, depth), and each step's (row, byte)."""
 
@@ -49,13 +51,14 @@ def pack_passes(
     # Passes with the same steps share their panels, which is worth a few steps of zeros.
     most_used = 0.75 if is_dense and isa.gathers else 1
     may_couple = is_dense and isa.clips_pairs and not int16
+    otherwise = _IF_FAINT if own.is_faint else False
     for channel, weights, places in passes:
         vectors = ceil_div(len(weights), machine.lanes)
         weights = np.ascontiguousarray(weights, np.int16 if int16 else None)
         block, origins = pack_steps(weights, vectors * machine.lanes, *rules, most_used)
         places = places.take(np.frombuffer(origins, np.int32), axis=0)
         length = len(block) // len(places)
-        couples = may_couple and can_couple(block, length, LARGEST_PAIR)
+        couples = may_couple and (can_couple(block, length, LARGEST_PAIR) or otherwise)
         if couples and len(places) % 2:
             block, places = memoryview(bytes(block) + bytes(length)), np.vstack([places, places[0]])
         if not (isa.gathers and kept and np.array_equal(places, kept[-1])):

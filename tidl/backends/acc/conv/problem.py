@@ -60,6 +60,11 @@ class Filter:
         highest, lowest = above * positive + zero * negative, above * negative + zero * positive
         return np.asarray(np.maximum(highest, lowest))
 
+    @property
+    def is_faint(self) -> bool:
+        """Whether most inputs may be expected to lie under 128, as those after a ReLU do."""
+        return self.input_zero < 32 and self.weights.shape[1] >= 16 and len(self.weights) >= 32
+
     @cached_property
     def byte_terms(self) -> int:
         """How many non-zero int8 weights it takes to add up to these."""
