@@ -138,6 +138,21 @@ def test_every_instruction_set_makes_the_same_network_and_results(kind, monkeypa
     assert decibels(evaluate(network, frames[0])[0], outcomes[0][0]) > 50
 
 
+@pytest.mark.parametrize(("growth", "scales"), [(0.3, 1), (30, 5)])
+def test_portable_sums_share_a_scale_unless_the_stream_outgrows_it(growth, scales):
+    graph = Graph()
+    x = graph.conv(graph.image())
+    for name in ("conv2", "conv3"):
+        x = graph.combine("add", graph.conv(x), x)
+        graph.op(name).weights[:] *= growth
+    reference = graph.build(graph.conv(x))
+    network = quantized(reference, portable=True)
+    sums = [layer for layer in network.layers if layer.name.startswith("add")]
+    names = {name for layer in sums for name in (*layer.inputs, *layer.outputs)}
+    assert len({network.tensors[name].scale for name in names}) == scales
+    assert snr(reference, network) > 29
+
+
 def test_names_labels_and_preprocessing_are_kept():
     recipe = tidl.Preprocessing(fit="crop")
     reference = replace(four_convolutions(), labels=tuple("abcdefghij"), preprocessing=recipe)

@@ -27,6 +27,8 @@ from tidl.quantization.structure import (
 # A tensor with other readers takes a concatenation's grid if that is at most this much coarser, and
 # cuts at most this share off its range.
 _SHARING_COST, _SHARING_CLIP = 2.0, 0.1
+# Sums share a scale if that makes at most this much more noise.
+_SHARED_NOISE = 1.5
 # Outside these inputs a function is flat, to far less than a step, so bytes there are wasted.
 _USEFUL_INPUTS = {
     "sigmoid": (-12.0, 12.0),
@@ -72,9 +74,10 @@ class Grids:
         for layer in reversed(network.layers):
             if isinstance(layer.op, Concat) and layer.name not in precision.float_layers:
                 self._share_with_pieces(layer)
-        for layer in network.layers if settings.portable else ():
-            if isinstance(layer.op, Elementwise) and layer.op.function in ("add", "subtract"):
-                self._align_terms(layer)
+        sums = list(filter(self._is_sum_of_bytes, network.layers if settings.portable else ()))
+        self._share_along_sums(sums)
+        for layer in sums:
+            self._align_terms(layer)
 
     def __getitem__(self, name: str) -> Grid:
         owner = self._owners[name]
@@ -122,6 +125,37 @@ class Grids:
                 alone = self._network.only_consumer(self._survivors[owner]) is concat
                 self._chosen[owner] = joined if alone or _serves(joined, own) else own
 
+    def _is_sum_of_bytes(self, layer: Layer) -> bool:
+        owners = {self._owners[name] for name in layer.inputs}
+        return (
+            isinstance(layer.op, Elementwise)
+            and layer.op.function in ("add", "subtract")
+            and layer.name not in self._precision.float_layers
+            and self._precision.inner_tensors.isdisjoint((*layer.inputs, *layer.outputs))
+            and len(owners) == len(layer.inputs) == 2
+            and owners <= self._seen.keys()
+        )
+
+    def _share_along_sums(self, sums: list[Layer]) -> None:
+        """With one scale for a line of sums and their terms, the sums round nothing.
+
+        Nor does it then matter that OpenVINO leaves out the rounding of a term.
+        """
+        lines: dict[str, tuple[str, ...]] = {}
+        for layer in sums:
+            owners = [self._owners[name] for name in (*layer.inputs, *layer.outputs)]
+            line = tuple(sorted({x for owner in owners for x in lines.get(owner, [owner])}))
+            lines.update(dict.fromkeys(line, line))
+        results = {layer.outputs[0] for layer in sums}
+        for line in dict.fromkeys(lines.values()):
+            if any(x in self._chosen or x in self._network.input_names for x in line):
+                continue
+            grids = {name: self._choose(name) for name in line}
+            scale = max(grid.scale for grid in grids.values())
+            noise = sum(grid.scale**2 for grid in grids.values())
+            if len(grids.keys() - results) * scale**2 <= _SHARED_NOISE * noise:
+                self._chosen.update({x: Grid(scale, grid.zero_point) for x, grid in grids.items()})
+
     def _align_terms(self, layer: Layer) -> None:
         """Moves one term's scale a hair, so that a sum's whole gains are in the scales' ratio.
 
@@ -129,10 +163,7 @@ class Grids:
         """
         owners = [self._owners[name] for name in layer.inputs]
         free = [name for name in owners if name not in self._chosen]
-        is_rounded = self._precision.inner_tensors.isdisjoint((*layer.inputs, *layer.outputs))
-        if layer.name in self._precision.float_layers or not is_rounded or len(set(owners)) != 2:
-            return
-        if len(owners) == 2 and free and all(name in self._seen for name in owners):
+        if free:
             moved = free[-1]
             grid, other = self[moved], self[owners[owners[0] == moved]].scale
             gain = round(FULL_GAIN * min(grid.scale / other, other / grid.scale))
