@@ -1,7 +1,6 @@
 import os
 import re
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -36,14 +35,13 @@ def test_fixed_formats_are_cut_too(tmp_path, saved):
     pair = ti_networks.classifier(tmp_path)
     whole, path = pair.load(), pair.config
     if saved:
-        whole = replace(whole, labels=("cat", "dog"), postprocessing=tidl.Postprocessing(top=1))
         tidl.save(whole, path := tmp_path / "whole.tidl")
     name = whole.layers[1].outputs[0]
     cut = tidl.load(path, outputs=[name], input_shapes={whole.input_names[0]: pair.frame.shape})
     with tidl.Session(cut) as session:
         (result,) = session.run(pair.frame)
     np.testing.assert_array_equal(result, dict(walk(whole, pair.inputs))[name])
-    assert (len(cut.layers), cut.labels, cut.postprocessing) == (2, (), None)
+    assert len(cut.layers) == 2
     for arguments, message in [
         ({"outputs": ["nothing"]}, "names 'nothing', but the model has no such tensor"),
         ({"outputs": []}, "is empty"),

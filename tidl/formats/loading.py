@@ -187,9 +187,9 @@ def _fitted(network: Network, shapes: InputShapes, outputs: Sequence[str] | None
     if outputs is None:
         return network
     require_outputs(outputs, network.tensors)
-    # What is left no longer matches the board's records and layer groups, or what outputs meant.
+    # What is left no longer matches the board's records and layer groups.
     layers = tuple(replace(layer, index=None) for layer in network.layers)
-    network = replace(network, labels=(), postprocessing=None)
+    network = replace(network, postprocessing=None)
     return drop_unused_layers(
         replace(network, layers=layers, output_names=tuple(outputs), board=None)
     )
