@@ -110,11 +110,11 @@ cdef class ArgMax(Reduction):
                 (<int64_t*>output)[at] = best
 
 
-@cython.final
 cdef inline int64_t times(int64_t first, int64_t second) noexcept nogil:
     return (first * second + (1 << 30)) >> 31
 
 
+@cython.final
 cdef class Softmax(Reduction):
     """Exactly the defined bytes, though most come from an estimate in float32.
 
