@@ -85,7 +85,8 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
 #if CLIPS_PAIRS
     if (kind == COUPLED) do {
         const ptrdiff_t offset = step[0], next = step[1];
-        __builtin_prefetch(ahead, 0, 2);
+        /* One pixel reads as fast as memory gives, and on Zen 3 a second stream slows that. */
+        if (pixels > 1) __builtin_prefetch(ahead, 0, 2);
         ahead += 2 * upcoming_step;
         UNROLL for (int pixel = 0; pixel < pixels; pixel++)
             dot_couples(sums[pixel], vectors, broadcast(rows[pixel] + offset),

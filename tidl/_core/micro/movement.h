@@ -138,13 +138,11 @@ INLINE Ints quantize_vector(Floats real, float scale, int ties_away) {
     /* These saturate, and make 0 of NaN. */
     return (Ints)(ties_away ? vcvtaq_s32_f32(steps) : vcvtnq_s32_f32(steps));
 #endif
+    if (!ties_away) return nearest_ints(smaller(splat_float(512), steps)) & (steps == steps);
     Ints bounded = (Ints)smaller(splat_float(512), larger(splat_float(-512), steps));
     bounded &= steps == steps;
-    if (ties_away) {
-        Ints under_half = (Ints)splat_float(0x1.fffffep-2f) | (bounded & INT32_MIN);
-        return __builtin_convertvector((Floats)bounded + (Floats)under_half, Ints);
-    }
-    return (Ints)((Floats)bounded + 0x1.8p23f) - 0x4B400000;
+    Ints under_half = (Ints)splat_float(0x1.fffffep-2f) | (bounded & INT32_MIN);
+    return __builtin_convertvector((Floats)bounded + (Floats)under_half, Ints);
 }
 
 MICROKERNEL void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale,

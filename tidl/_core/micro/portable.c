@@ -101,7 +101,7 @@ INLINE Floats smaller(Floats a, Floats b) { return (Floats)choose(a < b, (Ints)a
 
 /* Adding 1.5 * 2^23 leaves the rounded value in the low bits. */
 INLINE Ints nearest_ints(Floats x) {
-    return (Ints)((Wrapping)(larger(x, splat_float(0)) + 0x1.8p23f) - 0x4B400000);
+    return (Ints)((Wrapping)(larger(x, splat_float(-512)) + 0x1.8p23f) - 0x4B400000);
 }
 
 INLINE Ints scale_and_round(Ints sum, Floats scale, Floats offset) {

@@ -15,8 +15,8 @@
  *   look_up_bytes(v, table), pick16(address, picks)
  *   fused(a, b, c), square_root(v)         of floats: a * b + c, rounded once
  *   larger(a, b), smaller(a, b)            b if they are equal or either is NaN
- *   nearest_ints(v)                        of floats up to 255, ties to even; at most 0 for NaN and
- *                                          for any that is negative
+ *   nearest_ints(v)                        of floats up to 512, ties to even; at most 0 for NaN, and
+ *                                          at most -512 for any below that
  *
  * and for rescaling.h, which Arm replaces:
  *
