@@ -138,7 +138,7 @@ def test_every_instruction_set_makes_the_same_network_and_results(kind, monkeypa
     assert decibels(evaluate(network, frames[0])[0], outcomes[0][0]) > 50
 
 
-@pytest.mark.parametrize(("growth", "scales"), [(0.3, 1), (30, 5)])
+@pytest.mark.parametrize(("growth", "scales"), [(0.5, 1), (30, 5)])
 def test_portable_sums_share_a_scale_unless_the_stream_outgrows_it(growth, scales):
     graph = Graph()
     x = graph.conv(graph.image())

@@ -27,8 +27,6 @@ from tidl.quantization.structure import (
 # A tensor with other readers takes a concatenation's grid if that is at most this much coarser, and
 # cuts at most this share off its range.
 _SHARING_COST, _SHARING_CLIP = 2.0, 0.1
-# Sums share a scale if that makes at most this much more noise.
-_SHARED_NOISE = 1.5
 # Outside these inputs a function is flat, to far less than a step, so bytes there are wasted.
 _USEFUL_INPUTS = {
     "sigmoid": (-12.0, 12.0),
@@ -139,7 +137,8 @@ class Grids:
     def _share_along_sums(self, sums: list[Layer]) -> None:
         """With one scale for a line of sums and their terms, the sums round nothing.
 
-        Nor does it then matter that OpenVINO leaves out the rounding of a term.
+        Nor does it then matter that OpenVINO leaves out the rounding of a term. A line takes it
+        only if its fewer roundings, though coarser, add up to no more noise.
         """
         lines: dict[str, tuple[str, ...]] = {}
         for layer in sums:
@@ -153,7 +152,7 @@ class Grids:
             grids = {name: self._choose(name) for name in line}
             scale = max(grid.scale for grid in grids.values())
             noise = sum(grid.scale**2 for grid in grids.values())
-            if len(grids.keys() - results) * scale**2 <= _SHARED_NOISE * noise:
+            if len(grids.keys() - results) * scale**2 <= noise:
                 self._chosen.update({x: Grid(scale, grid.zero_point) for x, grid in grids.items()})
 
     def _align_terms(self, layer: Layer) -> None:
