@@ -12,6 +12,7 @@ import argparse
 import json
 import logging
 import platform
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -177,8 +178,14 @@ def measure_export(name: str) -> tuple[list[str], list[str]]:
     return [name, *map(_cell, (*ours, *peers)), result], [name, *alike]
 
 
+def _announced(names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        print(f"Measuring {name}", file=sys.stderr)
+        yield name
+
+
 def quantizer_tables(names: Iterable[str]) -> list[str]:
-    accuracies, costs = zip(*map(measure, names), strict=True)
+    accuracies, costs = zip(*map(measure, _announced(names)), strict=True)
     runtimes = ["tidl", "onnxruntime", "NNCF"]
     return [
         table(["Model", "Float", *runtimes], accuracies),
@@ -187,7 +194,7 @@ def quantizer_tables(names: Iterable[str]) -> list[str]:
 
 
 def export_tables(names: Iterable[str]) -> list[str]:
-    accuracies, agreements = zip(*map(measure_export, names), strict=True)
+    accuracies, agreements = zip(*map(measure_export, _announced(names)), strict=True)
     runtimes = ["onnxruntime", "OpenVINO", "LiteRT"]
     ours = [f"Ours in {runtime}" for runtime in runtimes]
     return [
