@@ -24,6 +24,7 @@ from tests.backends.layers import (
     run_guarded,
     seeds,
 )
+from tidl._core.kernels import isa as extension
 from tidl._core.kernels.isa import InstructionSet
 from tidl.backends.acc.conv import dense, depthwise, sparse, winograd
 from tidl.backends.plan import machine
@@ -110,6 +111,26 @@ def test_faint_pixels_among_bright_ones_are_exact(monkeypatch, isa):
 def test_transposed_convolution_is_exact(monkeypatch, isa, method):
     force(monkeypatch, method)
     assert_exact_by(f"transposed {method}", isa, 25, partial(random_layer, kind="transposed"))
+
+
+def test_an_in_order_core_needs_more_zeros_to_skip_them(monkeypatch, isa):
+    rng, shape = np.random.default_rng(0), (1, 64, 16, 16)
+    weights, draws = rng.integers(1, 64, (64, 64, 3, 3), np.int8), rng.random((64, 64, 3, 3))
+    source, output = byte_tensor(rng, "x", shape), byte_tensor(rng, "y", shape)
+
+    def skips(density, in_order):
+        monkeypatch.setattr(extension, "IN_ORDER", in_order)
+        op = ops.Convolution(
+            weights=weights * (draws < density),
+            bias=np.zeros(64, np.int32),
+            requantization=Requantization.float32(0.001),
+            window=ops.Window((3, 3), pads=(1, 1, 1, 1)),
+        )
+        program = Program(network_of((op, [source], [output])), Settings(instruction_set=isa))
+        return program.placement[0].kernel.startswith("sparse")
+
+    usual, in_order = (sum(skips(0.6**n, each) for n in range(9)) for each in (False, True))
+    assert usual > in_order > 0
 
 
 def test_a_scale_for_each_plane_is_a_table(isa):

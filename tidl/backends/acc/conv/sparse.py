@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tidl._core.kernels import isa as extension
 from tidl._core.kernels.isa import PackedRequantization, VectorKernel
 from tidl._core.kernels.sparse import SparseConvolution
 from tidl.backends.acc.conv.byte_weights import pair_taps, split_taps
@@ -20,6 +21,8 @@ _FIRST_CACHE_BYTES, _CHUNK_OUTPUTS, _BAND_TILES = 52 << 10, 64, 12
 _LARGEST_SHIFT = 64
 # Estimated cycles for a quad's loads and zips on one vector, for its offsets, and to pack a vector.
 _ZIP_CYCLES, _OFFSET_CYCLES, _PACKING_CYCLES = 1.5, 2.5, 2.5
+# Beside a dense loop, llvm-mca finds this one 1.7 to 3.3 times as slow on Arm's in-order cores.
+_IN_ORDER_SLOWDOWN = 2.5
 
 
 def sparse_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
@@ -29,6 +32,7 @@ def sparse_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     # Where a multiply-add takes three instructions, the eight zips find no idle port.
     zipping = 8 / 3 * isa.byte_cycles if isa.clips_pairs else _ZIP_CYCLES * isa.shuffling
     per_quad = 4 * isa.byte_cycles + zipping + _OFFSET_CYCLES / min(vectors, isa.pixel_vectors)
+    per_quad *= _IN_ORDER_SLOWDOWN if extension.IN_ORDER else 1
     packing = problem.channels * problem.window.kernel[1] * 2 * _PACKING_CYCLES * isa.shuffling
     cycles = vectors * (quads * per_quad + problem.outputs * 4 * REQUANT_CYCLES + packing)
     if not _is_flat(problem):
