@@ -1,6 +1,7 @@
 """`Predictor` skips work, and gives what the whole network does."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ WINDOW = (10, 10)
 RECIPE = tidl.Preprocessing(scale=1 / 255)
 
 
-def detector(folder, joined=False, keypoints=False, mixing=None):
+def detector(folder, joined=False, keypoints=False, mixing=None, window=None):
     """Like YOLOv8's head. An anchor's scores pass where its cell is red or green."""
     m, branches, grids = Model(), [], []
     x = m.input((1, 3, HEIGHT, WIDTH))
@@ -25,11 +26,12 @@ def detector(folder, joined=False, keypoints=False, mixing=None):
         gains = np.float32([[12, 0, 0], [0, 12, 0]]).reshape(2, 3, 1, 1)
         logits = m.Conv(cells, gains, np.float32([-9, -9]))
 
-        def branch(outputs, y=features):
+        def branch(outputs, y=features, stride=stride):
             for _ in range(2):
-                y = m.conv(y, CHANNELS, CHANNELS)
+                y = m.conv(y, CHANNELS, CHANNELS, **window or {})
                 y = m.Mul(y, m.Sigmoid(y))
             y = m.Mul(y, m.GlobalAveragePool(y)) if mixing == "pixels" else y
+            y = m.Add(m.Relu(y), m.normal(HEIGHT // stride, 1)) if mixing == "rows" else y
             return m.conv(y, CHANNELS, outputs, (1, 1))
 
         branches.append([branch(4 * BINS), logits, *([branch(6)] if keypoints else [])])
@@ -116,7 +118,24 @@ def test_windows_give_the_peers_boxes(tmp_path, sizes, form):
     assert sizes.count(WINDOW) > 10 and sizes.count((24, 40)) == 1
 
 
-@pytest.mark.parametrize("mixing", ["pixels", "anchors"])
+def test_windows_allow_for_dilation_and_uneven_pads(tmp_path, sizes):
+    window = {"kernel": (2, 2), "dilations": [2, 1], "pads": [0, 1, 2, 0]}
+    path = detector(tmp_path, window=window)
+    with predictor(path) as model:
+        for image in (photo(seed, 2) for seed in range(6)):
+            assert_gives(model(image), peers_table(path, image, model), 0.01)
+    assert (14, 14) in sizes
+
+
+def test_scores_pass_as_a_table_of_bytes_rounds_them(tmp_path):
+    network, image = tidl.load(detector(tmp_path)), photo(1, 3)
+    network = network.rebuilt(network.layers, [replace(*network.outputs, dtype=np.uint8, scale=1)])
+    with predictor(network, threshold=0.95) as model, tidl.Session(network) as session:
+        (table,) = session.run(tidl.preprocess(image, model.network))
+        assert len(model(image)) == table[0, 4:].max(0).sum() > 0
+
+
+@pytest.mark.parametrize("mixing", ["pixels", "anchors", "rows"])
 def test_a_head_that_mixes_its_anchors_runs_whole(tmp_path, sizes, mixing):
     path, image = detector(tmp_path, mixing=mixing), photo(0, 2)
     with predictor(path) as model:

@@ -1,26 +1,21 @@
 """Runs the part of a YOLO's head that gives boxes only around the anchors whose scores pass.
 
-That part takes a seventh of YOLOv8n's time. From each grid's features on, it is convolutions, and
-then layers that treat each anchor's column alone. So a small window of the features gives the same
+That part takes a seventh of YOLOv8n's time. A small window of a grid's features gives the same
 columns as the whole grid, but for those that the window's edges reach.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import accumulate, pairwise
 
 import numpy as np
 
-from tidl.graph import ops
 from tidl.graph.errors import require
-from tidl.graph.network import Layer, Network, unused_name
-from tidl.graph.passes.joins import undo_joins
-from tidl.graph.passes.pruning import drop_unused_layers, needed_layers
-from tidl.graph.tensor import FLOAT32, Array, Shape, Tensor
+from tidl.graph.network import Network
+from tidl.graph.tensor import FLOAT32, Array, Shape
 from tidl.runtime.outputs import Outputs, outputs_named
 from tidl.runtime.session import Session
+from tidl.vision.branches import Branch, cut_at_branches
 
 Planner = Callable[[Network], Session]
 
@@ -33,37 +28,15 @@ _WINDOW_COST = 2
 
 
 class SparseHead:
-    """Raises TidlError unless `table` comes from such a head, with `classes` scores to a box."""
+    """Raises TidlError if the network cannot be cut so, or if that would save nothing."""
 
     def __init__(self, network: Network, table: str, classes: int, threshold: float) -> None:
-        join = network.producers.get(table)
-        pieces = network.inputs_of(join) if join and isinstance(join.op, ops.Concat) else []
-        require(
-            [(x.dtype, x.shape[:-1]) for x in pieces[:2]]
-            == [(FLOAT32, (1, 4)), (FLOAT32, (1, classes))],
-            "the table is not boxes joined to scores",
-        )
         require(threshold >= _LOWEST_THRESHOLD, "too many anchors would pass")
-        require(not (network.open_axes or network.consumers[table]), "the table may not be cut")
-        network = undo_joins(network)
         self._table, self._names, self._threshold = table, network.output_names, threshold
         self._others = [name for name in network.output_names if name != table]
-        eager = set(needed_layers(network.layers, [pieces[1].name, *self._others]))
-        lazy = [layer for layer in network.layers if layer not in eager]
-        counts = {
-            tuple(x.shape[-1] for x in network.inputs_of(layer))
-            for layer in lazy
-            if _joins_grids(network, layer)
-        }
-        require(len(counts) == 1, "the anchors are not those of one list of grids")
-        self._grids = [
-            _Grid(network, _of_one_grid(network, lazy, position, table), range(*ends))
-            for position, ends in enumerate(pairwise(accumulate(counts.pop(), initial=0)))
-        ]
-        self._constants = network.constants
-        read = dict.fromkeys([pieces[1].name, *(x for grid in self._grids for x in grid.inputs)])
-        self._handed = [name for name in read if name not in network.constants]
-        self.trunk = _handing_over(network, self._others, self._handed)
+        trunk, self._handed, self._constants, branches = cut_at_branches(network, table, classes)
+        self._grids = list(map(_Grid, branches))
+        self.trunk = trunk
         """What runs on every frame. The methods take its outputs, and give the network's."""
 
     def passing(self, outputs: Outputs, plan: Planner) -> Outputs:
@@ -87,41 +60,22 @@ class SparseHead:
 
 
 class _Grid:
-    """One grid's columns of the table."""
+    """Runs a branch, in windows or whole."""
 
-    def __init__(self, network: Network, layers: list[Layer], anchors: range) -> None:
-        self._network, self._layers, self._anchors = network, layers, anchors
-        (self._table,) = network.outputs_of(layers[-1])
-        made = {name for layer in layers for name in layer.outputs}
-        read = {x.name: x for layer in layers for x in network.inputs_of(layer)}
-        given = [
-            x for x in read.values() if x.name not in made and not _is_same_for_all(network, x)
-        ]
-        maps = [x for x in given if not self._is_columns(x)]
-        require(
-            len(maps) == 1
-            and len(maps[0].shape) == 4
-            and maps[0].shape[2] * maps[0].shape[3] == len(anchors)
-            and maps[0].name not in network.constants
-            and all(len(x.shape) > 1 or x.name in network.constants for x in given),
-            "a grid's boxes do not come from one map of features",
-        )
-        self._size = maps[0].shape[2:]
-        self.inputs = [maps[0].name, *(x.name for x in given if x is not maps[0])]
-        reaches: dict[str, int] = {}
-        for layer in layers:
-            reach = self._reach_of(layer) + max(reaches.get(name, 0) for name in layer.inputs)
-            reaches.update(dict.fromkeys(layer.outputs, reach))
-        self._reach = reaches[self._table.name]
+    def __init__(self, branch: Branch) -> None:
+        self._branch = branch
+        self._anchors, self._size, self._reach = branch.anchors, branch.size, branch.reach
         self._window = tuple(min(side, _CORE + 2 * self._reach) for side in self._size)
-        self._networks = {size: self._at_size(size) for size in (self._window, self._size)}
+        # Built now, since a constant that fits only the whole grid is refused here.
+        self._networks = {size: branch.at_size(size) for size in (self._window, self._size)}
         self._sessions: dict[Shape, Session] = {}
 
     def around(self, values: Mapping[str, Array], anchors: Array, plan: Planner) -> Array:
         anchors = anchors[(self._anchors.start <= anchors) & (anchors < self._anchors.stop)]
         wanted = np.zeros(self._size, bool)
         wanted.flat[anchors - self._anchors.start] = True
-        places, pieces = [np.zeros(0, int)], [np.zeros((*self._table.shape[:-1], 0), FLOAT32)]
+        places = [np.zeros(0, int)]
+        pieces = [np.zeros((*self._branch.table.shape[:-1], 0), FLOAT32)]
         windows = list(self._windows(wanted))
         if len(windows) * self._window[0] * self._window[1] * _WINDOW_COST > wanted.size:
             return self.whole(values, plan)
@@ -161,101 +115,8 @@ class _Grid:
         rows, columns = (slice(at, at + side) for at, side in zip(corner, size, strict=True))
         starts = np.array(self._anchors[:: self._size[1]][rows]) + corner[1]
         anchors = (starts[:, None] + np.arange(size[1])).ravel()
-        features, *others = (values[name] for name in self.inputs)
+        features, *others = (values[name] for name in self._branch.inputs)
         frame = features[..., rows, columns], *(x[..., anchors] for x in others)
         if size not in self._sessions:
             self._sessions[size] = plan(self._networks[size])
         return anchors, self._sessions[size].run(frame)[0]
-
-    def _is_columns(self, tensor: Tensor) -> bool:
-        return tensor.shape[-1:] == self._table.shape[-1:]
-
-    def _is_map(self, tensor: Tensor) -> bool:
-        return len(tensor.shape) == 4 and tensor.shape[2:] == self._size
-
-    def _reach_of(self, layer: Layer) -> int:
-        """How far a layer looks from each anchor. Raises TidlError if that has no bound."""
-        source, output = self._network.inputs_of(layer)[0], self._network.outputs_of(layer)[0]
-        op, is_map, last, reach = layer.op, self._is_map(output), len(output.shape) - 1, 0
-        if isinstance(op, ops.Convolution):
-            pads, is_plain = op.window.pads, not (op.transposed or op.channels_last)
-            is_plain &= op.window.strides == (1, 1) and source.shape[2:] == output.shape[2:]
-            is_local, reach = is_plain and (is_map or not any(pads)), max(pads)
-        elif isinstance(op, ops.Concat | ops.Split | ops.ChannelScaling):
-            is_local = op.axis < last - is_map
-        elif isinstance(op, ops.Softmax):
-            is_local = op.shape is None and op.axes[-1] < last - is_map
-        elif isinstance(op, ops.Transpose):
-            is_local = not self._is_map(source) and op.order[-1] == last
-        elif isinstance(op, ops.Slice):
-            is_local = not self._is_map(source) and op.runs(source.shape)[-1] == (
-                0,
-                source.shape[-1],
-                1,
-            )
-        elif isinstance(op, ops.Reshape):
-            anchors = (len(self._anchors),) if self._is_map(source) else source.shape[-1:]
-            is_local = source.shape == output.shape or output.shape[-1:] == anchors
-        else:
-            is_local = isinstance(op, ops.Pointwise | ops.Elementwise)
-        require(is_local, f"layer {layer.name!r} mixes the anchors")
-        return reach
-
-    def _at_size(self, size: Shape) -> Network:
-        def resized(tensor: Tensor) -> Tensor:
-            sides = size if self._is_map(tensor) else (size[0] * size[1],)
-            return replace(tensor, shape=(*tensor.shape[: -len(sides)], *sides))
-
-        network, layers = self._network, []
-        names = {*self.inputs, *(name for layer in self._layers for name in layer.outputs)}
-        tensors = {name: resized(network.tensors[name]) for name in names}
-        for layer in self._layers:
-            op, shape = layer.op, tensors[layer.outputs[0]].shape
-            if isinstance(op, ops.Reshape):
-                op = ops.Reshape(shape)
-            elif isinstance(op, ops.Slice):
-                op = ops.Slice(op.cuts[: len(shape) - 1])
-            layers.append(replace(layer, op=op))
-        fixed = {name for layer in layers for name in layer.inputs} - names
-        return Network(
-            {**tensors, **{name: network.tensors[name] for name in fixed}},
-            tuple(layers),
-            tuple(self.inputs),
-            (self._table.name,),
-            {name: network.constants[name] for name in fixed},
-        )
-
-
-def _joins_grids(network: Network, layer: Layer) -> bool:
-    rank = len(network.outputs_of(layer)[0].shape)
-    return isinstance(layer.op, ops.Concat) and layer.op.axis == 2 == rank - 1
-
-
-def _of_one_grid(network: Network, lazy: list[Layer], position: int, table: str) -> list[Layer]:
-    """Their tensors keep the sizes that they have with all the grids."""
-    layers = (
-        replace(x, op=x.op.conversion(position), inputs=x.inputs[position : position + 1])
-        if isinstance(x.op, ops.Concat) and _joins_grids(network, x)
-        else x
-        for x in lazy
-    )
-    return needed_layers(layers, [table])
-
-
-def _is_same_for_all(network: Network, tensor: Tensor) -> bool:
-    sides = tensor.shape[-2:] if len(tensor.shape) == 4 else tensor.shape[-1:]
-    return tensor.name in network.constants and all(side == 1 for side in sides)
-
-
-def _handing_over(network: Network, outputs: list[str], handed: list[str]) -> Network:
-    """With channels last, as the kernels leave them, each takes a plain copy."""
-    taken, layers, tensors = {*network.tensors, *(x.name for x in network.layers)}, [], []
-    for tensor in map(network.tensors.__getitem__, handed):
-        order = ops.Transpose((0, *range(2, len(tensor.shape)), 1))
-        name = unused_name(f"{tensor.name}/handed", taken)
-        layers.append(Layer(name, order, (tensor.name,), (name,)))
-        tensors.append(replace(tensor, name=name, shape=order.infer([tensor])[0]))
-    names = [*outputs, *(x.name for x in tensors)]
-    return drop_unused_layers(
-        network.rebuilt([*network.layers, *layers], tensors, output_names=names)
-    )
