@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tidl._core.kernels.byte_packing import add_weights, has_whole_step, mean_repeats, pack_steps
+from tidl._core.kernels.byte_packing import add_weights, mean_repeats, pack_steps
 
 
 @pytest.mark.parametrize("depth", [4, 8])
@@ -55,12 +55,3 @@ def test_the_largest_weight_or_pair_of_a_block_sets_its_repeats():
     assert mean_repeats(weights, 2, True) == (2 + 1 + 1 + 3) / 4
     assert mean_repeats(weights, 2, False) == (1 + 1 + 1 + 3) / 4
     assert mean_repeats(weights, 8, True) == (2 + 3) / 2
-
-
-def test_a_step_is_whole_only_within_its_margin():
-    # Only the last result comes near a whole number.
-    gain, margin = 1024.0, 2.0**-20
-    far = (gain, 0.5, margin)
-    for gap, is_whole in ((margin, True), (-margin, True), (2 * margin, False)):
-        assert has_whole_step(np.array([far, (gain, 255 / gain + gap, margin)])) == is_whole
-    assert not has_whole_step(np.empty((0, 3)))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.backends.layers import assert_exact, network_of
+from tidl._core.kernels.isa import has_whole_step
 from tidl.backends.acc import requantization
 from tidl.backends.settings import instruction_sets
 from tidl.graph import ops
@@ -55,3 +56,12 @@ def test_each_step_is_at_the_rules_own_sum(monkeypatch, isa, kind):
     assert all(
         (each is not None) == (kind in ("any", "dead channel", "one result")) for each in found
     )
+
+
+def test_a_step_is_whole_only_within_its_margin():
+    # Only the last result comes near a whole number.
+    gain, margin = 1024.0, 2.0**-20
+    far = (gain, 0.5, margin)
+    for gap, is_whole in ((margin, True), (-margin, True), (2 * margin, False)):
+        assert has_whole_step(np.array([far, (gain, 255 / gain + gap, margin)])) == is_whole
+    assert not has_whole_step(np.empty((0, 3)))

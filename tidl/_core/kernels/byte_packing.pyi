@@ -2,7 +2,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 def add_weights(weights: NDArray[np.int8 | np.int16], totals: NDArray[np.int64]) -> None: ...
-def has_whole_step(channels: NDArray[np.float64]) -> bool: ...
 def pack_steps(
     weights: NDArray[np.int8 | np.int16],
     width: int,

@@ -1,12 +1,11 @@
-"""Lays out one block of outputs' integer weights for the microkernels, step by step.
+"""Measures integer weights, and lays out a block of them for the microkernels, step by step.
 
-Weights are C-contiguous (channels, steps, depth), and become (steps, `width`, depth). Planning's
-other loops over every weight or step are here too, since NumPy would fill fresh pages for them.
+Weights are C-contiguous (channels, steps, depth), and become (steps, `width`, depth). NumPy would
+fill fresh pages for each of these loops.
 """
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE
 from cpython.bytearray cimport PyByteArray_Resize
-from libc.math cimport fabs
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint16_t
 from libc.stdlib cimport abs
 from libc.string cimport memcpy, memset
@@ -51,24 +50,6 @@ def add_weights(weights, totals):
             add_by_sign(<const int16_t*>source + at * count, count, sums + at, sums + outputs + at)
         else:
             add_by_sign(<const int8_t*>source + at * count, count, sums + at, sums + outputs + at)
-
-
-def has_whole_step(channels):
-    """Whether any `result / gain - offset` is within a margin of a whole number.
-
-    Each channel is three float64: gain, offset and margin. Results run from 1 to 255.
-    """
-    cdef const double* channel = <double*>address_of(channels, PyBUF_SIMPLE)
-    cdef double step, rounder = 1.5 * 2.0**52
-    cdef int result
-    cdef Py_ssize_t _
-    for _ in range(channels.nbytes // 24):
-        for result in range(1, 256):
-            step = result / channel[0] - channel[1]
-            if fabs(step - (step + rounder - rounder)) <= channel[2]:
-                return True
-        channel += 3
-    return False
 
 
 cdef inline int16_t clip(int16_t value, int16_t low, int16_t high) noexcept nogil:

@@ -74,6 +74,8 @@ class PackedRequantization(Kernel):
     @property
     def is_scalar(self) -> bool: ...
 
+def has_whole_step(channels: NDArray[Any]) -> bool: ...
+
 class PackedEpilogue(Kernel):
     def __init__(
         self,

@@ -1,8 +1,10 @@
 """The instruction sets' descriptors, and what kernels that use them share."""
 
+from cpython.buffer cimport PyBUF_SIMPLE
+from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
-from tidl._core.exec.buffer cimport Buffer
+from tidl._core.exec.buffer cimport Buffer, address_of
 from tidl._core.exec.kernel cimport Kernel
 from tidl._core.kernels.microkernels cimport (
     REQUANT_SCALAR, IsaDescriptor, ScalarChannel, tidl_instruction_sets
@@ -73,6 +75,24 @@ cdef class PackedRequantization(Kernel):
     @property
     def is_scalar(self):
         return self.requant.method == REQUANT_SCALAR
+
+
+def has_whole_step(channels):
+    """Whether any `result / gain - offset` is within a margin of a whole number.
+
+    Each channel is three float64: gain, offset and margin. Results run from 1 to 255.
+    """
+    cdef const double* channel = <double*>address_of(channels, PyBUF_SIMPLE)
+    cdef double step, rounder = 1.5 * 2.0**52
+    cdef int result
+    cdef Py_ssize_t _
+    for _ in range(channels.nbytes // 24):
+        for result in range(1, 256):
+            step = result / channel[0] - channel[1]
+            if fabs(step - (step + rounder - rounder)) <= channel[2]:
+                return True
+        channel += 3
+    return False
 
 
 cdef class PackedEpilogue(Kernel):

@@ -95,11 +95,9 @@ def fuse_gate(builder: PlanBuilder, inputs: Tensors, product: Tensor) -> bool:
         builder.read(source, order, spaced=True),
         builder.write(output, order, spaced=True),
     )
-    sizes = source.size // gates.size, each[axis]
-    strides = held.pixel_stride(order) or 0, result.pixel_stride(order) or 0
     scaling = machine.packed(pack_scaling, layer.op, replace(output, shape=()), True)
-    parts = machine.parts(sizes[0] * sizes[1] * _CONVERSION_CYCLES, sizes[0])
-    kernel = per_size(GatedConversion)(machine.isa, sizes, strides, scaling, True, parts)
+    rows = source.size // gates.size
+    kernel = _row_kernel(GatedConversion, machine, rows, held, result, order, scaling)
     builder.emit_batch(kernel, images, [held, builder.read(gates, order)], result)
     return True
 
@@ -116,14 +114,24 @@ def as_tokens(builder: PlanBuilder, rows: View) -> View:
 def _convert_rows(
     builder: PlanBuilder, source: View, target: View, order: Order, scaling: Array | None
 ) -> None:
-    machine, depth = builder.machine, source.shape[order[-1]]
-    sizes = source.size // depth, depth
-    strides = source.pixel_stride(order) or 0, target.pixel_stride(order) or 0
-    parts = machine.parts(source.size * _CONVERSION_CYCLES, sizes[0])
-    kernel = per_size(RowConversion)(
-        machine.isa, sizes, strides, scaling, target.item_bytes == 1, parts
-    )
+    rows = source.size // source.shape[order[-1]]
+    kernel = _row_kernel(RowConversion, builder.machine, rows, source, target, order, scaling)
     builder.emit(kernel, [source], [target])
+
+
+def _row_kernel(
+    kind: type[RowConversion],
+    machine: Machine,
+    rows: int,
+    source: View,
+    target: View,
+    order: Order,
+    scaling: Array | None,
+) -> RowConversion:
+    sizes = rows, source.shape[order[-1]]
+    strides = source.pixel_stride(order) or 0, target.pixel_stride(order) or 0
+    parts = machine.parts(rows * sizes[1] * _CONVERSION_CYCLES, rows)
+    return per_size(kind)(machine.isa, sizes, strides, scaling, target.item_bytes == 1, parts)
 
 
 def real_twin(builder: PlanBuilder, tensor: Tensor) -> Tensor:

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tidl._core.kernels.byte_packing import has_whole_step
-from tidl._core.kernels.isa import PackedRequantization
+from tidl._core.kernels.isa import PackedRequantization, has_whole_step
 from tidl.backends.plan.builder import Declined
 from tidl.backends.plan.views import unsigned_flip, unsigned_zero
 from tidl.graph.fixed_point import Requantization, Rounding

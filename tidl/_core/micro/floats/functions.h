@@ -41,6 +41,13 @@ INLINE void polynomial(const Floats *x, int n, const float *highest_first, int c
         EACH sum[i] = fused(sum[i], x[i], splat_float(highest_first[at]));
 }
 
+/* A minimax fit of 2^r for |r| <= 1/2. */
+INLINE void small_powers_of_two(const Floats *r, int n, Floats *powers) {
+    static const float fit[] = {1.3264739e-3f, 9.67151672e-3f, 5.55073358e-2f,
+                                0.240222424f,  0.693147004f,   1};
+    polynomial(r, n, fit, 6, powers);
+}
+
 /* Replaces x by e^x, or by e^x - 1 for x up to 88. Below -87, e^x is 0, which keeps slow denormals
  * out of what follows. */
 INLINE void exponentials(Floats *x, int n, int less_one) {
@@ -67,17 +74,15 @@ INLINE void exponentials(Floats *x, int n, int less_one) {
 /* Past 6, the normal distribution's tail is taken to stay at 10^-9. So its logarithm needs none of
  * the care that `exponentials` takes, and GELU is right to 3 * 10^-7. */
 INLINE void gelu(Floats *x, int n) {
-    /* Minimax fits of the tail's logarithm to base 2, and of 2^r for |r| <= 1/2. */
+    /* A minimax fit of the tail's logarithm to base 2. */
     static const float logs[] = {2.96345697e-5f, -7.37322262e-4f, 7.96910655e-3f, -5.32255992e-2f,
                                  -0.458924294f,  -1.15114498f,    -1};
-    static const float powers[] = {1.3264739e-3f, 9.67151672e-3f, 5.55073358e-2f,
-                                   0.240222424f,  0.693147004f,   1};
     Floats distance[SIDE_BY_SIDE], rest[SIDE_BY_SIDE], whole[SIDE_BY_SIDE], tail[SIDE_BY_SIDE];
     EACH distance[i] = smaller(magnitude(x[i]), splat_float(6));
     polynomial(distance, n, logs, 7, rest);
     EACH whole[i] = rest[i] + 0x1.8p23f;
     EACH rest[i] -= whole[i] - 0x1.8p23f;
-    polynomial(rest, n, powers, 6, tail);
+    small_powers_of_two(rest, n, tail);
     EACH tail[i] = (Floats)((Wrapping)tail[i] + ((Wrapping)whole[i] << 23));
     EACH x[i] = fused(-distance[i], tail[i], at_least(0, x[i]));
 }

@@ -117,14 +117,12 @@ INLINE void largest_of_rows(const uint8_t *source, ptrdiff_t stride, ptrdiff_t l
 
 /* Replaces x, which is at most 0, by 2^x: right to 2 parts in 10^7, and 0 below -126.5. */
 INLINE void powers_of_two(Floats *x, int n) {
-    static const float fit[] = {1.3264739e-3f, 9.67151672e-3f, 5.55073358e-2f,
-                                0.240222424f,  0.693147004f,   1};
     const float rounder = 0x1.8p23f + 127;
     Floats shifted[SIDE_BY_SIDE], rest[SIDE_BY_SIDE];
     EACH x[i] = at_least(-127, x[i]);
     EACH shifted[i] = x[i] + rounder;
     EACH rest[i] = x[i] - (shifted[i] - rounder);
-    polynomial(rest, n, fit, 6, x);
+    small_powers_of_two(rest, n, x);
     EACH x[i] *= (Floats)((Wrapping)shifted[i] << 23);
 }
 
