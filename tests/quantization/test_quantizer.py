@@ -138,13 +138,13 @@ def test_every_instruction_set_makes_the_same_network_and_results(kind, monkeypa
     assert decibels(evaluate(network, frames[0])[0], outcomes[0][0]) > 50
 
 
-@pytest.mark.parametrize(("growth", "scales"), [(0.5, 1), (30, 5)])
-def test_portable_sums_share_a_scale_unless_the_stream_outgrows_it(growth, scales):
+@pytest.mark.parametrize(("ends", "scales"), [((0.9, 1, 1.1), 1), ((0.5, 1, 3), 5)])
+def test_portable_sums_share_a_scale_unless_the_stream_outgrows_it(ends, scales):
     graph = Graph()
-    x = graph.conv(graph.image())
-    for name in ("conv2", "conv3"):
-        x = graph.combine("add", graph.conv(x), x)
-        graph.op(name).weights[:] *= growth
+    x = graph.apply("clip", graph.conv(graph.image()), 0, ends[0])
+    for end in ends[1:]:
+        term = graph.apply("clip", graph.conv(x), 0, 0.8 * end)
+        x = graph.apply("clip", graph.combine("add", term, x), 0, end)
     reference = graph.build(graph.conv(x))
     network = quantized(reference, portable=True)
     sums = [layer for layer in network.layers if layer.name.startswith("add")]
