@@ -136,7 +136,7 @@ class PlanBuilder:
         return any(not is_transposing(view, target) for view in self.views(tensor))
 
     def write(self, tensor: Tensor, order: Order, *, spaced: bool = False) -> View:
-        """Room for a tensor: inside the concatenation that alone reads it, where that fits."""
+        """Room for a tensor: inside a concatenation that reads it, where that fits."""
         piece = self._piece_of_concat(tensor, order)
         if piece is not None and _fitting(order, spaced)(piece):
             return self.define(tensor, replace(piece, flip=unsigned_flip(tensor)))
