@@ -7,7 +7,6 @@ fill fresh pages for each of these loops.
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE
 from cpython.bytearray cimport PyByteArray_Resize
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint16_t
-from libc.stdlib cimport abs
 from libc.string cimport memcpy, memset
 
 from tidl._core.exec.buffer cimport Buffer, address_of
