@@ -14,6 +14,8 @@ typedef struct {
     const uint8_t *rows[MOST_TAPS], *weights;
     uint8_t *output;
     ptrdiff_t x, offset, count;
+    int blanks; /* a bit for each pair of rows that adds nothing */
+    int is_plain;
 } Slide;
 
 /* The next column is the newest output's tap `first`, and `stride` later in each older one. */
@@ -24,6 +26,7 @@ INLINE void add_column(const DepthwiseRow *row, Slide *own, int first, int taps,
     own->x++, own->offset += row->pixel_stride;
     if (is_outside && row->fill == 0) return;
     UNROLL for (int pair = 0; pair < pairs; pair++) {
+        if (taps > 3 && own->blanks >> pair & 1) continue;
         Ints upper = splat16(row->fill), lower = upper;
         if (!is_outside) {
             upper = lower = widen_half(own->rows[2 * pair] + offset);
@@ -59,7 +62,7 @@ INLINE void slide_once(const DepthwiseRow *row, Slide *own, int taps, int stride
             const int half = at % 2;
             steps[at] = rescale(own->sums[at / 2 % phases][half][oldest], &own->by[half], method);
         }
-        const Ints bytes = halves_in_order(narrow_if(steps, &own->to, 0));
+        const Ints bytes = halves_in_order(narrow_if(steps, &own->to, own->is_plain));
         /* The second row first: where there is none, it lands on the first and is overwritten. */
         UNROLL for (int phase = phases - 1; phase >= 0; phase--) {
             uint8_t *target = own->output + phase * row->below;
@@ -80,7 +83,12 @@ INLINE void slide_pairs(const DepthwiseRow *given, ptrdiff_t channel, int taps, 
     own.weights = row.weights + channel * phases * taps * (taps + 1) * 2;
     own.output = row.output + channel, own.count = row.channels - channel;
     own.x = -row.left, own.offset = channel - row.left * row.pixel_stride;
-    own.to = saturation_of(row.requant);
+    own.to = saturation_of(row.requant), own.is_plain = is_plain(row.requant);
+    /* Two rows in one place are padding, as many of a small map's are. */
+    own.blanks = 0;
+    UNROLL for (int y = 0; y < taps; y += 2)
+        if (row.fill == 0 && row.rows[y] == row.rows[y + 1 < taps ? y + 1 : y - 1])
+            own.blanks |= 1 << y / 2;
     UNROLL for (int y = 0; y < taps + phases - 1; y++) own.rows[y] = row.rows[y];
     UNROLL for (int half = 0; half < 2; half++) {
         own.initial[half] = load(row.requant->initial + channel + half * LANES);

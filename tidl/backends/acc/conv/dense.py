@@ -165,9 +165,10 @@ def _divide(
     """Rows to a band, and chunks of blocks."""
     height, columns = problem.output_size
     weight_bytes = problem.filter.weights.size * problem.item_bytes
-    band_bytes = min(
-        max(2 * weight_bytes, _SMALLEST_BAND_BYTES), _LARGEST_BAND_BYTES * problem.item_bytes
-    )
+    # Neighbouring bands both copy the rows that they share.
+    shared_rows = max(problem.window.span(0) - problem.window.strides[0], 0)
+    smallest = max(2 * weight_bytes, _SMALLEST_BAND_BYTES, 8 * shared_rows * row_bytes)
+    band_bytes = min(smallest, _LARGEST_BAND_BYTES * problem.item_bytes)
     bands = min(ceil_div(height * row_bytes, band_bytes), ceil_div(problem.pixels, _TILE_PIXELS))
     parts, chunks = machine.parts(cycles, height * blocks), 1
     if parts > 1:
