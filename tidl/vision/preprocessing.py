@@ -102,10 +102,10 @@ def prepared(
     if target.channels_first:
         # Bytes are transposed several times as fast as floats.
         values = np.empty((target.channels, target.height, target.width), table.dtype)
-        for at, plane in enumerate(cv2.split(pixels)[:: -1 if is_reversed else 1]):
-            if table.itemsize == 1 and np.array_equal(table[:, 0, at], np.arange(256)):
-                values[at] = plane
-            else:
+        planes = values if table.dtype == UINT8 else np.empty(values.shape, UINT8)
+        cv2.split(pixels, list(planes[:: -1 if is_reversed else 1]))
+        if planes is not values or (table[:, 0].T != np.arange(256)).any():
+            for at, plane in enumerate(planes):
                 cv2.LUT(plane, table[..., at].copy(), values[at])
     else:
         values = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if is_reversed else pixels, table)

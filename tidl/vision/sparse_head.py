@@ -72,11 +72,11 @@ class _Grid:
 
     def around(self, values: Mapping[str, Array], anchors: Array, plan: Planner) -> Array:
         anchors = anchors[(self._anchors.start <= anchors) & (anchors < self._anchors.stop)]
+        if not len(anchors):
+            return np.zeros((*self._branch.table.shape[:-1], 0), FLOAT32)
         wanted = np.zeros(self._size, bool)
         wanted.flat[anchors - self._anchors.start] = True
-        places = [np.zeros(0, int)]
-        pieces = [np.zeros((*self._branch.table.shape[:-1], 0), FLOAT32)]
-        windows = list(self._windows(wanted))
+        places, pieces, windows = [], [], list(self._windows(wanted))
         if len(windows) * self._window[0] * self._window[1] * _WINDOW_COST > wanted.size:
             return self.whole(values, plan)
         for corner, is_right in windows:
@@ -119,4 +119,4 @@ class _Grid:
         frame = features[..., rows, columns], *(x[..., anchors] for x in others)
         if size not in self._sessions:
             self._sessions[size] = plan(self._networks[size])
-        return anchors, self._sessions[size].run(frame)[0]
+        return anchors, self._sessions[size].run(tuple(map(np.ascontiguousarray, frame)))[0]
