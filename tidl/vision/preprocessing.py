@@ -104,7 +104,7 @@ def prepared(
         values = np.empty((target.channels, target.height, target.width), table.dtype)
         planes = values if table.dtype == UINT8 else np.empty(values.shape, UINT8)
         cv2.split(pixels, list(planes[:: -1 if is_reversed else 1]))
-        if planes is not values or (table[:, 0].T != np.arange(256)).any():
+        if planes is not values or (np.arange(256) != table[:, 0].T).any():
             for at, plane in enumerate(planes):
                 cv2.LUT(plane, table[..., at].copy(), values[at])
     else:
