@@ -40,14 +40,24 @@ class Form:
     least_correlation: float = LEAST_CORRELATION
 
     def check(self, outputs: Sequence[Array], peer: Peer) -> bool:
-        """Whether the outputs are right. Wrong ones are an error unless the CPU explains them."""
-        pairs = zip(self.expected, outputs, strict=True)
-        correlation = np.min([np.corrcoef(a.ravel(), np.ravel(b))[0, 1] for a, b in pairs])
-        is_right = bool(correlation >= self.least_correlation)
-        assert is_right or (peer.may_saturate and is_x86_without_vnni()), (
+        """Whether the outputs are right. Wrong ones are an error if the file may be at fault."""
+        correlation = self._correlation(outputs)
+        is_right = correlation >= self.least_correlation
+        assert is_right or (peer.may_saturate and is_x86_without_vnni()) or self._is_sound(), (
             f"{peer.name}'s output on {self.path} correlates only {correlation:.2f}"
         )
         return is_right
+
+    def _correlation(self, outputs: Sequence[Array]) -> float:
+        pairs = zip(self.expected, outputs, strict=True)
+        return float(np.min([np.corrcoef(a.ravel(), np.ravel(b))[0, 1] for a, b in pairs]))
+
+    def _is_sound(self) -> bool:
+        """Whether reference kernels get the expected outputs from the file."""
+        if self.path.suffix == ".xml":
+            return False
+        plain = run_peer(self.path, self.frame, is_plain=True)
+        return self._correlation(plain) >= self.least_correlation
 
 
 def rebuilt_forms(model: Model, network: Network, frame: Array, folder: Path) -> dict[str, Form]:
