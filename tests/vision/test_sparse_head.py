@@ -127,6 +127,16 @@ def test_windows_allow_for_dilation_and_uneven_pads(tmp_path, sizes):
     assert (14, 14) in sizes
 
 
+def test_a_score_at_the_threshold_passes_as_it_does_in_the_whole_table(tmp_path, sizes):
+    path, image = detector(tmp_path), photo(1, 3)
+    with predictor(path, threshold=0.01) as whole:
+        scores = whole(image).scores
+    for threshold in scores[scores > 0.25][::2]:
+        with predictor(path, threshold=float(threshold)) as model:
+            assert len(model(image)) == np.count_nonzero(scores >= threshold)
+    assert WINDOW in sizes
+
+
 def test_scores_pass_as_a_table_of_bytes_rounds_them(tmp_path):
     network, image = tidl.load(detector(tmp_path)), photo(1, 3)
     network = network.rebuilt(network.layers, [replace(*network.outputs, dtype=np.uint8, scale=1)])

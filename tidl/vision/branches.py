@@ -26,6 +26,8 @@ class Cut(NamedTuple):
     """The scores, and whatever else the branches read."""
     constants: Mapping[str, Array]
     branches: list[Branch]
+    are_logits: bool
+    """Whether the scores' sigmoid is left to the branches."""
 
 
 def cut_at_branches(network: Network, table: str, classes: int) -> Cut:
@@ -41,6 +43,10 @@ def cut_at_branches(network: Network, table: str, classes: int) -> Cut:
     )
     require(not (network.open_axes or network.consumers[table]), "the table may not be cut")
     network, scores = undo_joins(network), pieces[1].name
+    last = network.producers.get(scores)
+    is_sigmoid = last and isinstance(last.op, ops.Pointwise) and last.op.function == "sigmoid"
+    are_logits = bool(last and is_sigmoid and network.inputs_of(last)[0].dtype == FLOAT32)
+    scores = last.inputs[0] if last and are_logits else scores
     others = [name for name in network.output_names if name != table]
     eager = set(needed_layers(network.layers, [scores, *others]))
     lazy = [layer for layer in network.layers if layer not in eager]
@@ -56,7 +62,9 @@ def cut_at_branches(network: Network, table: str, classes: int) -> Cut:
     ]
     read = (x for branch in branches for x in branch.inputs if x not in network.constants)
     handed = list(dict.fromkeys([scores, *read]))
-    return Cut(_handing_over(network, others, handed), handed, network.constants, branches)
+    return Cut(
+        _handing_over(network, others, handed), handed, network.constants, branches, are_logits
+    )
 
 
 class Branch:

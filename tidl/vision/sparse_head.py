@@ -6,6 +6,7 @@ columns as the whole grid, but for those that the window's edges reach.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -32,11 +33,15 @@ class SparseHead:
 
     def __init__(self, network: Network, table: str, classes: int, threshold: float) -> None:
         require(threshold >= _LOWEST_THRESHOLD, "too many anchors would pass")
-        self._table, self._names, self._threshold = table, network.output_names, threshold
+        self._table, self._names = table, network.output_names
         self._others = [name for name in network.output_names if name != table]
-        trunk, self._handed, self._constants, branches = cut_at_branches(network, table, classes)
-        self._grids = list(map(_Grid, branches))
-        self.trunk = trunk
+        cut = cut_at_branches(network, table, classes)
+        self._handed, self._constants = cut.handed, cut.constants
+        self._grids = list(map(_Grid, cut.branches))
+        # A little lower, since a sigmoid may round upward. The decoder applies the true one.
+        lower = min(threshold, 1) * (1 - 1e-4)
+        self._threshold = math.log(lower / (1 - lower)) if cut.are_logits else threshold
+        self.trunk = cut.trunk
         """What runs on every frame. The methods take its outputs, and give the network's."""
 
     def passing(self, outputs: Outputs, plan: Planner) -> Outputs:
