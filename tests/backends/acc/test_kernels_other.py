@@ -156,7 +156,7 @@ def softmax(rng):
 
 def resize(rng):
     source, last, sides, shape = random_image(rng)
-    size = [pick(rng, (*SIDES, 2 * side)) for side in sides]
+    size = [pick(rng, (*SIDES, 2 * side, 4 * side, 11 * side - 3)) for side in sides]
     mode = "floor" if rng.random() < 0.3 else "linear"
     rules = (ops.Sampling(mode, size=count) for count in size)
     op = ops.Resize(*rules, last, pick(rng, list(ops.Blending)))

@@ -1,8 +1,9 @@
 """Bilinear resizing of `planes` dense images whose pixels have `depth` values."""
 
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport int16_t, int32_t, uint8_t
 
 from tidl._core.kernels.isa cimport InstructionSet, Span, VectorKernel, share_of
+from tidl._core.exec.buffer cimport Buffer
 from tidl._core.exec.kernel cimport Scratch
 from tidl._core.kernels.microkernels cimport MAX_VECTOR_BYTES
 
@@ -12,6 +13,10 @@ cdef struct Sample:
     # The second position's share: in 1024ths, and as a float.
     int32_t share
     float fraction
+
+
+cdef enum:
+    RUN_STEP = 8
 
 
 cdef inline int32_t mix(int first, int second, int share) noexcept nogil:
@@ -24,6 +29,9 @@ cdef class Bilinear(VectorKernel):
     cdef const Sample* rows
     cdef const Sample* columns
     cdef Py_ssize_t planes, height, width, depth, output_height, output_width
+    # For planes that grow wide: each column's share, and where its run ends.
+    cdef int16_t* shares
+    cdef int32_t* run_ends
     cdef int zero
     cdef bint in_floats
 
@@ -36,6 +44,36 @@ cdef class Bilinear(VectorKernel):
         self.columns, self.output_width = <Sample*>self.hold(columns), len(columns)
         self.zero, self.in_floats = zero, in_floats
         self.scratch_bytes = 8 * (self.output_width * self.depth + MAX_VECTOR_BYTES)
+        if self.depth == 1 and 2 * self.output_width >= RUN_STEP * self.width:
+            self.find_runs()
+
+    cdef int find_runs(self) except -1:
+        cdef Py_ssize_t x, width = self.output_width
+        cdef const Sample* columns = self.columns
+        self.shares = <int16_t*>self.hold(Buffer(2 * (width + RUN_STEP)))
+        self.run_ends = <int32_t*>self.hold(Buffer(4 * width))
+        for x in reversed(range(width)):
+            self.shares[x], self.run_ends[x] = columns[x].share, x + 1
+            if x + 1 < width and (
+                columns[x].first == columns[x + 1].first
+                and columns[x].second == columns[x + 1].second
+            ):
+                self.run_ends[x] = self.run_ends[x + 1]
+        return 0
+
+    cdef void stretch_runs(self, const uint8_t* row, int32_t* target) noexcept nogil:
+        """Outputs between the same two inputs go in whole steps, which the next run overwrites."""
+        cdef Py_ssize_t x = 0, end, at
+        cdef int16_t first, gap
+        cdef const int16_t* shares = self.shares
+        while x < self.output_width:
+            first, end = row[self.columns[x].first], self.run_ends[x]
+            gap = row[self.columns[x].second] - first
+            while x < end:
+                for at in range(RUN_STEP):
+                    target[x + at] = 1024 * first + gap * shares[x + at]
+                x += RUN_STEP
+            x = end
 
     cdef void stretch(self, const uint8_t* row, int32_t* target) noexcept nogil:
         cdef Py_ssize_t x, at, depth = self.depth
@@ -44,6 +82,9 @@ cdef class Bilinear(VectorKernel):
         cdef const uint8_t* first
         cdef const uint8_t* second
         cdef int share
+        if self.shares:
+            self.stretch_runs(row, target)
+            return
         if depth == 1:
             for x in range(width):
                 target[x] = mix(row[columns[x].first], row[columns[x].second], columns[x].share)

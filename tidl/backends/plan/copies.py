@@ -15,6 +15,7 @@ from tidl.graph.sizes.tape import per_size, typical
 from tidl.graph.tensor import Array
 
 _CYCLES_PER_BYTE = 0.1  # An estimate, which only sets the number of parts.
+_FEWEST_ROWS = 8  # An estimate of how many pay for a call of the microkernel.
 
 
 class _Axis(NamedTuple):
@@ -65,6 +66,8 @@ def _division(
     if across and axes[-1].source != unit:
         axes.remove(across[0])
         axes.insert(-1, across[0])
+    elif len(axes) > 2 and not word and axes[-2].size < min(axes[-3].size, _FEWEST_ROWS):
+        axes[-3:-1] = axes[-2], axes[-3]
     if len(axes) == 1:
         axes.insert(0, _Axis(1, 0, 0, 0))
     divided = divided_axis([(axis.size, axis.target) for axis in axes])
