@@ -54,14 +54,20 @@ def random_convolution(rng, kind, largest=None):
     inputs, outputs = (pick(rng, CHANNELS[: 23 if groups == 1 else 14]) for _ in range(2))
     if kind in ("depthwise 3x3", "depthwise 5x5", "depthwise 7x7"):
         side, stride = int(kind[-1]), 1 if "7" in kind else pick(rng, (1, 2))
-        window = ops.Window((side, side), (stride, stride), pads=window.pads)
+        dilations = window.dilations if stride == 1 else (1, 1)
+        window = ops.Window((side, side), (stride, stride), dilations, window.pads)
+    elif kind == "narrow":
+        groups, inputs, outputs = 1, pick(rng, (4, 12, 16)), pick(rng, (3, 16, 24, 32, 80, 96))
+        kernel, strides = (pick(rng, (1, 3)), 3), (pick(rng, (1, 2)), 1)
+        window = ops.Window(kernel, strides, (1, 1), window.pads)
     if kind.startswith("depthwise"):
         groups, inputs, outputs = pick(rng, CHANNELS), 1, 1
     elif kind == "winograd":
         groups, window = 1, replace(window, kernel=(3, 3), strides=(1, 1))
-    elif rng.random() < 0.15:
+    elif kind != "narrow" and rng.random() < 0.15:
         groups, inputs, outputs = pick(rng, CHANNELS[:14]), 1, pick(rng, (1, 2, 3))
     wide = (63, 64, 65, 130) if inputs * groups < 10 else ()
+    wide = range(16, 50) if kind == "narrow" else wide
     size = [int(rng.integers(1, 15)), pick(rng, (*range(1, 18), 24, *wide))]
     if kind == "transposed":
         out = [

@@ -83,6 +83,11 @@ def test_where_pairs_clip_more_filters_slide(monkeypatch, isa, method):
     assert_exact_by(method, isa, 30, partial(random_layer, kind=method, largest=8191))
 
 
+def test_narrow_blocks_that_share_their_columns_are_exact(monkeypatch, isa):
+    force(monkeypatch, "dense")
+    assert_exact_by("dense", isa, 30, partial(random_layer, kind="narrow", largest=127))
+
+
 def test_faint_pixels_among_bright_ones_are_exact(monkeypatch, isa):
     """Four weights of 64 fill 16 bits at inputs of 127, and a single 255 among them overflows."""
     force(monkeypatch, "dense")

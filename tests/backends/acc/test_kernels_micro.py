@@ -459,6 +459,15 @@ def test_quantize(rng, isa, ties_away):
         assert_holds(target, (steps + zero).clip(0, 255).astype(np.uint8))
 
 
+def test_quantize_rounds_as_division_does_beside_every_tie(rng, isa):
+    ties = np.arange(-128, 128, dtype=np.float32) + 0.5
+    for scale in np.float32([1e-37, 1e35, *np.exp2(rng.uniform(-70, 70, 40))]):
+        bits = (ties * scale).view(np.int32)[:, None] + np.arange(-2, 3, dtype=np.int32)
+        real, target = bits.ravel().view(np.float32), blank(bits.size)
+        isa.quantize(placed(real, 0), target, len(real), scale, 128, False)
+        assert_holds(target, (np.rint(real / scale) + 128).clip(0, 255).astype(np.uint8))
+
+
 def test_dequantize(rng, isa):
     for length, zero in product(lengths(isa), (0, 131, 255)):
         source, target = placed(values(rng, length), 0), blank(4 * length)

@@ -59,6 +59,18 @@ def test_winograd_of_bytes_ends_in_floats(seed):
     assert_close(graph.network(finished(graph, x, 1)[0]), rng)
 
 
+@pytest.mark.parametrize("to_bytes", [False, True])
+@pytest.mark.parametrize("function", ["silu", "gelu"])
+@pytest.mark.parametrize("outputs", [16, 32, 48, 64])
+def test_whole_vectors_are_activated_once_as_they_are_stored(outputs, function, to_bytes):
+    rng, graph = start(outputs)
+    x = graph.convolve(graph.input(1, 8, 3, 37, encoding=some_bytes(rng)), outputs, SAME_3X3)
+    with_integer_weights(graph)
+    x = graph.add(ops.Pointwise(function), x)
+    x = scaled(graph, x, 1, some_bytes(rng)) if to_bytes else x
+    assert assert_close(graph.network(x), rng)[1:] == ["fused"] * (1 + to_bytes)
+
+
 @pytest.mark.parametrize("has_followers", [False, True])
 @pytest.mark.parametrize("channels", [5, 32, 70])
 @pytest.mark.parametrize(("side", "is_depthwise"), [(1, False), (3, False), (3, True)])

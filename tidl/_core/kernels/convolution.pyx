@@ -35,6 +35,7 @@ cdef enum:
     # Estimates: panels stay in the first cache, but weights are read once for each group of them.
     GROUP_BYTES = 12 << 10
     FEWEST_GROUP_PIXELS = 48
+    SECOND_CACHE_BYTES = 1 << 20
 
 
 cdef int32_t* fill_grid(int32_t* offsets, rows, Py_ssize_t columns, Py_ssize_t step) except NULL:
@@ -369,6 +370,7 @@ cdef class FloatDepthwise(VectorKernel):
         cdef Py_ssize_t y, top
         cdef ChannelBlock block
         block.output_offsets, block.pixels = self.pixels, shape.output_width
+        block.prefetches = shape.height * shape.width * shape.pixel_stride > SECOND_CACHE_BYTES
         for y in range(own.first, own.end):
             top = y * shape.stride_height - shape.top
             rows = taps_inside(top, shape.dilation_height, shape.kernel_height, shape.height)

@@ -25,27 +25,41 @@ cdef class SlidingDepthwise(VectorKernel):
         self.use(isa, parts, requant)
         self.shape, self.blank_row = shape, <uint8_t*>self.hold(blank_row)
         self.row.weights, self.row.requant = <uint8_t*>self.hold(weights), self.requant
-        self.row.pixel_stride = shape.pixel_stride
-        self.row.output_stride = shape.output_pixel_stride
-        self.row.width, self.row.outputs = shape.width, shape.output_width
+        self.row.pixel_stride = shape.pixel_stride * shape.dilation_width
+        self.row.output_stride = shape.output_pixel_stride * shape.dilation_width
         self.row.channels, self.row.stride = shape.channels, shape.stride_width
-        self.row.left, self.row.fill = shape.left, shape.fill
-        self.row.taps, self.together = shape.kernel_height, together
+        self.row.taps, self.row.fill, self.together = shape.kernel_height, shape.fill, together
+
+    cdef void slide(
+        self, uint8_t** operands, Py_ssize_t y, Py_ssize_t first, DepthwiseRow* row
+    ) noexcept nogil:
+        """Every dilation's worth of columns is a row of its own, from output `first` on."""
+        cdef Geometry* shape = &self.shape
+        cdef Py_ssize_t down = shape.dilation_height, across = shape.dilation_width, tap, source
+        cdef Py_ssize_t row_bytes = shape.output_width * shape.output_pixel_stride
+        row.left = (shape.left - first + across - 1) // across
+        cdef Py_ssize_t x = first - shape.left + row.left * across
+        row.width = (shape.width - x + across - 1) // across
+        row.outputs = (shape.output_width - first + across - 1) // across
+        for tap in range(max(row.taps, 4)):
+            source = y * row.stride - shape.top + tap * down
+            row.rows[tap] = self.blank_row
+            if 0 <= source < shape.height:
+                row.rows[tap] = operands[0] + (source * shape.width + x) * shape.pixel_stride
+        row.output = operands[1] + y * row_bytes + first * shape.output_pixel_stride
+        row.below = down * row_bytes if y + down < shape.output_height else 0
+        self.isa.depthwise_sliding(row)
 
     cdef int run(self, uint8_t** operands, int part, Scratch* scratch) noexcept nogil:
         cdef Geometry* shape = &self.shape
         cdef DepthwiseRow row = self.row
-        cdef int together = self.together, tap
-        cdef Span own = share_of((shape.output_height + together - 1) // together, part, self.parts)
-        cdef Py_ssize_t row_bytes = shape.output_width * shape.output_pixel_stride, index, y, source
+        cdef Py_ssize_t down = shape.dilation_height, period = self.together * down, index, y, first
+        cdef Py_ssize_t height = shape.output_height
+        cdef Span own = share_of(
+            height // period * down + min(height % period, down), part, self.parts
+        )
         for index in range(own.first, own.end):
-            y = index * together
-            for tap in range(max(row.taps, 4)):
-                source = y * row.stride - shape.top + tap
-                row.rows[tap] = self.blank_row
-                if 0 <= source < shape.height:
-                    row.rows[tap] = operands[0] + source * shape.width * shape.pixel_stride
-            row.output = operands[1] + y * row_bytes
-            row.below = row_bytes if y + 1 < shape.output_height else 0
-            self.isa.depthwise_sliding(&row)
+            y = index if down == period else index // down * period + index % down
+            for first in range(min(shape.dilation_width, shape.output_width)):
+                self.slide(operands, y, first, &row)
         return 0

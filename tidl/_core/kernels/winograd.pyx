@@ -35,8 +35,10 @@ cdef class WinogradConvolution(VectorKernel):
         self.block_bytes = self.isa.block_vectors * self.isa.vector_bytes
         self.blocks = (4 * outputs + self.block_bytes - 1) // self.block_bytes
 
-        # A narrow block hides the multiply-adds' latency only with eight tiles at a time.
-        self.unit = 8 if 4 * outputs < self.block_bytes and self.tile_count >= 16 * batches else 1
+        # The multiply-adds' latency is hidden only with six tiles at a time, or eight if narrow.
+        self.unit = 8 if 4 * outputs < self.block_bytes else 6
+        if self.tile_count < 2 * self.unit * batches:
+            self.unit = 1
         cdef int batch = ((self.tile_count - 1) // self.unit // batches + 1) * self.unit
         # Odd numbers of cache lines keep strided accesses out of each other's sets.
         cdef int step_bytes = 2 * self.isa.int16_depth if self.requant else 4

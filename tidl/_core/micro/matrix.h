@@ -1,9 +1,12 @@
 /* The matrix engine, dense and depthwise: output channels in lanes, a few pixels at a time. */
 
-enum { INT16 = 1, DEPTHWISE = 2, COUPLED = 4 };
+enum { INT16 = 1, DEPTHWISE = 2, COUPLED = 4, SLIDING = 8 };
 
 /* Products to a lane, in the densest multiply-add that is exact for any weights. */
 enum { DENSEST_DEPTH = CLIPS_PAIRS ? 2 : 4 };
+
+/* Vectors of sums in a sliding tile. */
+enum { SLIDING_SUMS = 16 };
 
 /* Couples need five of the registers, and AVX2 has 16. */
 INLINE int tile_pixels(int vectors, int kind) {
@@ -66,61 +69,9 @@ INLINE void store_held(const ChannelBlock *block, Ints (*steps)[4], const int32_
     }
 }
 
-INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, int vectors,
-                         int kind, const uint8_t **upcoming, ptrdiff_t upcoming_step,
-                         Waiting *waiting) {
+INLINE void finish_tile(const ChannelBlock *block, Ints (*sums)[4], ptrdiff_t first, int pixels,
+                        int vectors, int kind, Waiting *waiting) {
     const Requantization *requant = block->requant;
-    const uint8_t *rows[MOST_PIXELS];
-    Ints sums[MOST_PIXELS][4];
-    UNROLL for (int pixel = 0; pixel < pixels; pixel++)
-        rows[pixel] = block->input + block->input_offsets[first + pixel];
-    UNROLL for (int v = 0; v < vectors; v++) {
-        int is_raw = kind == INT16 && !requant;
-        Ints initial = is_raw ? splat(0) : load(requant->initial + block->channel + v * LANES);
-        UNROLL for (int pixel = 0; pixel < pixels; pixel++) sums[pixel][v] = initial;
-    }
-
-    const uint8_t *packed = block->weights, *ahead = *upcoming;
-    const int32_t *step = block->step_offsets, *end = step + block->steps;
-#if CLIPS_PAIRS
-    if (kind == COUPLED) do {
-        const ptrdiff_t offset = step[0], next = step[1];
-        /* One pixel reads as fast as memory gives, and on Zen 3 a second stream slows that. */
-        if (pixels > 1) __builtin_prefetch(ahead, 0, 2);
-        ahead += 2 * upcoming_step;
-        UNROLL for (int pixel = 0; pixel < pixels; pixel++)
-            dot_couples(sums[pixel], vectors, broadcast(rows[pixel] + offset),
-                        broadcast(rows[pixel] + next), packed);
-        packed += 2 * vectors * VECTOR_BYTES;
-    } while ((step += 2) != end);
-    else
-#endif
-    do {
-        const ptrdiff_t offset = *step;
-        Ints weights[4];
-        UNROLL for (int v = 0; v < vectors; v++) weights[v] = load(packed + v * VECTOR_BYTES);
-        packed += vectors * VECTOR_BYTES;
-        if (!(kind & DEPTHWISE)) {
-            __builtin_prefetch(ahead, 0, 2);
-            if (kind == INT16 && vectors * VECTOR_BYTES > 128) __builtin_prefetch(ahead + 64, 0, 2);
-            ahead += upcoming_step;
-        }
-        UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
-            const uint8_t *at = rows[pixel] + offset;
-            UNROLL for (int v = 0; v < vectors; v++) {
-                Ints seen = kind & DEPTHWISE ? load(at + v * VECTOR_BYTES) : broadcast(at);
-                sums[pixel][v] = kind & INT16 ? dot_int16(sums[pixel][v], seen, weights[v])
-                                              : dot_bytes(sums[pixel][v], seen, weights[v]);
-            }
-        }
-    } while (++step != end);
-    *upcoming = ahead;
-#if CLIPS_PAIRS
-    /* Or GCC keeps a second copy of each sum for what follows, and spills it in the loop. */
-    UNROLL for (int at = 0; at < pixels * vectors; at++)
-        __asm__("" : "+v"(sums[at / vectors][at % vectors]));
-#endif
-
     const int32_t *offsets = block->output_offsets + first;
     const int most = tile_pixels(vectors, kind);
     const int is_common =
@@ -155,7 +106,121 @@ INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels,
     }
 }
 
-INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
+INLINE void channel_tile(const ChannelBlock *block, ptrdiff_t first, int pixels, int vectors,
+                         int kind, const uint8_t **upcoming, ptrdiff_t upcoming_step,
+                         Waiting *waiting) {
+    const Requantization *requant = block->requant;
+    const uint8_t *rows[MOST_PIXELS];
+    Ints sums[MOST_PIXELS][4];
+    UNROLL for (int pixel = 0; pixel < pixels; pixel++)
+        rows[pixel] = block->input + block->input_offsets[first + pixel];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        int is_raw = kind == INT16 && !requant;
+        Ints initial = is_raw ? splat(0) : load(requant->initial + block->channel + v * LANES);
+        UNROLL for (int pixel = 0; pixel < pixels; pixel++) sums[pixel][v] = initial;
+    }
+
+    const uint8_t *packed = block->weights, *ahead = *upcoming;
+    const int32_t *step = block->step_offsets, *end = step + block->steps;
+#if CLIPS_PAIRS
+    if (kind == COUPLED) do {
+        const ptrdiff_t offset = step[0], next = step[1];
+        /* One pixel reads as fast as memory gives, and on Zen 3 a second stream slows that. */
+        if (pixels > 1) __builtin_prefetch(ahead, 0, 2);
+        ahead += 2 * upcoming_step;
+        UNROLL for (int pixel = 0; pixel < pixels; pixel++)
+            dot_couples(sums[pixel], vectors, broadcast(rows[pixel] + offset),
+                        broadcast(rows[pixel] + next), packed);
+        packed += 2 * vectors * VECTOR_BYTES;
+    } while ((step += 2) != end);
+    else
+#endif
+    do {
+        const ptrdiff_t offset = *step;
+        Ints weights[4];
+        UNROLL for (int v = 0; v < vectors; v++) weights[v] = load(packed + v * VECTOR_BYTES);
+        packed += vectors * VECTOR_BYTES;
+        /* Eight pixels' addresses leave no registers for it, and narrow blocks are short. */
+        if (!(kind & DEPTHWISE) && (vectors > 2 || VECTOR_BYTES < 64)) {
+            __builtin_prefetch(ahead, 0, 2);
+            if (kind == INT16 && vectors * VECTOR_BYTES > 128) __builtin_prefetch(ahead + 64, 0, 2);
+            ahead += upcoming_step;
+        }
+        UNROLL for (int pixel = 0; pixel < pixels; pixel++) {
+            const uint8_t *at = rows[pixel] + offset;
+            UNROLL for (int v = 0; v < vectors; v++) {
+                Ints seen = kind & DEPTHWISE ? load(at + v * VECTOR_BYTES) : broadcast(at);
+                sums[pixel][v] = kind & INT16 ? dot_int16(sums[pixel][v], seen, weights[v])
+                                              : dot_bytes(sums[pixel][v], seen, weights[v]);
+            }
+        }
+    } while (++step != end);
+    *upcoming = ahead;
+#if CLIPS_PAIRS
+    /* Or GCC keeps a second copy of each sum for what follows, and spills it in the loop. */
+    UNROLL for (int at = 0; at < pixels * vectors; at++)
+        __asm__("" : "+v"(sums[at / vectors][at % vectors]));
+#endif
+    finish_tile(block, sums, first, pixels, vectors, kind, waiting);
+}
+
+INLINE int are_spaced(const int32_t *offsets, int count, int32_t pitch) {
+    int32_t gaps = 0;
+    for (int at = 1; at < count; at++) gaps |= (offsets[at] - offsets[at - 1]) ^ pitch;
+    return !gaps;
+}
+
+INLINE int32_t pitch_of(const ChannelBlock *block) {
+    return block->step_offsets[1] - block->step_offsets[0];
+}
+
+INLINE int lie_in_a_row(const ChannelBlock *block, ptrdiff_t first, int count) {
+    return first + count <= block->pixels &&
+           are_spaced(block->input_offsets + first, count, pitch_of(block));
+}
+
+/* Whether the steps come in threes that lie as far apart as pixels do. That is a row of a 3x3
+ * window at stride 1, in the order that the planner gives narrow blocks. It takes 32 registers. */
+INLINE int can_slide(const ChannelBlock *block) {
+    if (VECTOR_BYTES < 64 || CLIPS_PAIRS || block->vectors > 2 || block->steps % 3) return 0;
+    if (!block->steps || !lie_in_a_row(block, 0, MOST_PIXELS)) return 0;
+    for (int step = 0; step < block->steps; step += 3)
+        if (!are_spaced(block->step_offsets + step, 3, pitch_of(block))) return 0;
+    return 1;
+}
+
+/* A narrow tile would wait for its broadcasts. Here each one serves three pixels of a row. */
+INLINE void sliding_tile(const ChannelBlock *block, ptrdiff_t first, int vectors,
+                         Waiting *waiting) {
+    const ptrdiff_t pitch = pitch_of(block);
+    const int pixels = SLIDING_SUMS / vectors;
+    Ints sums[SLIDING_SUMS][4], weights[3][2];
+    UNROLL for (int at = 0; at < SLIDING_SUMS; at++)
+        sums[at / vectors][at % vectors] =
+            load(block->requant->initial + block->channel + at % vectors * LANES);
+    const uint8_t *packed = block->weights, *row = block->input + block->input_offsets[first];
+    const int32_t *step = block->step_offsets, *end = step + block->steps;
+    do {
+        UNROLL for (int at = 0; at < 3 * vectors; at++, packed += VECTOR_BYTES)
+            weights[at / vectors][at % vectors] = load_once(packed);
+        const uint8_t *at = row + *step;
+        UNROLL for (int column = 0; column < pixels + 2; column++, at += pitch) {
+            /* Or the compiler keeps every multiple of the pitch, and spills them. */
+            __asm__("" : "+r"(at));
+            const Ints seen = broadcast(at);
+            UNROLL for (int k = 0; k < 3 * vectors; k++) {
+                const int tap = k / vectors, v = k % vectors, pixel = column - tap;
+                if (pixel >= 0 && pixel < pixels)
+                    sums[pixel][v] = dot_bytes(sums[pixel][v], seen, weights[tap][v]);
+            }
+        }
+    } while ((step += 3) != end);
+    UNROLL for (int at = 0; at < pixels; at += MOST_PIXELS)
+        finish_tile(block, sums + at, first + at, MOST_PIXELS, vectors, 0, waiting);
+}
+
+INLINE void channel_tiles(const ChannelBlock *block, int vectors, int way) {
+    const int kind = way & ~SLIDING;
     const int most = tile_pixels(vectors, kind), pixels = block->pixels;
     /* The tiles share out the fetching of the next block, a cache line or two a step. */
     const uint8_t *upcoming = block->weights;
@@ -169,8 +234,14 @@ INLINE void channel_tiles(const ChannelBlock *block, int vectors, int kind) {
     waiting.first = waiting.count = 0;
     /* Tiles of four take up what fives would leave over. */
     const int fours = most == 5 && pixels >= 12 ? (5 - pixels % 5) % 5 : 0;
-    for (; first + most <= pixels - 4 * fours; first += most) {
-        channel_tile(block, first, most, vectors, kind, &upcoming, pace, &waiting);
+    while (first + most <= pixels - 4 * fours) {
+        if (way == SLIDING && lie_in_a_row(block, first, SLIDING_SUMS / vectors)) {
+            sliding_tile(block, first, vectors, &waiting);
+            first += SLIDING_SUMS / vectors;
+        } else {
+            channel_tile(block, first, most, vectors, kind, &upcoming, pace, &waiting);
+            first += most;
+        }
         finish_waiting(block, &waiting, WAITING_PIXELS);
     }
     for (; most > 4 && first + 4 <= pixels; first += 4) {
@@ -208,9 +279,17 @@ MICROKERNEL void depthwise_int16(const ChannelBlock *block) {
 }
 
 #ifndef NEON
+/* A function of its own, so that its tiles take no registers from the others. */
+MICROKERNEL void dense_sliding(const ChannelBlock *block) {
+    check_channels(block);
+    if (block->vectors == 2) channel_tiles(block, 2, SLIDING);
+    else channel_tiles(block, 1, SLIDING);
+}
+
 MICROKERNEL void dense_bytes(const ChannelBlock *block) {
     assert(!block->couples || block->steps % 2 == 0);
     if (CLIPS_PAIRS && block->couples) channel_block(block, COUPLED);
+    else if (can_slide(block)) dense_sliding(block);
     else channel_block(block, 0);
 }
 MICROKERNEL void dense_int16(const ChannelBlock *block) { channel_block(block, INT16); }

@@ -144,7 +144,9 @@ typedef struct {
     const Epilogue *epilogue;      /* for REQUANT_EPILOGUE, and for floats, whose depth is one */
     const uint8_t *residual, *tokens;
     int pixels, steps, vectors, channel, channels;
-    int prefetches; /* whether the next block's weights, which follow these, are still far away */
+    /* Whether the next block's weights, which follow these, are still far away. For
+     * `depthwise_floats`, whether the next rows are. */
+    int prefetches;
     /* With `clips_pairs`, whether `dense_bytes` may add steps 0 and 1, 2 and 3 and so on in 16 bits:
      * of each four weights that then meet, those of one sign add up to at most 128, or else no
      * input is past 127. The steps must then be even in number. */

@@ -132,8 +132,16 @@ MICROKERNEL void transpose(const Rows *rows, int flip) {
     }
 }
 
-INLINE Ints quantize_vector(Floats real, float scale, int ties_away) {
-    Floats steps = real / scale;
+/* `real / scale` wherever it can round to a step from 1 to 512. With a reciprocal that is rounded
+ * correctly, one correction by the exact remainder gives the division's bits. */
+INLINE Floats quotient(Floats real, float scale, float inverse) {
+    const Floats most = splat_float(1024 * scale);
+    real = smaller(most, larger(-most, real));
+    return fused(fused(real * inverse, splat_float(-scale), real), splat_float(inverse),
+                 real * inverse);
+}
+
+INLINE Ints nearest_steps(Floats steps, int ties_away) {
 #ifdef NEON
     /* These saturate, and make 0 of NaN. */
     return (Ints)(ties_away ? vcvtaq_s32_f32(steps) : vcvtnq_s32_f32(steps));
@@ -145,9 +153,9 @@ INLINE Ints quantize_vector(Floats real, float scale, int ties_away) {
     return __builtin_convertvector((Floats)bounded + (Floats)under_half, Ints);
 }
 
-MICROKERNEL void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale,
-                          int zero, int ties_away) {
-    assert(is_byte(zero));
+INLINE void quantize_by(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale,
+                        int zero, int ties_away, int divides) {
+    const float inverse = 1 / scale;
     const Saturation to = {splat16(zero), splat8(0), splat8(255)};
     uint8_t tail[4 * VECTOR_BYTES] = {0};
     for (ptrdiff_t at = 0; at < count; at += VECTOR_BYTES) {
@@ -155,11 +163,23 @@ MICROKERNEL void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t coun
         const uint8_t *source = floats + 4 * at;
         if (some < VECTOR_BYTES) source = memcpy(tail, source, 4 * some);
         Ints steps[4];
-        UNROLL for (int v = 0; v < 4; v++)
-            steps[v] = quantize_vector((Floats)load(source + v * VECTOR_BYTES), scale, ties_away);
+        UNROLL for (int v = 0; v < 4; v++) {
+            const Floats real = (Floats)load(source + v * VECTOR_BYTES);
+            steps[v] =
+                nearest_steps(divides ? real / scale : quotient(real, scale, inverse), ties_away);
+        }
         Ints bytes = gather_quads(narrow(steps[0], steps[1], steps[2], steps[3], &to));
         store_some(target + at, bytes, 0, some);
     }
+}
+
+MICROKERNEL void quantize(const uint8_t *floats, uint8_t *target, ptrdiff_t count, float scale,
+                          int zero, int ties_away) {
+    assert(is_byte(zero));
+    /* Dividing 64 bytes is slow. Outside these bounds, a remainder might not fit a float. */
+    if (VECTOR_BYTES == 64 && !ties_away && scale > 0x1p-60f && scale < 0x1p60f)
+        quantize_by(floats, target, count, scale, zero, 0, 0);
+    else quantize_by(floats, target, count, scale, zero, ties_away, 1);
 }
 
 MICROKERNEL void dequantize(const uint8_t *restrict source, uint8_t *restrict floats,

@@ -21,6 +21,17 @@ MICROKERNEL void requantize_stored_pixels(const PixelBlock *block, Ints (*sums)[
     WITH_METHOD(block->requant, requantize_pixels, block, sums, at, vectors)
 }
 
+/* Intel's cores zip on one port and multiply on two. So half of a tile's vectors stop at pairs of
+ * rows, which takes four zips fewer and four multiply-adds more. */
+INLINE int stops_at_pairs(int v) { return VECTOR_BYTES == 64 && !CLIPS_PAIRS && v % 2; }
+
+/* The sums are of each lane's even pixels and its odd ones, in its low half and its high one. */
+INLINE void dot_pair(Ints *sums, Ints upper, Ints lower, Wrapping for_even, Wrapping for_odd) {
+    const Ints halves[2] = {zip_low8(upper, lower), zip_high8(upper, lower)};
+    UNROLL for (int k = 0; k < 4; k++)
+        sums[k] = dot_bytes(sums[k], halves[k / 2], (Ints)(k % 2 ? for_odd : for_even));
+}
+
 INLINE void sparse_tile(const PixelBlock *block, int vectors) {
     const Quad *quad = block->quads;
     const uint8_t *input = block->input;
@@ -43,6 +54,12 @@ INLINE void sparse_tile(const PixelBlock *block, int vectors) {
 #ifdef HAS_DOT_ROWS
                 dot_rows(sums[v], load(a + x), load(b + x), load(c + x), load(d + x), weights);
 #else
+                if (stops_at_pairs(v)) {
+                    const Wrapping all = (Wrapping)weights;
+                    dot_pair(sums[v], load_once(a + x), load_once(b + x), all & 0xFFFF, all << 16);
+                    dot_pair(sums[v], load_once(c + x), load_once(d + x), all >> 16, all & ~0xFFFF);
+                    continue;
+                }
                 Ints taps[4];
                 zip_four(load_once(a + x), load_once(b + x), load_once(c + x), load_once(d + x),
                          taps);
@@ -51,6 +68,13 @@ INLINE void sparse_tile(const PixelBlock *block, int vectors) {
 #endif
             }
         }
+#if VECTOR_BYTES == 64
+        UNROLL for (int k = 0; k < 4 * vectors; k += 2) {
+            if (!block->finishes || !stops_at_pairs(k / 4)) continue;
+            Ints *two = sums[k / 4] + k % 4, even = two[0];
+            two[0] = zip_low32(even, two[1]), two[1] = zip_high32(even, two[1]);
+        }
+#endif
         if (block->finishes && block->requant->method == REQUANT_FLOAT) {
             requantize_pixels(block, sums, at, vectors, REQUANT_FLOAT);
             continue;

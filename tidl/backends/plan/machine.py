@@ -1,7 +1,7 @@
 """What a plan is made for: an instruction set, a thread count, and memory for packed weights.
 
 A cost marked as an estimate, here or in a lowering, has no measurement of its own on record.
-Together they were benchmarked on AMD Zen 5 (avx512_vnni) and Xeon model 85 (avx512), never on Arm.
+Together they were benchmarked on AMD Zen 3 and 5, and on Xeon models 85 and 106, never on Arm.
 """
 
 from __future__ import annotations

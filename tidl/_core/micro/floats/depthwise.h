@@ -38,6 +38,10 @@ INLINE void depthwise_tile(const FloatWindows *own, const ChannelBlock *block, p
                 }
             }
         }
+        /* The rows that the next output row adds. */
+        for (int y = 0; VECTOR_BYTES == 64 && block->prefetches && y < stride; y++)
+            UNROLL for (int column = 0; column < DEPTHWISE_PIXELS * stride; column++)
+                __builtin_prefetch(row + y * own->row_step + (start + column) * step, 0, 2);
         UNROLL for (int pixel = 0; pixel < DEPTHWISE_PIXELS; pixel++)
             stored[pixel * vectors + v] = sums[pixel];
     }

@@ -104,22 +104,49 @@ INLINE void transpose_four(const uint8_t *source, ptrdiff_t source_stride, uint8
     UNROLL for (int row = 0; row < 4; row++) memcpy(target + row * target_stride, &now[row], 16);
 }
 
-MICROKERNEL void copy_words(const Rows *rows, ptrdiff_t step) {
+#if VECTOR_BYTES == 64
+/* Four of those squares side by side, so that each store is a whole cache line. */
+INLINE void transpose_sixteen(const uint8_t *source, ptrdiff_t source_stride, uint8_t *target,
+                              ptrdiff_t target_stride) {
+    Ints now[4], next[4];
+    UNROLL for (int row = 0; row < 4; row++)
+        now[row] = load_lanes(source + row * source_stride, 4 * source_stride);
+    UNROLL for (int round = 0; round < 2; round++) {
+        UNROLL for (int row = 0; row < 4; row++)
+            next[row] = row % 2 ? zip_high32(now[row / 2], now[row / 2 + 2])
+                                : zip_low32(now[row / 2], now[row / 2 + 2]);
+        UNROLL for (int row = 0; row < 4; row++) now[row] = next[row];
+    }
+    UNROLL for (int row = 0; row < 4; row++) store(target + row * target_stride, now[row]);
+}
+#endif
+
+/* In tiles that use up whole cache lines. The last square steps back to be whole. */
+INLINE void transpose_words(const Rows *own, ptrdiff_t step, int width) {
     enum { TILE = 32 };
+    const ptrdiff_t count = own->length / 4;
+    for (ptrdiff_t left = 0; left < count; left += TILE)
+        for (ptrdiff_t top = 0; top < own->rows; top += 4)
+            for (ptrdiff_t at = left; at < least(left + TILE, count); at += width) {
+                const ptrdiff_t y = least(top, own->rows - 4), x = least(at, count - width);
+                const uint8_t *source = own->source + x * step + 4 * y;
+                uint8_t *target = own->target + y * own->target_stride + 4 * x;
+                if (width == 4) transpose_four(source, step, target, own->target_stride);
+#if VECTOR_BYTES == 64
+                else transpose_sixteen(source, step, target, own->target_stride);
+#endif
+            }
+}
+
+MICROKERNEL void copy_words(const Rows *rows, ptrdiff_t step) {
     const Rows own = *rows;
     const ptrdiff_t count = own.length / 4;
     assert(has_room(rows, own.rows, own.length) && own.length % 4 == 0);
     if (step == 4) {
         copy(rows, 0);
     } else if (own.source_stride == 4 && own.rows >= 4 && count >= 4) {
-        /* In tiles that use up whole cache lines. The last square steps back to be whole. */
-        for (ptrdiff_t left = 0; left < count; left += TILE)
-            for (ptrdiff_t top = 0; top < own.rows; top += 4)
-                for (ptrdiff_t at = left; at < least(left + TILE, count); at += 4) {
-                    const ptrdiff_t y = least(top, own.rows - 4), x = least(at, count - 4);
-                    transpose_four(own.source + x * step + 4 * y, step,
-                                   own.target + y * own.target_stride + 4 * x, own.target_stride);
-                }
+        if (VECTOR_BYTES == 64 && count >= 16) transpose_words(&own, step, 16);
+        else transpose_words(&own, step, 4);
     } else if (count == 3) {
         /* Planes of colour to pixels. */
         for (ptrdiff_t row = 0; row < own.rows; row++)

@@ -5,10 +5,14 @@ INLINE Floats bias_of(const ChannelBlock *block, int v) {
     return by && by->bias ? load_floats(by->bias + block->channel + v * LANES) : splat_float(0);
 }
 
+/* A large map outgrows the second cache. On Xeon model 106, fetching its lines this long
+ * before they are stored took 5% off EfficientNet-B0. */
+enum { PIXELS_AHEAD = 32 };
+
 /* `together` pixels at a time, each of `vectors` vectors and `length` bytes as floats. */
 INLINE void store_finished(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
                            ptrdiff_t count, int vectors, int together, ptrdiff_t length, int adds,
-                           int clamps, int as_bytes) {
+                           int clamps, int as_bytes, int function) {
     const Epilogue *by = block->epilogue;
     const ptrdiff_t stride = by->output_stride, residual_stride = by->residual_stride;
     const Floats low = splat_float(by->low), high = splat_float(by->high);
@@ -21,13 +25,20 @@ INLINE void store_finished(const ChannelBlock *block, const Floats *sums, const 
     }
     for (const int32_t *end = pixels + count; pixels < end; pixels += together) {
         Ints steps[4] = {{0}};
+        Floats activated[4];
+        if (function != FLOAT_IDENTITY) {
+            UNROLL for (int at = 0; at < together * vectors; at++) activated[at] = sums[at];
+            apply(activated, together * vectors, function, by->activation);
+        }
         UNROLL for (int pixel = 0; pixel < together; pixel++, sums += vectors) {
             const ptrdiff_t place = pixels[pixel];
             if ((adds || !as_bytes) && place < 0) continue;
             UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
                 const ptrdiff_t at = v * VECTOR_BYTES;
                 if (v >= vectors) break;
-                Floats x = sums[v];
+                if (VECTOR_BYTES == 64 && (!as_bytes || v == 0))
+                    __builtin_prefetch(output + (place + PIXELS_AHEAD) * stride + at, 0, 2);
+                Floats x = function == FLOAT_IDENTITY ? sums[v] : activated[pixel * vectors + v];
                 if (adds) x += load_within(residual + place * residual_stride + at, length - at);
                 if (clamps) x = smaller(high, larger(low, x));
                 if (!as_bytes) store_within(output + place * stride + at, x, length - at);
@@ -43,44 +54,62 @@ INLINE void store_finished(const ChannelBlock *block, const Floats *sums, const 
     }
 }
 
-/* Whole vectors have no lengths to check, and their pixels share a vector of bytes. */
-INLINE ptrdiff_t store_whole(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
-                             ptrdiff_t count, int vectors, int as_bytes) {
+INLINE ptrdiff_t store_whole_of(const ChannelBlock *block, const Floats *sums,
+                                const int32_t *pixels, ptrdiff_t count, int vectors, int as_bytes,
+                                int function) {
     const Epilogue *by = block->epilogue;
     const int together = 4 / vectors, length = vectors * VECTOR_BYTES;
     count -= count % together;
-    if (by->residual_stride)
-        store_finished(block, sums, pixels, count, vectors, together, length, 1, 1, as_bytes);
-    else if (by->low == -INFINITY && by->high == INFINITY)
-        store_finished(block, sums, pixels, count, vectors, together, length, 0, 0, as_bytes);
-    else store_finished(block, sums, pixels, count, vectors, together, length, 0, 1, as_bytes);
+#define STORE(adds, clamps) \
+    store_finished(block, sums, pixels, count, vectors, together, length, adds, clamps, as_bytes, \
+                   function)
+    if (by->residual_stride) STORE(1, 1);
+    else if (by->low == -INFINITY && by->high == INFINITY) STORE(0, 0);
+    else STORE(0, 1);
+#undef STORE
     return count;
 }
 
-INLINE void store_finished_as(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
-                              ptrdiff_t count, int as_bytes) {
-    const int vectors = block->vectors, adds = block->epilogue->residual_stride != 0;
+/* Whole vectors have no lengths to check, and their pixels share a vector of bytes. Gives how many
+ * pixels it stored. */
+INLINE ptrdiff_t store_whole(const ChannelBlock *block, const Floats *sums, const int32_t *pixels,
+                             ptrdiff_t count, int as_bytes, int function) {
+    const int vectors = block->vectors;
+    if (block->channels != LANES * vectors) return 0;
+    if (BLOCK_VECTORS == 4 && vectors == 4)
+        return store_whole_of(block, sums, pixels, count, 4, as_bytes, function);
+    if (BLOCK_VECTORS == 4 && vectors == 3)
+        return store_whole_of(block, sums, pixels, count, 3, as_bytes, function);
+    if (vectors == 2) return store_whole_of(block, sums, pixels, count, 2, as_bytes, function);
+    return store_whole_of(block, sums, pixels, count, 1, as_bytes, function);
+}
+
+INLINE void finish_floats_as(const ChannelBlock *block, Floats *sums, const int32_t *pixels,
+                             ptrdiff_t count, int as_bytes) {
+    const Epilogue *by = block->epilogue;
+    const int vectors = block->vectors, function = by->activation.function;
     ptrdiff_t done = 0;
-    if (block->channels == LANES * vectors) {
-        if (vectors == 1) done = store_whole(block, sums, pixels, count, 1, as_bytes);
-        else if (vectors == 2) done = store_whole(block, sums, pixels, count, 2, as_bytes);
-        else if (BLOCK_VECTORS == 4 && vectors == 4)
-            done = store_whole(block, sums, pixels, count, 4, as_bytes);
-    }
+    /* With 32 registers, the stores and their misses hide behind the two commonest functions. */
+    if (VECTOR_BYTES == 64 && function == FLOAT_SILU)
+        done = store_whole(block, sums, pixels, count, as_bytes, FLOAT_SILU);
+    else if (VECTOR_BYTES == 64 && function == FLOAT_GELU)
+        done = store_whole(block, sums, pixels, count, as_bytes, FLOAT_GELU);
+    if (done == count) return;
+    uint8_t *rest = (uint8_t *)(sums + done * vectors);
+    if (function != FLOAT_IDENTITY)
+        activate(&(Rows){rest, rest, 0, 0, 1, (count - done) * vectors * VECTOR_BYTES},
+                 &by->activation);
+    if (!done) done = store_whole(block, sums, pixels, count, as_bytes, FLOAT_IDENTITY);
     if (done < count)
         store_finished(block, sums + done * vectors, pixels + done, count - done, vectors, 1,
-                       4 * block->channels, adds, 1, as_bytes);
+                       4 * block->channels, by->residual_stride != 0, 1, as_bytes, FLOAT_IDENTITY);
 }
 
 /* The epilogue of `count` pixels' sums, `block->vectors` to each. */
 MICROKERNEL void finish_floats(const ChannelBlock *block, Floats *sums, const int32_t *pixels,
                                int count) {
-    const Epilogue *by = block->epilogue;
-    const Rows tile = {(uint8_t *)sums, (uint8_t *)sums, 0, 0, 1,
-                       count * block->vectors * VECTOR_BYTES};
-    if (by->activation.function != FLOAT_IDENTITY) activate(&tile, &by->activation);
-    if (by->to_bytes.gains) store_finished_as(block, sums, pixels, count, 1);
-    else store_finished_as(block, sums, pixels, count, 0);
+    if (block->epilogue->to_bytes.gains) finish_floats_as(block, sums, pixels, count, 1);
+    else finish_floats_as(block, sums, pixels, count, 0);
 }
 
 /* Tiles leave their sums here, to be finished many at a time: on Zen 3, SiLU and rounding took 12

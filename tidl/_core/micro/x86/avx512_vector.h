@@ -14,6 +14,8 @@ BINARY(zip_low8, _mm512_unpacklo_epi8)
 BINARY(zip_high8, _mm512_unpackhi_epi8)
 BINARY(zip_low16, _mm512_unpacklo_epi16)
 BINARY(zip_high16, _mm512_unpackhi_epi16)
+BINARY(zip_low32, _mm512_unpacklo_epi32)
+BINARY(zip_high32, _mm512_unpackhi_epi32)
 BINARY(pack_int16, _mm512_packs_epi32)
 BINARY(pack_bytes, _mm512_packus_epi16)
 BINARY(add_saturated16, _mm512_adds_epi16)
@@ -40,6 +42,14 @@ INLINE Ints halves_in_order(Ints value) {
 
 INLINE Ints widen_half(const uint8_t *address) {
     return (Ints)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)address));
+}
+
+/* Each lane from an address of its own. */
+INLINE Ints load_lanes(const uint8_t *address, ptrdiff_t stride) {
+    __m512i all = _mm512_castsi128_si512(_mm_loadu_epi8(address));
+    all = _mm512_inserti32x4(all, _mm_loadu_epi8(address + stride), 1);
+    all = _mm512_inserti32x4(all, _mm_loadu_epi8(address + 2 * stride), 2);
+    return (Ints)_mm512_inserti32x4(all, _mm_loadu_epi8(address + 3 * stride), 3);
 }
 
 INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }

@@ -52,11 +52,21 @@ def _block_sizes(outputs: int, groups: int, width: int) -> Counter[tuple[int, in
     return Counter((len(own), len(spanned)) for own, spanned in _blocks(outputs, groups, width))
 
 
+def _slides(machine: Machine, own: Filter, groups: int, int16: bool) -> bool:
+    """Whether a window's three columns should be adjacent steps, for `sliding_tile` in matrix.h."""
+    (outputs, inputs, _, columns), isa = own.weights.shape, machine.isa
+    is_narrow = groups == 1 and 0 < outputs % machine.block_channels <= 2 * machine.lanes
+    has_tile = isa.vector_bytes == 64 and not (isa.clips_pairs or int16)
+    return has_tile and is_narrow and columns == 3 and inputs % isa.depths[False] == 0
+
+
 def _cycles(problem: Problem, machine: Machine, width: int, int16: bool) -> float:
     weights, isa, depth = problem.filter.weights, machine.isa, machine.isa.depths[int16]
     _, inputs, rows, columns = weights.shape
     # Every pixel's broadcast is a load, which a narrow block hides only behind slow multiplies.
     exposed = 0.1 if isa.clips_pairs and not int16 else 0.25  # Estimates, in multiply-adds.
+    if problem.window.strides[1] == 1 and _slides(machine, problem.filter, problem.groups, int16):
+        exposed = 0.05
     packed_vectors = multiplies = 0.0
     for (channels, groups), count in _block_sizes(problem.outputs, problem.groups, width).items():
         if problem.groups == 1 and problem.window.dilations[1] == 1:
@@ -221,7 +231,11 @@ def _pack(
         if spare := -weights.shape[-1] % depth:
             weights = np.pad(weights, ((0, 0), (0, 0), (0, 0), (0, spare)))
         places = places_of(*weights.shape[2:], spanned.start)
-        return channels.start, weights.reshape(count, -1, depth), places
+        weights = weights.reshape(count, -1, depth)
+        if _slides(machine, own, groups, int16):
+            order = np.arange(len(places)).reshape(rows, columns, -1).mT.ravel()
+            weights, places = weights[:, order], places[order]
+        return channels.start, weights, places
 
     passes: Iterator[Pass] = starmap(block, _blocks(outputs, groups, width))
     if groups == 1:

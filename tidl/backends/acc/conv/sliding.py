@@ -25,7 +25,8 @@ def sliding_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
         problem.is_depthwise
         and (isa.clips_pairs or weights.dtype == np.int8)
         and (taps, stride) in (_OF_INT16 if isa.clips_pairs else _OF_BYTES)
-        and (window.kernel[1], window.strides[1], window.dilations) == (taps, stride, (1, 1))
+        and (window.kernel[1], window.strides[1]) == (taps, stride)
+        and (stride == 1 or window.dilations == (1, 1))
     ):
         return
     if isa.widens and (weights.reshape(-1, 9)[:, :8].reshape(-1, 2) == -128).all(1).any():
@@ -39,6 +40,8 @@ def sliding_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     each = taps * column + (REQUANT_CYCLES + stride**2) / 2
     group = _channels_together(machine)
     vectors = ceil_div(problem.channels, group) * group // machine.lanes
+    # Each of a dilated window's grids reads the columns before its first output again.
+    each *= 1 + (window.dilations[1] - 1) * taps / 2 / problem.output_size[1]
     yield Method(f"depthwise {taps}x{taps}", problem.pixels * vectors * each * 0.9, _build)
 
 

@@ -16,11 +16,13 @@ from tidl.backends.plan.machine import Machine
 from tidl.graph.tensor import Array
 
 # Estimates. A block of inputs may touch a bit more than the first cache holds: few taps are used.
-_FIRST_CACHE_BYTES, _CHUNK_OUTPUTS, _BAND_TILES = 52 << 10, 64, 12
+_FIRST_CACHE_BYTES, _CHUNK_OUTPUTS, _BAND_TILES = 44 << 10, 128, 12
 # How far a flat copy may shift, given the arena's margins.
 _LARGEST_SHIFT = 64
 # Estimated cycles for a quad's loads and zips on one vector, for its offsets, and to pack a vector.
 _ZIP_CYCLES, _OFFSET_CYCLES, _PACKING_CYCLES = 1.5, 2.5, 2.5
+# What a quad's loads add, where each is a whole cache line. Fitted on Xeon model 106.
+_LINE_CYCLES = 0.7
 # Beside a dense loop, llvm-mca finds this one 1.7 to 3.3 times as slow on Arm's in-order cores.
 _IN_ORDER_SLOWDOWN = 2.5
 
@@ -31,6 +33,7 @@ def sparse_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     quads = problem.filter.byte_terms / 4 + problem.outputs / 2
     # Where a multiply-add takes three instructions, the eight zips find no idle port.
     zipping = 8 / 3 * isa.byte_cycles if isa.clips_pairs else _ZIP_CYCLES * isa.shuffling
+    zipping += _LINE_CYCLES * (isa.vector_bytes == 64)
     per_quad = 4 * isa.byte_cycles + zipping + _OFFSET_CYCLES / min(vectors, isa.pixel_vectors)
     per_quad *= _IN_ORDER_SLOWDOWN if extension.IN_ORDER else 1
     packing = problem.channels * problem.window.kernel[1] * 2 * _PACKING_CYCLES * isa.shuffling

@@ -46,6 +46,8 @@ def winograd_methods(problem: Problem, machine: Machine) -> Iterator[Method]:
     fetching = far_bytes / isa.far_bytes_per_cycle
     inputs = ceil_div(problem.channels, 2 * machine.lanes)
     transforming = tiles * (inputs * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES)
+    # A batch's transforms pass through the second cache, where 64 bytes cost twice what 32 do.
+    transforming *= ceil_div(isa.vector_bytes, 32)
     # Eight times the weights come from main memory, which prefetching did not hide when measured.
     cycles = computing + fetching + transforming
     yield Method("winograd", cycles, _build)
