@@ -35,8 +35,9 @@ cdef class WinogradConvolution(VectorKernel):
         self.block_bytes = self.isa.block_vectors * self.isa.vector_bytes
         self.blocks = (4 * outputs + self.block_bytes - 1) // self.block_bytes
 
-        # The multiply-adds' latency is hidden only with six tiles at a time, or eight if narrow.
-        self.unit = 8 if 4 * outputs < self.block_bytes else 6
+        # A narrow block hides the multiply-adds' latency only with eight tiles at a time, and one
+        # of AVX-512 with six.
+        self.unit = 8 if 4 * outputs < self.block_bytes else 6 if self.block_bytes == 256 else 1
         if self.tile_count < 2 * self.unit * batches:
             self.unit = 1
         cdef int batch = ((self.tile_count - 1) // self.unit // batches + 1) * self.unit
