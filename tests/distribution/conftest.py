@@ -81,4 +81,6 @@ def from_wheel(wheel, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def from_git_by_clang(clone, tmp_path_factory):
-    return Installation.of(f"git+{clone.as_uri()}", tmp_path_factory.mktemp("git"), CC="clang")
+    """Unrolled, the microkernels take Clang five times as long. `make wheels` builds them so."""
+    folder = tmp_path_factory.mktemp("git")
+    return Installation.of(f"git+{clone.as_uri()}", folder, CC="clang -DUNROLL=")

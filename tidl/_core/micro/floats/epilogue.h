@@ -54,6 +54,11 @@ INLINE void store_finished(const ChannelBlock *block, const Floats *sums, const 
     }
 }
 
+INLINE int is_bare(const Epilogue *by) {
+    return !by->residual_stride && by->low == -INFINITY && by->high == INFINITY;
+}
+
+/* Only a bare epilogue may have a `function`. */
 INLINE ptrdiff_t store_whole_of(const ChannelBlock *block, const Floats *sums,
                                 const int32_t *pixels, ptrdiff_t count, int vectors, int as_bytes,
                                 int function) {
@@ -63,8 +68,8 @@ INLINE ptrdiff_t store_whole_of(const ChannelBlock *block, const Floats *sums,
 #define STORE(adds, clamps) \
     store_finished(block, sums, pixels, count, vectors, together, length, adds, clamps, as_bytes, \
                    function)
-    if (by->residual_stride) STORE(1, 1);
-    else if (by->low == -INFINITY && by->high == INFINITY) STORE(0, 0);
+    if (function != FLOAT_IDENTITY || is_bare(by)) STORE(0, 0);
+    else if (by->residual_stride) STORE(1, 1);
     else STORE(0, 1);
 #undef STORE
     return count;
@@ -90,9 +95,9 @@ INLINE void finish_floats_as(const ChannelBlock *block, Floats *sums, const int3
     const int vectors = block->vectors, function = by->activation.function;
     ptrdiff_t done = 0;
     /* With 32 registers, the stores and their misses hide behind the two commonest functions. */
-    if (VECTOR_BYTES == 64 && function == FLOAT_SILU)
+    if (VECTOR_BYTES == 64 && function == FLOAT_SILU && is_bare(by))
         done = store_whole(block, sums, pixels, count, as_bytes, FLOAT_SILU);
-    else if (VECTOR_BYTES == 64 && function == FLOAT_GELU)
+    else if (VECTOR_BYTES == 64 && function == FLOAT_GELU && is_bare(by))
         done = store_whole(block, sums, pixels, count, as_bytes, FLOAT_GELU);
     if (done == count) return;
     uint8_t *rest = (uint8_t *)(sums + done * vectors);
