@@ -43,10 +43,8 @@ def cut_at_branches(network: Network, table: str, classes: int) -> Cut:
     )
     require(not (network.open_axes or network.consumers[table]), "the table may not be cut")
     network, scores = undo_joins(network), pieces[1].name
-    last = network.producers.get(scores)
-    is_sigmoid = last and isinstance(last.op, ops.Pointwise) and last.op.function == "sigmoid"
-    are_logits = bool(last and is_sigmoid and network.inputs_of(last)[0].dtype == FLOAT32)
-    scores = last.inputs[0] if last and are_logits else scores
+    logits = _logits_of(network, scores)
+    scores, are_logits = (scores, False) if logits is None else (logits, True)
     others = [name for name in network.output_names if name != table]
     eager = set(needed_layers(network.layers, [scores, *others]))
     lazy = [layer for layer in network.layers if layer not in eager]
@@ -149,6 +147,15 @@ class Branch:
             is_local = isinstance(op, ops.Pointwise | ops.Elementwise)
         require(is_local, f"layer {layer.name!r} mixes the anchors")
         return reach
+
+
+def _logits_of(network: Network, scores: str) -> str | None:
+    """The floats whose sigmoid the scores are, if there are any."""
+    layer = network.producers.get(scores)
+    if not (layer and isinstance(layer.op, ops.Pointwise) and layer.op.function == "sigmoid"):
+        return None
+    (source,) = network.inputs_of(layer)
+    return source.name if source.dtype == FLOAT32 else None
 
 
 def _joins_grids(network: Network, layer: Layer) -> bool:

@@ -59,7 +59,7 @@ cdef class SlidingDepthwise(VectorKernel):
             height // period * down + min(height % period, down), part, self.parts
         )
         for index in range(own.first, own.end):
-            y = index if down == period else index // down * period + index % down
+            y = index // down * period + index % down
             for first in range(min(shape.dilation_width, shape.output_width)):
                 self.slide(operands, y, first, &row)
         return 0
